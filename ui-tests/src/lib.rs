@@ -1,0 +1,1 @@
+//! The compiler errors that users see.

@@ -1,0 +1,1 @@
+//! Executors, tools and git worktrees for workflow-runtime.

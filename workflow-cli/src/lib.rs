@@ -1,0 +1,1 @@
+//! Commands that run, resume and steer workflows.

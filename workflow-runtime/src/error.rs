@@ -1,0 +1,239 @@
+//! The error of steps and workflows, and the runner's standard-library twin of it.
+
+use serde::{Deserialize, Serialize};
+use std::{any::Any, fmt, sync::Arc};
+
+/// The result of a step, a branch or a workflow.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in a form that code can match on.
+// Records store the position of a variant, so new ones go last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A step, an executor or the workflow itself returned an error.
+    Failed,
+    /// A step or a branch panicked.
+    Panicked,
+    /// A step outlived its `.timeout`.
+    Timeout,
+    /// The model ran out of tokens or turns. [`Error::text`] has what it wrote.
+    Truncated,
+    /// The model declined to answer. [`Error::text`] has what it wrote.
+    Refused,
+    /// The answer did not fit the schema, even after repairs. [`Error::text`] has the last one.
+    InvalidOutput,
+    /// A person turned down a gate.
+    Rejected,
+    /// A `fail_fast` fan-out never started this branch.
+    Skipped,
+    /// An argument, an id or a use of the API is wrong.
+    Invalid,
+    /// The budget is used up. Ends the run.
+    Budget,
+    /// The provider's quota is used up, or it rejects the key. Ends the run.
+    Quota,
+    /// Something that the run cannot do without is missing, such as an executor. Ends the run.
+    Unavailable,
+    /// The store failed, or another owner has taken the run. Ends the run.
+    Store,
+    /// The run was stopped.
+    Stopped,
+    /// The run was drained or its runner shut down; it can be resumed.
+    Interrupted,
+    /// The run waits for a person.
+    Waiting,
+    /// No such run, workflow or question.
+    NotFound,
+    /// The run has another owner or other input, or the question is already decided.
+    Conflict,
+    /// The runner's queue of pending runs is full.
+    QueueFull,
+}
+
+impl ErrorKind {
+    /// Whether this ends the whole run. Such an error latches: ignoring it starts no further step.
+    pub fn is_run_fatal(self) -> bool {
+        use ErrorKind::*;
+        matches!(self, Budget | Quota | Unavailable | Store | Stopped | Interrupted)
+    }
+}
+
+/// The error of a step, a branch or a workflow.
+///
+/// `?` converts any standard error or string into it. For that to compile it cannot be a
+/// [`std::error::Error`] itself; [`Error::into_std`] gives one.
+///
+/// ```
+/// use workflow_runtime::{ErrorKind, Result};
+///
+/// fn port(text: &str) -> Result<u16> {
+///     Ok(text.parse()?)
+/// }
+/// assert_eq!(port("http").unwrap_err().kind(), ErrorKind::Failed);
+/// ```
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error(Arc<Details>);
+
+// Only plain data, so that a replayed failure equals the live one.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    key: Option<String>,
+    text: Option<String>,
+    not_performed: bool,
+}
+
+impl Error {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Arc::new(Details { kind, message, key: None, text: None, not_performed: false }))
+    }
+
+    /// An ordinary failure.
+    pub fn msg(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// States that a `once` step's effect certainly did not happen, so a resume may try it again
+    /// without asking anyone.
+    #[must_use]
+    pub fn not_performed(self) -> Self {
+        self.edit(|details| details.not_performed = true)
+    }
+
+    /// Puts `context` in front of the message.
+    #[must_use]
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        self.edit(|details| details.message = format!("{context}: {}", details.message))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The message, with those of its causes.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The key of the step or branch that failed.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// What the model wrote, if its answer was truncated, refused or invalid.
+    pub fn text(&self) -> Option<&str> {
+        self.0.text.as_deref()
+    }
+
+    /// The same error as a [`std::error::Error`].
+    pub fn into_std(self) -> RunError {
+        RunError(self)
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::new(ErrorKind::Panicked, format_args!("panicked: {message}"))
+    }
+
+    pub(crate) fn is_not_performed(&self) -> bool {
+        self.0.not_performed
+    }
+
+    pub(crate) fn with_text(self, text: String) -> Self {
+        self.edit(|details| details.text = Some(text))
+    }
+
+    /// Names the place of failure, unless a place further in is already named.
+    pub(crate) fn at(self, key: &str) -> Self {
+        if self.0.key.is_some() { self } else { self.edit(|details| details.key = Some(key.into())) }
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+            let cause = cause.to_string();
+            // Many errors already quote their cause.
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::msg(message)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.kind())?;
+        if let Some(key) = self.key() {
+            write!(f, " at {key}")?;
+        }
+        write!(f, ": {self}")
+    }
+}
+
+/// The error of a runner or a store: an [`Error`] that is also a [`std::error::Error`].
+#[derive(Clone, PartialEq, Eq)]
+pub struct RunError(Error);
+
+impl RunError {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Error::new(kind, message))
+    }
+
+    /// The error inside, with its kind. (`?` makes an ordinary failure of it, so that one run's
+    /// end does not end another.)
+    pub fn into_inner(self) -> Error {
+        self.0
+    }
+}
+
+impl std::ops::Deref for RunError {
+    type Target = Error;
+
+    fn deref(&self) -> &Error {
+        &self.0
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.key() {
+            Some(key) => write!(f, "{} (at {key})", self.0),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for RunError {}
