@@ -1,1 +1,85 @@
-//! The macros of workflow-runtime.
+//! The macros of `workflow-runtime`, which re-exports them. Depend on that crate, not this one.
+//!
+//! They parse, check, number and emit. Everything that happens at run time is in the runtime.
+
+mod companion;
+mod digest;
+mod fan_out;
+mod function;
+mod options;
+mod plan;
+mod sites;
+mod step;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod workflow;
+
+use proc_macro::TokenStream;
+
+/// Makes an `async fn` a durable workflow.
+///
+/// The function takes `ctx: &mut Ctx` first (after `self`, if any) and returns `Result<T>`. Each
+/// agent call, fan-out, gate and call that is handed the context gets a key at compile time, in
+/// source order. Another workflow calls it as a plain function.
+///
+/// Beside a free function stands a type of the same name, with three items:
+///
+/// | Item | Gives |
+/// |---|---|
+/// | `name::with(arguments..)` | An invocation for a runner to start |
+/// | `name::workflow()` | The workflow itself, to register |
+/// | `name::PLAN` | Its sites, known without running it |
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `name = ".."` | The name in records, if not the function's |
+/// | `plan = NAME` | Puts the plan in a constant `NAME` and emits no type. Needed in an `impl` block when there is no `self`. |
+/// | `crate = path` | Where `workflow_runtime` is, if it was renamed or re-exported |
+#[proc_macro_attribute]
+pub fn workflow(options: TokenStream, item: TokenStream) -> TokenStream {
+    workflow::expand(options.into(), item.into()).into()
+}
+
+/// Makes an `async fn` a recorded step.
+///
+/// The function takes `ctx: &StepCtx` first (after `self`, if any) and returns `Result<T>`. Callers
+/// pass their `Ctx` in its place. The step's request is its name, its arguments (`self` too), the
+/// tokens of its parameters and body, and its version, so arguments must be `Serialize`.
+///
+/// | Option | Effect |
+/// |---|---|
+/// | `pure` | The result depends on the arguments alone, so it survives edits elsewhere |
+/// | `once = EXPR` | Performs an effect at most once for each value of `EXPR`, a `Display` expression over the arguments |
+/// | `version = N` | Changes the request, for when code that the body calls has changed |
+/// | `name = ".."` | The name in records, if not the function's |
+/// | `crate = path` | Where `workflow_runtime` is, if it was renamed or re-exported |
+#[proc_macro_attribute]
+pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
+    step::expand(options.into(), item.into()).into()
+}
+
+/// Runs branches side by side, each with a context of its own.
+///
+/// - `parallel!(ctx, items, async |ctx, item| ..)` runs one branch an item. Awaiting it gives
+///   `Result<Outcomes<T>>`, in input order.
+/// - `parallel!(ctx, async |ctx| .., async |ctx| ..)` runs branches of different types. Awaiting it
+///   gives `Result<(Result<A>, Result<B>)>`.
+///
+/// A branch returns a `Result` and borrows what it needs from the enclosing function.
+#[proc_macro]
+pub fn parallel(input: TokenStream) -> TokenStream {
+    fan_out::expand(fan_out::Form::Parallel, input.into()).into()
+}
+
+/// Takes each item through any number of stages, with no barrier between them.
+///
+/// In `pipeline!(ctx, items, async |ctx, item| .., async |ctx, previous| ..)` the first stage gets
+/// the item and each later one the value before it. A later stage that names a third parameter gets
+/// a clone of the item too. Awaiting it gives `Result<Outcomes<T>>`, in input order.
+///
+/// A stage returns a `Result` and borrows what it needs from the enclosing function.
+#[proc_macro]
+pub fn pipeline(input: TokenStream) -> TokenStream {
+    fan_out::expand(fan_out::Form::Pipeline, input.into()).into()
+}
