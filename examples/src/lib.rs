@@ -1,1 +1,4 @@
 //! Runnable examples.
+
+#[cfg(feature = "local-model")]
+pub mod local_model;
