@@ -154,14 +154,33 @@ impl Error {
         self.edit(|details| details.text = Some(text))
     }
 
+    /// Small enough for a summary, which every list of runs reads.
+    pub(crate) fn brief(&self) -> Self {
+        self.clone().edit(|details| {
+            details.text = None;
+            details.message = shorten(&details.message, 1000);
+        })
+    }
+
     /// Names the place of failure, unless a place further in is already named.
     pub(crate) fn at(self, key: &str) -> Self {
-        if self.0.key.is_some() { self } else { self.edit(|details| details.key = Some(key.into())) }
+        if self.0.key.is_some() {
+            self
+        } else {
+            self.edit(|details| details.key = Some(key.into()))
+        }
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+}
+
+pub(crate) fn shorten(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
 }
 

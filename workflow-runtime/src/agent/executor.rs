@@ -1,6 +1,6 @@
 //! The seam between the runtime and whatever answers agent calls.
 
-use crate::{Agent, Result, StepCtx, Usage, Usd};
+use crate::{Agent, Result, StepCtx, Usd};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -168,17 +168,13 @@ pub struct Quote {
     pub max_usd: Option<Usd>,
 }
 
-/// What a step has been charged so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Bill {
-    pub usage: Usage,
-    pub cost: Option<Usd>,
-}
-
 /// [`Executor`] in a form that can be boxed.
 pub(crate) trait DynExecutor: Send + Sync {
-    fn execute<'a>(&'a self, request: &'a Request, ctx: &'a StepCtx)
-    -> BoxFuture<'a, Result<Reply>>;
+    fn execute<'a>(
+        &'a self,
+        request: &'a Request,
+        ctx: &'a StepCtx,
+    ) -> BoxFuture<'a, Result<Reply>>;
     fn prepare<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
     fn quote(&self, request: &Request) -> Quote;
     fn close(&self) -> BoxFuture<'_, Result<()>>;

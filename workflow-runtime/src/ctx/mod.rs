@@ -1,0 +1,197 @@
+//! The context of a workflow or a branch: one path through a run.
+
+pub(crate) mod keys;
+mod values;
+
+use crate::fanout::Seat;
+use crate::gate::Grant;
+use crate::limiter::Rank;
+use crate::record::{Entry, Hash};
+use crate::run::Run;
+use crate::{Agent, Budget, Error, ErrorKind, Result};
+use keys::Level;
+use std::{fmt, mem, ops, sync::Arc, task::Poll};
+
+/// Workflows and fan-outs inside each other. Each costs stack and lengthens every key below it.
+const MAX_NESTING: u32 = 128;
+
+/// What a workflow runs its steps through.
+///
+/// Steps borrow it mutably, so each context runs one at a time. [`parallel!`](crate::parallel) and
+/// [`pipeline!`](crate::pipeline) give each branch a context of its own.
+pub struct Ctx {
+    pub(crate) run: Arc<Run>,
+    pub(crate) seat: Arc<Seat>,
+    pub(crate) path: Path,
+    level: Level,
+    /// The construct that has begun and not ended. If another finds it set, it was dropped.
+    open: Option<Arc<str>>,
+    /// Whether the started workflow is yet to be entered. Its keys have no prefix.
+    at_root: bool,
+    ticks: u8,
+}
+
+/// What a branch inherits.
+#[derive(Clone, Default)]
+pub(crate) struct Path {
+    /// The fingerprint of all that has happened on it.
+    pub after: Hash,
+    pub rank: Rank,
+    /// Fan-outs around it.
+    pub depth: u32,
+    /// Fan-outs and workflows around it.
+    pub nesting: u32,
+    /// Whether a fan-out around it has another width than the record's.
+    pub resized: bool,
+    pub phase: Option<Arc<str>>,
+    /// An approval that no step has used yet.
+    pub grant: Option<Arc<Grant>>,
+}
+
+impl Ctx {
+    /// Names the part of the work that the following steps belong to. Branches inherit it.
+    pub fn phase(&mut self, title: impl fmt::Display) {
+        let title: Arc<str> = title.to_string().into();
+        self.path.phase = Some(title.clone());
+        let after = self.path.after;
+        self.run.say(after.then(&[b"phase", title.as_bytes()]), Entry::Phase { title, after });
+    }
+
+    /// Reports progress.
+    pub fn log(&self, message: impl fmt::Display) {
+        let (text, after) = (message.to_string(), self.path.after);
+        let key = self.level.prefix.trim_end_matches('/').into();
+        let said = after.then(&[b"log", text.as_bytes()]);
+        self.run.say(said, Entry::Log { key, text, after: Some(after) });
+    }
+
+    /// What is left of the budget now. It is not replayed: a resume sees all that has been spent.
+    pub fn budget(&self) -> Budget {
+        self.run.ledger.left()
+    }
+
+    /// The run's id.
+    pub fn run_id(&self) -> &str {
+        &self.run.id
+    }
+
+    /// The agent of this name in the run's [`AgentRuntime`](crate::AgentRuntime).
+    pub fn named_agent(&self, name: &str) -> Result<Agent> {
+        self.run.runtime.named(name)
+    }
+
+    pub(crate) fn root(run: Arc<Run>, seat: Arc<Seat>) -> Self {
+        let mut ctx = Self::new(run, seat, Path::default(), Level::default());
+        ctx.at_root = true;
+        ctx
+    }
+
+    pub(crate) fn new(run: Arc<Run>, seat: Arc<Seat>, path: Path, level: Level) -> Self {
+        Self { run, seat, path, level, open: None, at_root: false, ticks: 0 }
+    }
+
+    /// Begins a construct and gives its key. [`Ctx::close`] must follow.
+    pub(crate) async fn open(&mut self, letter: char) -> Result<Arc<str>> {
+        // Replayed and refused steps never wait, and a loop of them must not hog the thread.
+        self.ticks = self.ticks.wrapping_add(1);
+        if self.ticks == 0 {
+            yield_now().await;
+        }
+        self.check()?;
+        self.run.admit()?;
+        let key: Arc<str> = self.level.next(letter).into();
+        self.open = Some(key.clone());
+        Ok(key)
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.open = None;
+    }
+
+    fn check(&self) -> Result<()> {
+        self.open.as_deref().map_or(Ok(()), |key| {
+            let message = "a step was dropped after it had started, as by `select!` or an outside \
+                           timeout; to bound its time, write `.timeout(duration)` on the step";
+            Err(Error::invalid(message).at(key))
+        })
+    }
+
+    pub(crate) fn check_nesting(&self) -> Result<()> {
+        if self.path.nesting < MAX_NESTING {
+            return Ok(());
+        }
+        let message = format_args!("workflows and fan-outs are nested over {MAX_NESTING} deep");
+        Err(Error::new(ErrorKind::Invalid, message))
+    }
+
+    #[doc(hidden)]
+    pub fn __at(&mut self, letter: char, number: u32) -> &mut Self {
+        self.level.tag(letter, number);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn __enter(&mut self, name: &str, digest: u128) -> Result<Entered<'_>> {
+        self.check_nesting()?;
+        self.run.replay.lock().enter(name, digest, &self.run.journal);
+        let level = match mem::take(&mut self.at_root) {
+            true => Level::default(),
+            false => Level::under(self.level.next('c')),
+        };
+        self.path.nesting += 1;
+        let outer = (mem::replace(&mut self.level, level), self.path.phase.clone());
+        Ok(Entered { ctx: self, outer })
+    }
+}
+
+impl Drop for Ctx {
+    fn drop(&mut self) {
+        self.seat.leave(mem::take(&mut self.path), self.check());
+    }
+}
+
+impl fmt::Debug for Ctx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ctx").field("run", &self.run.id).field("at", &self.level.prefix).finish()
+    }
+}
+
+/// A context inside a called workflow.
+pub struct Entered<'c> {
+    ctx: &'c mut Ctx,
+    outer: (Level, Option<Arc<str>>),
+}
+
+impl ops::Deref for Entered<'_> {
+    type Target = Ctx;
+
+    fn deref(&self) -> &Ctx {
+        self.ctx
+    }
+}
+
+impl ops::DerefMut for Entered<'_> {
+    fn deref_mut(&mut self) -> &mut Ctx {
+        self.ctx
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        (self.ctx.level, self.ctx.path.phase) = mem::take(&mut self.outer);
+        self.ctx.path.nesting -= 1;
+    }
+}
+
+/// Unlike Tokio's, this wakes at once, so the run's driver can tell a yield from being idle.
+pub(crate) async fn yield_now() {
+    let mut yielded = false;
+    std::future::poll_fn(|cx| {
+        if mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

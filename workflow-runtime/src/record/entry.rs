@@ -1,0 +1,166 @@
+//! The entries of a record. Postcard stores fields and variants by position, so a released
+//! format can only gain variants at the end.
+
+use super::Hash;
+use crate::{Error, RunState, Spend, Usage, Usd, Why};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// Where a construct stood, what it asked, and what had led to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub key: Arc<str>,
+    pub request: Hash,
+    /// The fingerprint of its path so far.
+    pub after: Hash,
+}
+
+/// Which replay rule applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Class {
+    Pure,
+    Reading,
+    Writing,
+    Once,
+    Gate,
+    /// `now`, `random` and `sleep`.
+    Value,
+    Emit,
+    /// A fan-out, a workflow's code or the input: nothing to replay, but evidence of an edit.
+    Mark,
+}
+
+impl Class {
+    /// Whether it is work that progress and summaries count.
+    pub fn is_step(self) -> bool {
+        matches!(self, Self::Pure | Self::Reading | Self::Writing | Self::Once)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub place: Place,
+    pub class: Class,
+    /// The agent's or the `#[step]`'s name.
+    pub name: Arc<str>,
+    pub label: Option<Arc<str>>,
+    pub phase: Option<Arc<str>>,
+    pub once: Option<Arc<str>>,
+    pub no_cache: bool,
+}
+
+/// A step's result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub json: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub step: Step,
+    pub why: Why,
+    pub started: u64,
+    pub micros: u64,
+    /// What the budget was charged: for a call that was cut off, its whole reservation.
+    pub spend: Spend,
+    pub usage: Usage,
+    pub cost: Option<Usd>,
+    pub attempts: u32,
+    pub model: Option<String>,
+    /// The entry of the approval that this execution used up.
+    pub approval: Option<u64>,
+    pub outcome: Result<Answer, Error>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Entry {
+    /// An attempt begins.
+    Began {
+        at: u64,
+    },
+    /// This attempt's code or input is not that of the earlier ones, whose answers are now free
+    /// to move.
+    Diverged,
+    /// All that came before was copied from another run.
+    Forked,
+    /// A workflow's code, or the run's input.
+    Mark(Place),
+    FanOut {
+        place: Place,
+        width: u64,
+        phase: Option<Arc<str>>,
+    },
+    /// A `fail_fast` fan-out started this many branches and no more; 0 once it has run clean.
+    Tripped {
+        place: Place,
+        admitted: u64,
+    },
+    /// An agent call or a `once` step is about to act. If it never finishes, it cost `owed`.
+    Started {
+        step: Step,
+        at: u64,
+        owed: Spend,
+    },
+    /// A new `owed` for a step in flight.
+    Owed {
+        key: Arc<str>,
+        owed: Spend,
+    },
+    Finished(Arc<Finished>),
+    /// The entry with this number now stands at `to`.
+    Moved {
+        entry: u64,
+        to: Place,
+    },
+    /// The entry with this number is not to be replayed again.
+    Retired {
+        entry: u64,
+    },
+    /// Another request has taken the place of the writing step with this entry number.
+    Replaced {
+        entry: u64,
+    },
+    /// A person wants the steps at or under this key run again.
+    Redo {
+        key: String,
+    },
+    /// The entry's number is the question's id.
+    Asked {
+        key: Arc<str>,
+        body: String,
+    },
+    /// `after` tells a line that is replayed from a new one.
+    Log {
+        key: Arc<str>,
+        text: String,
+        after: Option<Hash>,
+    },
+    Phase {
+        title: Arc<str>,
+        after: Hash,
+    },
+    Ended {
+        at: u64,
+        state: RunState,
+    },
+}
+
+impl Entry {
+    /// The entry with a checksum, so that damage is a miss and never a wrong answer.
+    pub fn encode(&self) -> Vec<u8> {
+        let payload = match self {
+            Self::Finished(it) => it.outcome.as_ref().map_or(0, |answer| answer.json.len()),
+            _ => 0,
+        };
+        let bytes = postcard::to_extend(self, Vec::with_capacity(160 + payload));
+        let mut bytes = bytes.expect("entries are plain data");
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (body, sum) = bytes.split_last_chunk()?;
+        (crc32fast::hash(body) == u32::from_le_bytes(*sum))
+            .then(|| postcard::from_bytes(body).ok())?
+    }
+}

@@ -1,0 +1,36 @@
+//! Request hashes and fingerprints. Stored records depend on every byte fed in here.
+
+use super::canonical;
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+/// A BLAKE3 hash.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Hash(pub [u8; 32]);
+
+impl Hash {
+    /// The hash of a value, whatever the order of its maps and fields.
+    pub fn of(value: &(impl Serialize + ?Sized)) -> Result<Self> {
+        let mut bytes = Vec::with_capacity(128);
+        canonical::encode(value, &mut bytes).map_err(Error::invalid)?;
+        Ok(Self::of_bytes(&bytes))
+    }
+
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+
+    /// The next link of a chain.
+    pub fn then(self, parts: &[&[u8]]) -> Self {
+        let mut hasher = blake3::Hasher::new_keyed(&self.0);
+        for part in parts {
+            hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+        }
+        Self(hasher.finalize().into())
+    }
+
+    /// The first half in hexadecimal.
+    pub fn short_hex(self) -> String {
+        blake3::Hash::from(self.0).to_hex()[..32].to_owned()
+    }
+}

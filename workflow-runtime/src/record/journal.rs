@@ -1,0 +1,94 @@
+//! The owner's pen: numbers entries, and latches the run when a write fails.
+
+use super::Entry;
+use crate::run::Control;
+use crate::store::{Change, Lease, Write, Written, db::Db};
+use crate::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+pub(crate) struct Journal {
+    /// `None` in a dry resume, which stores nothing.
+    target: Option<(Arc<Db>, Lease)>,
+    control: Arc<Control>,
+    /// Held while a write is queued, so that entries reach the store in the order of their numbers.
+    last: Mutex<u64>,
+}
+
+/// Changes that are stored together or not at all.
+pub(crate) struct Batch {
+    pub changes: Vec<Change>,
+    pub last: u64,
+}
+
+impl Batch {
+    pub fn after(last: u64) -> Self {
+        Self { changes: Vec::with_capacity(1), last }
+    }
+
+    /// Gives the entry's number.
+    pub fn append(&mut self, entry: &Entry) -> u64 {
+        self.last += 1;
+        self.changes.push(Change::Append(self.last, entry.encode()));
+        self.last
+    }
+}
+
+impl Journal {
+    pub fn new(target: Option<(Arc<Db>, Lease)>, control: Arc<Control>, last: u64) -> Self {
+        Self { target, control, last: Mutex::new(last) }
+    }
+
+    /// Queues changes that no step waits for. They are durable before any later write is.
+    pub fn note(&self, fill: impl FnOnce(&mut Batch)) {
+        let mut last = self.last.lock();
+        let mut batch = Batch::after(*last);
+        fill(&mut batch);
+        *last = batch.last;
+        if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty()) {
+            let control = self.control.clone();
+            let write = Write::Change(*lease, batch.changes);
+            db.submit(write, false, move |written| drop(check(&control, written)));
+        }
+    }
+
+    pub fn note_entry(&self, entry: &Entry) {
+        self.note(|batch| _ = batch.append(entry));
+    }
+
+    /// Queues changes now. The future gives the number of the last entry once they are durable.
+    pub fn write<F: FnOnce(&mut Batch)>(
+        &self,
+        fill: F,
+    ) -> impl Future<Output = Result<u64>> + use<F> {
+        let mut last = self.last.lock();
+        let mut batch = Batch::after(*last);
+        fill(&mut batch);
+        *last = batch.last;
+        let stored = self.target.as_ref().map(|(db, lease)| {
+            let control = self.control.clone();
+            db.write_then(Write::Change(*lease, batch.changes), move |it| check(&control, it))
+        });
+        async move {
+            if let Some(stored) = stored {
+                stored.await?;
+            }
+            Ok(batch.last)
+        }
+    }
+}
+
+fn check(control: &Control, written: Result<Written>) -> Result<()> {
+    match written {
+        Ok(Written::Refused) => Err(control.fence()),
+        Ok(_) => {
+            control.stored.notify_waiters();
+            Ok(())
+        }
+        Err(error) => {
+            let error = Error::new(ErrorKind::Store, error);
+            control.latch(error.clone());
+            Err(error)
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! A run's append-only record: its format, and what a resume makes of it.
+
+mod canonical;
+mod entry;
+mod hash;
+mod journal;
+mod load;
+mod pools;
+mod replay;
+
+pub(crate) use canonical::encode as canonical;
+pub(crate) use entry::{Answer, Class, Entry, Finished, Place, Step};
+pub(crate) use hash::Hash;
+pub(crate) use journal::{Batch, Journal};
+pub(crate) use load::{History, Once, each_entry};
+pub(crate) use replay::{Found, Recorded, Replay, Wanted};

@@ -1,0 +1,185 @@
+//! One attempt, from an owned run to its release.
+
+use super::open::{Opened, Order, Origin, Prepared};
+use super::{Shared, live::Live, live::Status};
+use crate::budget::Ledger;
+use crate::gate::Board;
+use crate::record::{Entry, Hash, Journal, Replay};
+use crate::run::{Control, Ending, Run};
+use crate::step::OnceKeys;
+use crate::store::{Change, Halt, RunRow};
+use crate::workflow::Main;
+use crate::{Error, ErrorKind, Event, Preview, Result, RunState, RuntimeId, clock};
+use futures_util::future::{Either, select};
+use parking_lot::Mutex;
+use std::future::{pending, poll_fn};
+use std::{pin::pin, sync::Arc, task::Poll};
+use tokio_util::sync::CancellationToken;
+
+pub(super) enum Attempted {
+    Ended(Result<Arc<str>>),
+    Waiting,
+}
+
+impl Shared {
+    pub(super) async fn attempt(self: &Arc<Self>, live: &Live, opened: Opened) -> Attempted {
+        let Opened { prepared, mut ownership, place } = opened;
+        let (run, main) = self.assemble(
+            &live.runtime,
+            Some(&ownership.row),
+            prepared,
+            live.control.clone(),
+            false,
+        );
+        ownership.run = Some(run.clone());
+        live.control.raise_decisions(ownership.row.decisions);
+
+        let queued = ownership.row.state == RunState::Pending;
+        let work = async {
+            let mut _permit = place;
+            if queued {
+                match select(pin!(latched(&run.control)), pin!(self.runs.acquire(0, [0; 6]))).await
+                {
+                    Either::Left((error, _)) => return Ending::Latched(error),
+                    Either::Right((permit, _)) => _permit = Some(permit),
+                }
+                let running = Change::State(RunState::Running, run.details.to_json());
+                let _ = run.journal.write(|batch| batch.changes.push(running)).await;
+            }
+            if let Some(error) = run.control.error() {
+                return Ending::Latched(error);
+            }
+            run.notify(|| Event::Began { at: clock::time(self.clock.now()) });
+            let unreadable = run.replay.lock().history.unreadable.clone();
+            unreadable.into_iter().for_each(|entry| run.notify(|| Event::Unreadable { entry }));
+            run.drive(main).await
+        };
+        let stop = stop_with(live.parent(), &run.control);
+        let ending = select(pin!(stop), pin!(work)).await.factor_first().0;
+
+        if matches!(ending, Ending::Waiting) {
+            // Whoever takes the run once it is released must not look like a usurper.
+            live.status.send_replace(Status::Opening);
+        }
+        let ended = finish(&run, ending).await;
+        // If the store has failed, dropping the ownership keeps trying to release the run.
+        ownership.held = ended.is_err();
+        ended.unwrap_or_else(|fault| Attempted::Ended(Err(fault)))
+    }
+
+    pub(super) async fn rehearse(
+        self: &Arc<Self>,
+        runtime: &RuntimeId,
+        order: Order,
+    ) -> Result<Preview> {
+        let id =
+            if let Origin::Fork(from) = &order.origin { Some(from) } else { order.id.as_ref() };
+        let row = match self.row(runtime, id.map_or("", String::as_str)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && order.origin == Origin::Start => {
+                None
+            }
+            row => Some(row?),
+        };
+        let (prepared, _) = self.prepare(runtime, &order, row.as_ref()).await?;
+        let (run, main) = self.assemble(runtime, row.as_ref(), prepared, Arc::default(), true);
+        let (complete, error) = match run.drive(main).await {
+            Ending::Returned(result) => (true, result.err()),
+            Ending::Waiting => (false, None),
+            Ending::Latched(error) => (false, Some(error)),
+        };
+        let found = run.preview.iter().map(|it| it.lock().clone()).next().unwrap_or_default();
+        Ok(Preview { replayed: run.details_now(None).summary.replayed, complete, error, ..found })
+    }
+
+    fn assemble(
+        self: &Arc<Self>,
+        runtime_id: &RuntimeId,
+        row: Option<&RunRow>,
+        prepared: Prepared,
+        control: Arc<Control>,
+        dry: bool,
+    ) -> (Arc<Run>, Main) {
+        let Prepared { runtime, main, details, history, orders, keeps_failures, .. } = prepared;
+        let target = row.filter(|_| !dry).map(|row| (self.db.clone(), row.lease));
+        let journal = Journal::new(target, control.clone(), history.last);
+        let ledger = Ledger::new(details.budget, history.spent);
+        let mut replay = Replay::new(history, prepared.began, keeps_failures);
+        replay.declare("#input", Hash::of_bytes(details.input.as_bytes()), &journal);
+        let (tally, working, sleeping, seats) = Default::default();
+        let run = Run {
+            shared: self.clone(),
+            runtime,
+            runtime_id: runtime_id.clone(),
+            id: row.map(|row| row.id.clone()).unwrap_or_default(),
+            number: row.map_or(0, |row| row.lease.run),
+            once: OnceKeys::new(&details.ancestors),
+            gates: Board::new(prepared.questions, prepared.heard),
+            replay: Mutex::new(replay),
+            preview: dry.then(Mutex::default),
+            details,
+            orders,
+            keeps_failures,
+            control,
+            journal,
+            ledger,
+            tally,
+            working,
+            sleeping,
+            seats,
+        };
+        (Arc::new(run), main)
+    }
+}
+
+async fn latched(control: &Control) -> Error {
+    poll_fn(|cx| {
+        control.begin_poll(cx.waker());
+        control.error().map_or(Poll::Pending, Poll::Ready)
+    })
+    .await
+}
+
+/// Stops the run when `parent` is cancelled. Never completes.
+async fn stop_with(parent: Option<CancellationToken>, control: &Control) -> Ending {
+    if let Some(parent) = parent {
+        parent.cancelled().await;
+        control.halt(Halt::Stop);
+    }
+    pending().await
+}
+
+/// Stores how the attempt ended, which releases the run.
+async fn finish(run: &Run, ending: Ending) -> Result<Attempted> {
+    let (state, result) = match ending {
+        Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
+        Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
+        Ending::Waiting => (RunState::Waiting, None),
+        Ending::Latched(error) => match error.kind() {
+            ErrorKind::Stopped => (RunState::Stopped, Some(Err(error))),
+            ErrorKind::Interrupted => (RunState::Interrupted, Some(Err(error))),
+            _ => (RunState::Failed, Some(Err(error))),
+        },
+    };
+    let details = run.details_now(result.as_ref().and_then(|result| result.as_ref().err()));
+    let moot = match state {
+        RunState::Completed | RunState::Waiting => run.gates.unreached(),
+        _ => Vec::new(),
+    };
+    let entry = Entry::Ended { at: run.shared.clock.now(), state };
+    let stored = run.journal.write(|batch| {
+        batch.append(&entry);
+        batch.changes.extend(moot.into_iter().map(Change::Close));
+        if let Some(Ok(output)) = &result {
+            batch.changes.push(Change::Put("output".into(), output.clone().into_bytes()));
+        }
+        batch.changes.push(Change::State(state, details.to_json()));
+    });
+    stored.await.map_err(|fault| {
+        run.control.error().filter(|it| it.kind() == fault.kind()).unwrap_or(fault)
+    })?;
+    run.announce(0, || entry);
+    Ok(match result {
+        Some(result) => Attempted::Ended(result.map(Into::into)),
+        None => Attempted::Waiting,
+    })
+}

@@ -1,0 +1,237 @@
+//! A run's life in one runner: attempts, with waits between them.
+
+use super::attempt::Attempted;
+use super::live::{Live, Role, Status};
+use super::open::{Opened, Order, Origin};
+use super::{Shared, conflict};
+use crate::run::Details;
+use crate::store::{Halt, RunRow};
+use crate::{Error, ErrorKind, Result, RunState, RuntimeId};
+use futures_util::future::{BoxFuture, select};
+use std::{future::pending, pin::pin, sync::Arc};
+
+/// The right to drive a live run. If it is dropped, the run takes the status `otherwise`.
+struct Driver {
+    shared: Arc<Shared>,
+    live: Arc<Live>,
+    otherwise: Option<Status>,
+}
+
+enum Entered {
+    Driver(Driver, Box<Opened>),
+    Guest(Arc<Live>),
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        match self.otherwise.take() {
+            Some(Status::Parked) => drop(self.live.status.send_replace(Status::Parked)),
+            Some(last) => self.shared.lives.leave(&self.live, last),
+            None => {}
+        }
+    }
+}
+
+impl Shared {
+    pub(super) async fn run(
+        self: &Arc<Self>,
+        runtime: RuntimeId,
+        order: Order,
+    ) -> Result<Arc<str>> {
+        let live = match self.enter(&runtime, &order).await? {
+            Entered::Driver(driver, opened) => {
+                let live = driver.live.clone();
+                driver.drive(Some(*opened)).await;
+                live
+            }
+            Entered::Guest(live) => live,
+        };
+        match live.settled().await {
+            Status::Ended(result) => result,
+            _ => Err(live.waiting()),
+        }
+    }
+
+    pub(super) async fn start(
+        self: &Arc<Self>,
+        runtime: RuntimeId,
+        order: Order,
+    ) -> Result<Arc<Live>> {
+        match self.enter(&runtime, &order).await? {
+            Entered::Driver(driver, opened) => {
+                let live = self.in_background(&driver.live);
+                tokio::spawn(driver.drive(Some(*opened)));
+                Ok(live)
+            }
+            Entered::Guest(live) => Ok(self.in_background(&live)),
+        }
+    }
+
+    /// Takes a stored run in hand, to be resumed or kept waiting as its row says.
+    pub(super) fn adopt(self: &Arc<Self>, row: &RunRow) -> Result<Option<Arc<Live>>> {
+        let runtime = row.runtime.parse().map_err(crate::RunError::into_inner)?;
+        if self.lives.get(&runtime, &row.id).is_some() {
+            return Ok(None);
+        }
+        let Role::Driver(live, _) = self.lives.enter(&runtime, Some(&row.id))? else {
+            return Ok(None);
+        };
+        tokio::spawn(self.clone().wake(self.in_background(&live)));
+        Ok(Some(live))
+    }
+
+    /// Drives a run that has just been unparked.
+    pub(super) fn wake(self: Arc<Self>, live: Arc<Live>) -> BoxFuture<'static, ()> {
+        Box::pin(Driver { shared: self, live, otherwise: Some(dropped()) }.drive(None))
+    }
+
+    fn in_background(self: &Arc<Self>, live: &Arc<Live>) -> Arc<Live> {
+        live.state.lock().background =
+            Some((Arc::downgrade(self), tokio::runtime::Handle::current()));
+        live.clone()
+    }
+
+    async fn enter(self: &Arc<Self>, runtime: &RuntimeId, order: &Order) -> Result<Entered> {
+        loop {
+            let live = match self.lives.enter(runtime, order.id.as_deref())? {
+                Role::Driver(live, parked) => {
+                    let otherwise = Some(if parked { Status::Parked } else { Status::Abandoned });
+                    let mut driver = Driver { shared: self.clone(), live, otherwise };
+                    let opened = driver.open(order).await?;
+                    return Ok(Entered::Driver(driver, Box::new(opened)));
+                }
+                Role::Guest(live) => live,
+            };
+            let status = live.until(|status| !matches!(status, Status::Opening)).await;
+            if matches!(status, Status::Parked | Status::Abandoned) {
+                continue;
+            }
+            let row = self.row(runtime, live.id()).await?;
+            order.check_same(self, &row, &Details::of(&row)?).await?;
+            let orders = &order.orders;
+            let steers = !(order.redo.is_empty() && orders.keep.is_empty())
+                || orders.redo_all
+                || orders.keep_all;
+            let replaces = order.origin != Origin::Start && order.input.is_some();
+            if steers || replaces || matches!(order.origin, Origin::Fork(_)) {
+                return Err(conflict(format_args!("run {} is running; stop it first", row.id)));
+            }
+            return Ok(Entered::Guest(live));
+        }
+    }
+}
+
+impl Driver {
+    async fn open(&mut self, order: &Order) -> Result<Opened> {
+        let opened = self.shared.open(&self.live.runtime, order).await?;
+        let (live, row) = (&self.live, &opened.ownership.row);
+        self.otherwise = Some(dropped());
+        self.shared.lives.name(live, &row.id);
+        let mut state = live.state.lock();
+        state.seen = Some((row.lease, row.state, row.decisions));
+        state.workflow = Some(opened.prepared.workflow.clone());
+        state.parent = order.parent.clone().or(state.parent.take());
+        live.status.send_replace(Status::Owned);
+        Ok(opened)
+    }
+
+    /// Makes attempts until the run ends or is parked.
+    async fn drive(mut self, mut opened: Option<Opened>) {
+        loop {
+            if let Some(opened) = opened.take()
+                && let Attempted::Ended(result) = self.shared.attempt(&self.live, opened).await
+            {
+                return self.end(result);
+            }
+            match self.reopen().await {
+                Ok(Some(next)) => opened = Some(next),
+                Ok(None) => return,
+                Err(error) => return self.end(Err(error)),
+            }
+        }
+    }
+
+    /// Takes a released run again if there is something to do. If not, parks it or ends it.
+    async fn reopen(&mut self) -> Result<Option<Opened>> {
+        let (shared, live) = (self.shared.clone(), self.live.clone());
+        loop {
+            let row = shared.row(&live.runtime, live.id()).await?;
+            let details = Details::of(&row)?;
+            let halt = live.control.error();
+            let stopping = halt.as_ref().is_some_and(|halt| halt.kind() == ErrorKind::Stopped);
+            let overdue = details.deadline.is_some_and(|deadline| deadline <= shared.clock.now());
+            let due = match row.state {
+                RunState::Completed => {
+                    self.end(Ok(shared.json(&row, "output").await?.into()));
+                    return Ok(None);
+                }
+                RunState::Failed | RunState::Stopped => {
+                    return Err(details.summary.error.unwrap_or_else(|| Error::msg(row.state)));
+                }
+                RunState::Waiting if halt.is_some() && !stopping => return Err(live.waiting()),
+                RunState::Waiting => stopping || overdue || row.decisions > details.heard,
+                RunState::Interrupted => true,
+                RunState::Pending | RunState::Running => halt.map_or(Ok(false), Err)?,
+            };
+            if !due {
+                if self.park(&row, details.deadline.filter(|_| row.state == RunState::Waiting))? {
+                    return Ok(None);
+                }
+                continue;
+            }
+            let (id, workflow) = (Some(row.id), live.state.lock().workflow.clone());
+            match self.open(&Order { id, workflow, ..Order::new(Origin::Wake) }).await {
+                // Another process got there first.
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                opened => return opened.map(Some),
+            }
+        }
+    }
+
+    /// Gives false if there is news since `row` was read.
+    fn park(&mut self, row: &RunRow, deadline: Option<u64>) -> Result<bool> {
+        let live = self.live.clone();
+        let mut state = live.state.lock();
+        if live.control.decisions() > row.decisions || live.control.is_latched() {
+            return Ok(false);
+        }
+        if state.background.is_none() {
+            return Err(live.waiting());
+        }
+        state.seen = Some((row.lease, row.state, row.decisions));
+        self.otherwise = None;
+        live.status.send_replace(Status::Parked);
+        if deadline.is_some() || state.parent.is_some() {
+            tokio::spawn(alarm(live.clone(), self.shared.clock.clone(), deadline));
+        }
+        Ok(true)
+    }
+
+    fn end(&mut self, result: Result<Arc<str>>) {
+        self.otherwise = Some(Status::Ended(result));
+    }
+}
+
+fn dropped() -> Status {
+    Status::Ended(Err(Error::new(
+        ErrorKind::Interrupted,
+        "the task that drove the run was dropped",
+    )))
+}
+
+/// Wakes a parked run at its deadline, or stops it with its parent.
+async fn alarm(live: Arc<Live>, clock: crate::clock::Clock, deadline: Option<u64>) {
+    let due = async {
+        let Some(deadline) = deadline else { return pending().await };
+        clock.sleep_until(deadline).await;
+    };
+    let cancelled = async {
+        let Some(parent) = live.parent() else { return pending().await };
+        parent.cancelled().await;
+        live.control.halt(Halt::Stop);
+    };
+    // The next attempt sets an alarm of its own.
+    let moved_on = live.until(|status| !matches!(status, Status::Parked | Status::Opening));
+    select(select(pin!(due), pin!(cancelled)), pin!(moved_on)).await;
+    live.wake(&live.state.lock());
+}

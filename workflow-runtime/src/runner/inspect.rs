@@ -1,0 +1,154 @@
+//! Reading runs.
+
+use super::{Runner, conflict, live::POLL, read_output};
+use crate::record::Entry;
+use crate::store::{RunQuery, RunRow};
+use crate::{Error, Event, Result, RunError, RunInfo, RunState};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Entries read at a time for events.
+const PAGE: usize = 1024;
+
+/// Which runs [`Runner::list`] gives. Each condition narrows the choice.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct RunFilter {
+    query: RunQuery,
+    tags: Vec<(String, String)>,
+}
+
+impl RunFilter {
+    /// All runs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs of this workflow.
+    pub fn workflow(mut self, name: impl Into<String>) -> Self {
+        self.query.workflow = Some(name.into());
+        self
+    }
+
+    /// Runs in this state, or in any of the states that are added like this.
+    pub fn state(mut self, state: RunState) -> Self {
+        self.query.states.get_or_insert_default().push(state);
+        self
+    }
+
+    /// Runs with this tag.
+    pub fn tag(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.tags.push((name.into(), value.into()));
+        self
+    }
+
+    /// At most this many.
+    pub fn limit(mut self, runs: usize) -> Self {
+        self.query.limit = Some(runs);
+        self
+    }
+}
+
+impl Runner {
+    /// The runs that match, newest first.
+    pub async fn list(&self, filter: RunFilter) -> Result<Vec<RunInfo>, RunError> {
+        let RunFilter { mut query, tags } = filter;
+        query.runtime = Some(self.runtime_id().to_string());
+        let limit = query.limit.take_if(|_| !tags.is_empty()).unwrap_or(usize::MAX);
+        let rows =
+            self.shared.db.read(move |store| store.runs(&query)).await.map_err(Error::into_std)?;
+        let tagged =
+            |run: &RunInfo| tags.iter().all(|(name, value)| run.tags.get(name) == Some(value));
+        Ok(rows.into_iter().map(RunInfo::of).filter(tagged).take(limit).collect())
+    }
+
+    /// One run's state and summary.
+    pub async fn status(&self, id: &str) -> Result<RunInfo, RunError> {
+        self.row(id).await.map(RunInfo::of).map_err(Error::into_std)
+    }
+
+    /// A run's input.
+    pub async fn input(&self, id: &str) -> Result<Value, RunError> {
+        let input = async { read_output(&self.shared.json(&self.row(id).await?, "input").await?) };
+        input.await.map_err(Error::into_std)
+    }
+
+    /// A completed run's result, read from the store.
+    pub async fn output<T: DeserializeOwned>(&self, id: &str) -> Result<T, RunError> {
+        let output = async {
+            match self.row(id).await? {
+                row @ RunRow { state: RunState::Completed, .. } => {
+                    self.shared.json(&row, "output").await
+                }
+                row => Err(conflict(format_args!("run {id} has no result: it is {}", row.state))),
+            }
+        };
+        output.await.and_then(|json| read_output(&json)).map_err(Error::into_std)
+    }
+
+    /// The request, replies and transcript of the agent step whose [`Event::StepFinished`] has this
+    /// cursor. Other steps, and `no_cache` ones, have none.
+    pub async fn transcript(&self, id: &str, cursor: u64) -> Result<Option<Value>, RunError> {
+        let transcript = async {
+            let row = self.row(id).await?;
+            // A fork copies the record, with its numbers, and leaves the transcripts where they are.
+            let runs = [vec![row.lease.run], crate::run::Details::of(&row)?.ancestors].concat();
+            let read = self.shared.db.read(move |store| {
+                let entry = |run| store.entries(run, cursor.saturating_sub(1), 1);
+                for &run in &runs {
+                    if let Some(bytes) = store.blob(run, &format!("step/{cursor}"))?
+                        && entry(run)? == entry(runs[0])?
+                    {
+                        return Ok(Some(bytes));
+                    }
+                }
+                Ok(None)
+            });
+            Ok::<_, Error>(read.await?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+        };
+        transcript.await.map_err(Error::into_std)
+    }
+
+    /// A run's stored events after a cursor (0 for all), each with its own. Cursors hold across
+    /// processes and resumes. The stream follows the run for as long as it has an owner, or this
+    /// runner has it in the background.
+    pub fn events(
+        &self,
+        id: &str,
+        after: u64,
+    ) -> BoxStream<'static, Result<(u64, Event), RunError>> {
+        let pages = stream::try_unfold(
+            (self.clone(), id.to_owned(), after),
+            |(runner, id, after)| async move {
+                let page = runner.next_events(&id, after).await.map_err(Error::into_std)?;
+                Ok(page.map(|(events, last)| (stream::iter(events).map(Ok), (runner, id, last))))
+            },
+        );
+        pages.try_flatten().boxed()
+    }
+
+    /// The next page and the number of its last entry, or `None` if no more can come.
+    async fn next_events(&self, id: &str, after: u64) -> Result<Option<(Vec<(u64, Event)>, u64)>> {
+        loop {
+            let live = self.shared.lives.get(&self.runtime_id(), id);
+            let control = live.as_ref().map(|live| live.control.clone()).unwrap_or_default();
+            let stored = control.stored.notified();
+            // The state is read first, so that no entry can come after the last look.
+            let row = self.row(id).await?;
+            let run = row.lease.run;
+            let entries = self.shared.db.read(move |store| store.entries(run, after, PAGE)).await?;
+            if let Some(&(last, _)) = entries.last() {
+                let event = |(number, bytes): &(u64, Vec<u8>)| match Entry::decode(bytes) {
+                    Some(entry) => Some((*number, Event::of(id, *number, entry)?)),
+                    None => Some((*number, Event::Unreadable { entry: *number })),
+                };
+                return Ok(Some((entries.iter().filter_map(event).collect(), last)));
+            }
+            if live.is_none() && !row.state.is_owned() {
+                return Ok(None);
+            }
+            let _ = tokio::time::timeout(POLL, stored).await;
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The ways to set a run going, and their options.
+
+use super::open::{Order, Origin};
+use super::{RunHandle, Runner, read_output};
+use crate::{Budget, Error, Invocation, Preview, RunError, Workflow};
+use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::marker::PhantomData;
+use tokio_util::sync::CancellationToken;
+
+impl Runner {
+    /// Runs a workflow in the caller's task and gives its result. Dropping the future interrupts
+    /// the run. If it comes to wait for a person, the error's kind is `Waiting`.
+    pub fn run<T>(&self, invocation: Invocation<T>) -> Launch<T> {
+        let mut order = Order::new(Origin::Start);
+        (order.workflow, order.input) =
+            (Some(invocation.workflow.output()), Some(invocation.input));
+        Launch { runner: self.clone(), order, output: PhantomData }
+    }
+
+    /// Starts a workflow in the background. Awaiting this gives a [`RunHandle`] as soon as the run
+    /// is stored. If it comes to wait for a person, a decision or a deadline wakes it.
+    pub fn start<T>(&self, invocation: Invocation<T>) -> Launch<T, true> {
+        self.run(invocation).background()
+    }
+
+    /// Resumes a run of a [registered](crate::RunnerBuilder::register) workflow, with the input,
+    /// budget and model that it had.
+    pub fn resume(&self, id: impl Into<String>) -> Launch<Value> {
+        Launch { runner: self.clone(), order: Order::new(Origin::Resume), output: PhantomData }
+            .id(id)
+    }
+
+    /// Resumes a copy of a run, under a new id and with nothing spent. The original is not changed.
+    pub fn fork(&self, id: impl Into<String>) -> Launch<Value> {
+        let order = Order::new(Origin::Fork(id.into()));
+        Launch { runner: self.clone(), order, output: PhantomData }
+    }
+}
+
+/// A run about to begin. Awaiting it gives the result, or in the `BACKGROUND` a [`RunHandle`].
+#[must_use = "a run does not begin until this is awaited"]
+pub struct Launch<T, const BACKGROUND: bool = false> {
+    runner: Runner,
+    order: Order,
+    output: PhantomData<fn() -> T>,
+}
+
+impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
+    /// Names the run. A known id with the same input resumes that run, or joins it if this runner
+    /// has it live; with other input it is refused. Without an id a run is new, as `review:7`.
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.order.id = Some(id.into());
+        self
+    }
+
+    /// Caps what the run may spend. On a resume, each cap that is set replaces the stored one.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.order.budget = budget;
+        self
+    }
+
+    /// Sets the model of agents that name none. It is stored with the run.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.order.model = Some(model.into());
+        self
+    }
+
+    /// Stores a name and a value with the run, to show and to [filter](crate::RunFilter) by.
+    pub fn tag(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.order.tags.insert(name.into(), value.into());
+        self
+    }
+
+    /// Approves this run's G2 gates in the name of the person who delegates them. Never G3.
+    pub fn delegate_g2(mut self, person: impl Into<String>) -> Self {
+        self.order.delegate_g2 = Some(person.into());
+        self
+    }
+
+    /// Stops the run when `parent` is cancelled. Stopping the run does not cancel `parent`.
+    pub fn cancel_on(mut self, parent: CancellationToken) -> Self {
+        self.order.parent = Some(parent);
+        self
+    }
+
+    /// Executes the step with this key again, or all the steps under it. A `once` step must be named
+    /// exactly.
+    pub fn redo(mut self, key: impl Into<String>) -> Self {
+        self.order.redo.push(key.into());
+        self
+    }
+
+    /// Executes again each writing step that would otherwise wait for a person, and each `once` step
+    /// that is already listed as in doubt.
+    pub fn redo_all(mut self) -> Self {
+        self.order.orders.redo_all = true;
+        self
+    }
+
+    /// Goes on with the earlier result of the writing step at or under this key.
+    pub fn keep(mut self, key: impl Into<String>) -> Self {
+        self.order.orders.keep.push(key.into());
+        self
+    }
+
+    /// Keeps the earlier result of each writing step that is not named for a redo.
+    pub fn keep_all(mut self) -> Self {
+        self.order.orders.keep_all = true;
+        self
+    }
+
+    /// Retries failed steps even though the run is waiting, which may change what it asks.
+    pub fn retry_failed(mut self) -> Self {
+        self.order.retry_failed = true;
+        self
+    }
+
+    /// Resumes or forks with other input: a JSON object that names the parameters.
+    pub fn input_json(mut self, input: impl Into<String>) -> Self {
+        self.order.input = Some(Ok(input.into()));
+        self
+    }
+
+    /// Resumes or forks with this workflow's code, registered or not.
+    pub fn workflow<U>(mut self, workflow: Workflow<U>) -> Launch<U, BACKGROUND> {
+        self.order.workflow = Some(workflow.output());
+        self.output()
+    }
+
+    /// Reads the result as another type.
+    pub fn output<U>(self) -> Launch<U, BACKGROUND> {
+        Launch { runner: self.runner, order: self.order, output: PhantomData }
+    }
+
+    /// Runs it in the background, as [`Runner::start`] does.
+    pub fn background(self) -> Launch<T, true> {
+        Launch { runner: self.runner, order: self.order, output: PhantomData }
+    }
+
+    /// Walks the workflow over its record and lists what would execute, and why. It executes no
+    /// step and stores nothing.
+    pub async fn dry_run(self) -> Result<Preview, RunError> {
+        let Self { runner, order, .. } = self;
+        runner.shared.rehearse(&runner.runtime_id(), order).await.map_err(Error::into_std)
+    }
+}
+
+impl<T: DeserializeOwned + 'static> IntoFuture for Launch<T, false> {
+    type Output = Result<T, RunError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { runner, order, .. } = self;
+        Box::pin(async move {
+            let output = runner.shared.run(runner.runtime_id(), order).await;
+            output.and_then(|json| read_output(&json)).map_err(Error::into_std)
+        })
+    }
+}
+
+impl<T: 'static> IntoFuture for Launch<T, true> {
+    type Output = Result<RunHandle<T>, RunError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { runner, order, .. } = self;
+        Box::pin(async move {
+            let live = runner.shared.start(runner.runtime_id(), order).await;
+            live.map(|live| RunHandle::new(&runner, live)).map_err(Error::into_std)
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! Starts, resumes and steers runs.
+
+mod attempt;
+mod builder;
+mod decide;
+mod handle;
+mod host;
+mod inspect;
+mod launch;
+mod live;
+mod open;
+mod steer;
+
+pub use builder::RunnerBuilder;
+pub use decide::AGENT_MARKER;
+pub use handle::RunHandle;
+pub use inspect::RunFilter;
+pub use launch::Launch;
+
+use crate::agent::Resources;
+use crate::clock::Clock;
+use crate::limiter::Limiter;
+use crate::store::db::{Db, Writer};
+use crate::store::{RunQuery, RunRow};
+use crate::{AgentRuntime, AgentRuntimes, Error, ErrorKind, Event, Result, RuntimeId, Workflow};
+use std::collections::HashMap;
+use std::{fmt, sync::Arc};
+
+type Observer = Box<dyn Fn(&RuntimeId, &str, &Event) + Send + Sync>;
+
+/// Runs workflows against one store, under one set of limits. Clones share everything.
+///
+/// ```
+/// use workflow_runtime::prelude::*;
+///
+/// #[step]
+/// async fn double(_: &StepCtx, n: u32) -> Result<u32> {
+///     Ok(n * 2)
+/// }
+///
+/// #[workflow]
+/// async fn doubles(ctx: &mut Ctx, numbers: Vec<u32>) -> Result<Vec<u32>> {
+///     parallel!(ctx, numbers, async |ctx, n| double(ctx, n).await).await?.all()
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let runner = Runner::builder().store(Memory::new()).build()?;
+/// assert_eq!(runner.run(doubles::with(vec![1, 2])).id("first").await?, [2, 4]);
+///
+/// // The same id again is a resume.
+/// runner.run(doubles::with(vec![1, 2])).id("first").await?;
+/// assert_eq!(runner.status("first").await?.summary.replayed, 2);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Runner {
+    shared: Arc<Shared>,
+    scope: Option<RuntimeId>,
+}
+
+pub(crate) struct Shared {
+    pub db: Arc<Db>,
+    _writer: Writer,
+    lives: Arc<live::Lives>,
+    runtime: Arc<AgentRuntime>,
+    runtimes: Option<AgentRuntimes>,
+    pub resources: Resources,
+    workflows: HashMap<String, Workflow>,
+    pub observers: Vec<Observer>,
+    pub clock: Clock,
+    pub agents: Arc<Limiter>,
+    pub models: HashMap<String, Arc<Limiter>>,
+    pub steps: Arc<Limiter>,
+    runs: Arc<Limiter>,
+    /// Places for pending runs.
+    queue: Arc<Limiter>,
+    pub max_depth: u32,
+    pub max_branches: usize,
+    closed: tokio::sync::OnceCell<Vec<Error>>,
+}
+
+impl Runner {
+    /// Begins to set one up.
+    pub fn builder() -> RunnerBuilder {
+        RunnerBuilder::default()
+    }
+
+    /// This runner as one agent runtime sees it: it starts, lists and decides only that runtime's
+    /// runs, and has ids of its own. Without a scope, a runner acts as `agent:default`.
+    #[must_use]
+    pub fn scope(&self, runtime: RuntimeId) -> Self {
+        Self { shared: self.shared.clone(), scope: Some(runtime) }
+    }
+
+    fn runtime_id(&self) -> RuntimeId {
+        self.scope.clone().unwrap_or_default()
+    }
+
+    async fn row(&self, id: &str) -> Result<RunRow> {
+        self.shared.row(&self.runtime_id(), id).await
+    }
+}
+
+impl Shared {
+    pub fn observe(&self, runtime: &RuntimeId, run: &str, event: &Event) {
+        self.observers.iter().for_each(|observer| observer(runtime, run, event));
+    }
+
+    async fn row(&self, runtime: &RuntimeId, id: &str) -> Result<RunRow> {
+        let query = RunQuery {
+            runtime: Some(runtime.to_string()),
+            id: Some(id.into()),
+            ..RunQuery::default()
+        };
+        let row = self.db.read(move |store| store.runs(&query)).await?.pop();
+        row.ok_or_else(|| {
+            let scope =
+                if *runtime == RuntimeId::default() { "".into() } else { format!(" in {runtime}") };
+            Error::new(ErrorKind::NotFound, format_args!("there is no run {id:?}{scope}"))
+        })
+    }
+
+    /// A run's input or output.
+    async fn json(&self, row: &RunRow, name: &'static str) -> Result<String> {
+        let run = row.lease.run;
+        let bytes = self.db.read(move |store| store.blob(run, name)).await?;
+        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| {
+            Error::new(ErrorKind::Store, format_args!("the {name} of run {} is unreadable", row.id))
+        })
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("scope", &self.scope).finish_non_exhaustive()
+    }
+}
+
+fn conflict(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Conflict, message)
+}
+
+/// A run's JSON result as its type.
+fn read_output<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json)
+        .map_err(|error| Error::invalid(error).context("the run's result does not read back"))
+}

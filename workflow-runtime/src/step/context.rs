@@ -1,0 +1,195 @@
+//! What the body of a step, or an executor, can see.
+
+use crate::record::{Entry, Hash, Step};
+use crate::run::Run;
+use crate::{Error, ErrorKind, Event, Quote, Result, Spend, Usage, Usd};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{any, fmt, mem, sync::Arc, time::Duration};
+use tokio::sync::Notify;
+
+/// The context of one executing step. It cannot start other steps. Clones are cheap.
+#[derive(Clone)]
+pub struct StepCtx(Arc<Inner>);
+
+struct Inner {
+    run: Arc<Run>,
+    key: Arc<str>,
+    request: Hash,
+    /// The name and key of a `once` step.
+    once: Option<(Arc<str>, Arc<str>)>,
+    meter: Mutex<Meter>,
+    cancelled: AtomicBool,
+    watched: AtomicBool,
+    cancel: Notify,
+}
+
+#[derive(Default)]
+struct Meter {
+    usage: Usage,
+    cost: Option<Usd>,
+    spent: Spend,
+    reserved: Spend,
+}
+
+impl StepCtx {
+    /// Reports progress.
+    pub fn log(&self, message: impl fmt::Display) {
+        let entry = Entry::Log { key: self.0.key.clone(), text: message.to_string(), after: None };
+        self.0.run.journal.note_entry(&entry);
+        self.0.run.announce(0, || entry);
+    }
+
+    /// The value of this type that the run's [`AgentRuntime`](crate::AgentRuntime), or else the
+    /// [runner](crate::RunnerBuilder::provide), was given.
+    pub fn get<X: Send + Sync + 'static>(&self) -> Result<&X> {
+        let run = &self.0.run;
+        run.runtime.resources.get().or_else(|| run.shared.resources.get()).ok_or_else(|| {
+            let name = any::type_name::<X>();
+            let message = format_args!("no `{name}` was given to `Runner::builder().provide(..)`");
+            Error::new(ErrorKind::NotFound, message).not_performed()
+        })
+    }
+
+    /// The step's key within its run.
+    pub fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    /// The run's id.
+    pub fn run_id(&self) -> &str {
+        &self.0.run.id
+    }
+
+    /// 32 hexadecimal digits for a service that can tell a repeated request. They are the same each
+    /// time that this step tries this request, and differ for every other step, run and store. A
+    /// `once` step's depend only on its name and key, and forks share them.
+    pub fn idempotency_key(&self) -> String {
+        let Inner { run, key, request, once, .. } = &*self.0;
+        let family = Hash::of_bytes(run.details.nonce.as_bytes());
+        match once {
+            Some((name, key)) => family.then(&[name.as_bytes(), key.as_bytes()]),
+            None => family.then(&[&run.number.to_le_bytes(), key.as_bytes(), &request.0]),
+        }
+        .short_hex()
+    }
+
+    /// Completes when the step has timed out or its run is stopped.
+    ///
+    /// A step that never awaits this is simply dropped then. One that does gets ten seconds to
+    /// clean up and return an error.
+    pub async fn cancelled(&self) {
+        self.0.watched.store(true, SeqCst);
+        let cancel = self.0.cancel.notified();
+        if !self.is_cancelled() {
+            cancel.await;
+        }
+    }
+
+    /// Whether the step has been cancelled, for work on another thread to check.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(SeqCst)
+    }
+
+    /// Adds tokens, and their cost if it is known, to the step's bill and the run's spend.
+    pub fn charge(&self, usage: Usage, cost: Option<Usd>) {
+        let spent = Spend { agents: 0, tokens: usage.total(), usd: cost.unwrap_or_default() };
+        let mut meter = self.0.meter.lock();
+        meter.usage = meter.usage + usage;
+        meter.cost = cost.map(|cost| cost + meter.cost.unwrap_or_default()).or(meter.cost);
+        let owed = meter.spent + meter.reserved;
+        self.spend(&mut meter, spent);
+        if meter.spent + meter.reserved != owed {
+            let owed = meter.spent + meter.reserved;
+            self.0.run.journal.note_entry(&Entry::Owed { key: self.0.key.clone(), owed });
+        }
+    }
+
+    /// Tells progress displays that an executor is waiting before it calls `model` again.
+    pub fn backing_off(&self, model: impl fmt::Display, wait: Duration) {
+        let key = self.0.key.clone();
+        self.0.run.notify(|| Event::BackingOff { key, model: model.to_string(), wait });
+    }
+
+    pub(crate) fn new(run: Arc<Run>, step: &Step) -> Self {
+        let (key, request) = (step.place.key.clone(), step.place.request);
+        let once = step.once.clone().map(|key| (step.name.clone(), key));
+        let (meter, cancelled, watched, cancel) = Default::default();
+        Self(Arc::new(Inner { run, key, request, once, meter, cancelled, watched, cancel }))
+    }
+
+    pub(crate) fn run(&self) -> &Run {
+        &self.0.run
+    }
+
+    /// Gives whether the step is watching.
+    pub(super) fn cancel(&self) -> bool {
+        self.0.cancelled.store(true, SeqCst);
+        self.0.cancel.notify_waiters();
+        self.0.watched.load(SeqCst)
+    }
+
+    pub(super) async fn reserve(
+        &self,
+        agents: u64,
+        quote: Quote,
+        model: Option<&str>,
+    ) -> Result<()> {
+        let reserved = self.0.run.ledger.reserve(agents, quote, model).await?;
+        self.0.meter.lock().reserved = reserved;
+        Ok(())
+    }
+
+    /// Settles the last call, and reserves for one more.
+    pub(crate) async fn reserve_again(&self, quote: Quote, model: Option<&str>) -> Result<()> {
+        self.release(false);
+        self.reserve(0, quote, model).await?;
+        if self.0.run.ledger.is_strict {
+            let owed = Entry::Owed { key: self.0.key.clone(), owed: self.owed() };
+            self.0.run.journal.write(|batch| _ = batch.append(&owed)).await?;
+        }
+        Ok(())
+    }
+
+    /// The agent that was reserved has started.
+    pub(super) fn count_agent(&self) {
+        let mut meter = self.0.meter.lock();
+        let agents = meter.reserved.agents;
+        if agents > 0 {
+            self.spend(&mut meter, Spend { agents, ..Spend::default() });
+        }
+    }
+
+    /// Ends the reservation. A call that was cut off may have cost all of it.
+    pub(super) fn release(&self, cut_off: bool) {
+        let mut meter = self.0.meter.lock();
+        let reserved = mem::take(&mut meter.reserved);
+        if reserved != Spend::default() {
+            let spent = if cut_off { reserved } else { Spend::default() };
+            meter.spent = meter.spent + spent;
+            self.0.run.ledger.settle(reserved, spent);
+        }
+    }
+
+    pub(super) fn owed(&self) -> Spend {
+        let meter = self.0.meter.lock();
+        meter.spent + meter.reserved
+    }
+
+    pub(super) fn total(&self) -> (Spend, Usage, Option<Usd>) {
+        let meter = self.0.meter.lock();
+        (meter.spent, meter.usage, meter.cost)
+    }
+
+    fn spend(&self, meter: &mut Meter, spent: Spend) {
+        let reserved = meter.reserved - spent;
+        self.0.run.ledger.settle(meter.reserved - reserved, spent);
+        (meter.spent, meter.reserved) = (meter.spent + spent, reserved);
+    }
+}
+
+impl fmt::Debug for StepCtx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StepCtx").field("run", &self.run_id()).field("key", &self.key()).finish()
+    }
+}

@@ -1,0 +1,137 @@
+//! A step while it executes: its intent, its time limit, its cancellation and its bill.
+
+use super::{Leaf, StepCtx};
+use crate::record::{Answer, Class, Entry, Finished};
+use crate::run::Counted;
+use crate::store::Change;
+use crate::{Error, ErrorKind, Quote, Result};
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{future::pending, mem, panic::AssertUnwindSafe, pin::pin, time::Duration};
+
+/// How long a step that watches for cancellation gets to clean up.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Flight {
+    pub ctx: StepCtx,
+    started: u64,
+    timeout: Option<Duration>,
+    /// Whether a result that comes after cancellation still counts.
+    has_effects: bool,
+    /// Whether the body came to its own end, so that its bill is complete.
+    returned: AtomicBool,
+    _working: Counted,
+}
+
+impl Leaf<'_> {
+    /// Checks that the step may start, and stores its intent. An agent brings its quote.
+    pub async fn take_off(&mut self, agent: Option<(Quote, Option<&str>)>) -> Result<Flight> {
+        let run = self.run.clone();
+        run.admit().map_err(|error| self.refuse(error))?;
+        let mut flight = Flight {
+            ctx: StepCtx::new(run.clone(), &self.step),
+            started: 0,
+            timeout: self.timeout,
+            has_effects: matches!(self.step.class, Class::Writing | Class::Once),
+            returned: AtomicBool::new(true),
+            _working: run.working.count(),
+        };
+        if let Some((quote, model)) = agent {
+            let reserved = flight.ctx.reserve(1, quote, model).await;
+            reserved.and_then(|()| run.admit()).map_err(|error| self.refuse(error))?;
+        }
+
+        flight.started = run.shared.clock.now();
+        let (at, owed) = (flight.started, flight.ctx.owed());
+        let intent = || Entry::Started { step: self.step.clone(), at, owed };
+        run.announce(0, intent);
+        if self.once.is_some() || (agent.is_some() && run.ledger.is_strict) {
+            let intent = intent();
+            let stored = run.journal.write(|batch| {
+                batch.changes.extend(mem::take(&mut self.decided).into_iter().map(Change::Close));
+                let number = batch.append(&intent);
+                self.once.iter_mut().for_each(|once| once.begin(number));
+            });
+            stored.await.map_err(|error| self.refuse(error))?;
+        } else {
+            if agent.is_some() {
+                run.journal.note_entry(&intent());
+            }
+            self.close_questions();
+        }
+        flight.ctx.count_agent();
+        flight.returned = AtomicBool::new(false);
+        Ok(flight)
+    }
+
+    pub fn close_questions(&mut self) {
+        if !self.decided.is_empty() {
+            let closes = mem::take(&mut self.decided).into_iter().map(Change::Close);
+            self.run.journal.note(|batch| batch.changes.extend(closes));
+        }
+    }
+
+    /// The entry for a flight, still without its outcome.
+    pub fn bill(&self, flight: Flight) -> Finished {
+        let (ctx, started) = (flight.ctx.clone(), flight.started);
+        drop(flight);
+        let (spend, usage, cost) = ctx.total();
+        let blank = self.blank();
+        Finished {
+            micros: blank.started.saturating_sub(started),
+            started,
+            spend,
+            usage,
+            cost,
+            ..blank
+        }
+    }
+
+    pub async fn land<T>(&mut self, flight: Flight, outcome: Result<(Answer, T)>) -> Result<T> {
+        self.store(self.bill(flight), outcome, None).await.map(|(_, value)| value)
+    }
+}
+
+impl Flight {
+    /// Runs the body until it ends, panics, times out or is cancelled.
+    pub async fn guard<T>(&self, body: impl Future<Output = Result<T>>) -> Result<T> {
+        let body = AssertUnwindSafe(body).catch_unwind();
+        let body = pin!(body.map(|it| it.unwrap_or_else(|panic| Err(Error::panicked(panic)))));
+        let (error, body) = match select(body, pin!(self.cut_off())).await {
+            Either::Left((outcome, _)) => {
+                self.returned.store(true, Relaxed);
+                return outcome;
+            }
+            Either::Right(cut_off) => cut_off,
+        };
+        if !self.ctx.cancel() {
+            return Err(error);
+        }
+        match tokio::time::timeout(GRACE, body).await {
+            // Anything else that it returns now may be half done, and is safe to do again.
+            Ok(Ok(value)) if self.has_effects => Ok(value),
+            Ok(Err(own)) if own.is_not_performed() => Err(error.not_performed()),
+            _ => Err(error),
+        }
+    }
+
+    async fn cut_off(&self) -> Error {
+        let timeout = async {
+            let Some(limit) = self.timeout else { return pending().await };
+            Box::pin(tokio::time::sleep(limit)).await;
+            Error::new(ErrorKind::Timeout, format_args!("timed out after {limit:?}"))
+        };
+        select(pin!(self.ctx.run().control.cancelled()), pin!(timeout)).await.factor_first().0
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        let cut_off = !self.returned.load(Relaxed);
+        if cut_off {
+            self.ctx.cancel();
+        }
+        self.ctx.release(cut_off);
+    }
+}

@@ -1,0 +1,250 @@
+//! Where runs are kept: the [`Store`] trait, SQLite and memory.
+//!
+//! A store holds rows and bytes and decides races. What the bytes mean, and grouping writes into
+//! commits, is the runtime's business, so a new store needs neither.
+
+#[cfg(feature = "testing")]
+pub mod conformance;
+pub(crate) mod db;
+mod memory;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+pub use memory::Memory;
+#[cfg(feature = "sqlite")]
+pub use sqlite::Sqlite;
+
+use crate::{ErrorKind, RunError, RunState};
+use std::{fmt, sync::Arc};
+
+/// The result of a store call. Errors have the kind [`ErrorKind::Store`]; see [`fault`].
+pub type StoreResult<T> = Result<T, RunError>;
+
+/// An error for a store to return.
+pub fn fault(message: impl fmt::Display) -> RunError {
+    RunError::new(ErrorKind::Store, message)
+}
+
+/// Durable state shared by runners, in one process or many.
+///
+/// Methods may block: the runtime calls them off its async threads, with one `commit` at a time
+/// for each runner. Check an implementation with `conformance::check` (feature `testing`).
+///
+/// # Ownership
+///
+/// A run in the state `Pending` or `Running` is owned by the store value that created or claimed
+/// it. Once that value is gone, or its process is dead, the run reads as `Interrupted` and can be
+/// claimed. Each claim raises the run's epoch, which voids every earlier [`Lease`].
+pub trait Store: Send + Sync + 'static {
+    /// Applies the writes in order, all or none, and returns when they are durable. It gives one
+    /// [`Written`] for each; a refused write does not affect the others.
+    fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>>;
+
+    /// The runs that match, newest first.
+    fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>>;
+
+    /// At most `limit` entries of a run's record whose number is above `after`, in order.
+    fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>>;
+
+    /// What was last [put](Change::Put) under `name`.
+    fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>>;
+
+    /// The questions that match, by run and then by id.
+    fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>>;
+
+    /// Whether calls can block. If not, the runtime makes them in place, which also lets tests
+    /// run on a paused clock.
+    fn blocks(&self) -> bool {
+        true
+    }
+}
+
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
+        S::commit(self, writes)
+    }
+
+    fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>> {
+        S::runs(self, query)
+    }
+
+    fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
+        S::entries(self, run, after, limit)
+    }
+
+    fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {
+        S::blob(self, run, name)
+    }
+
+    fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
+        S::questions(self, query)
+    }
+
+    fn blocks(&self) -> bool {
+        S::blocks(self)
+    }
+}
+
+/// A run as of one epoch: the owner's right to write, or what a claimant last saw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    /// The run's number.
+    pub run: u64,
+    /// The epoch.
+    pub epoch: u64,
+}
+
+/// One request to change the store.
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// Makes a run at epoch 1 and applies the changes to it. Refused if the runtime has this id.
+    Create {
+        /// The agent runtime that it belongs to.
+        runtime: String,
+        /// The workflow's name.
+        workflow: String,
+        /// Without one, it is `WORKFLOW:N` for the next unused N of this runtime and workflow.
+        id: Option<String>,
+        /// Its first changes. Until they say otherwise it is `Pending`, with empty details.
+        changes: Vec<Change>,
+    },
+    /// Takes the run at the next epoch as `Pending`, clears its halt and applies the changes.
+    /// Refused if the epoch has moved or the run has a living owner.
+    Claim(Lease, Vec<Change>),
+    /// The owner's changes. Refused if the epoch has moved or the run has been released.
+    Change(Lease, Vec<Change>),
+    /// Asks the owner to halt; `Stop` outranks `Drain`. Refused if the epoch has moved.
+    Halt(Lease, Halt),
+    /// Decides a question and counts the decision on its run. Refused if the question is unknown,
+    /// decided or closed.
+    Decide {
+        /// The run's number.
+        run: u64,
+        /// The question's id.
+        id: u64,
+        /// The decision.
+        decision: String,
+    },
+    /// Removes a run with all that it holds; its number is never used again. Refused like `Claim`.
+    Delete(Lease),
+}
+
+/// A change that only a run's owner can make.
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Adds an entry to the record, under a number from 1 to `u32::MAX` above all earlier ones.
+    Append(u64, Vec<u8>),
+    /// Keeps bytes under a name, in place of any that were there.
+    Put(String, Vec<u8>),
+    /// Opens a question.
+    Ask {
+        /// Its id, new in this run.
+        id: u64,
+        /// The key of the step that asks.
+        key: String,
+        /// What is asked.
+        body: String,
+    },
+    /// Closes the question with this id, decided or not.
+    Close(u64),
+    /// Sets the state and the details. Any state but `Pending` and `Running` releases the run.
+    State(RunState, String),
+}
+
+/// What became of a [`Write`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// It was applied.
+    Done,
+    /// A `Create` or `Claim` was applied, and this is the run after it.
+    Owner(Box<RunRow>),
+    /// It changed nothing.
+    Refused,
+}
+
+/// A request that a run end early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Halt {
+    /// Start no more steps, and keep those in flight.
+    Drain,
+    /// Cancel the steps in flight too.
+    Stop,
+}
+
+/// A stored run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunRow {
+    /// Its number, which rises with each new run, and its epoch.
+    pub lease: Lease,
+    /// The agent runtime that it belongs to.
+    pub runtime: String,
+    /// Its id within that runtime.
+    pub id: String,
+    /// The workflow's name.
+    pub workflow: String,
+    /// Its state; `Interrupted` if its owner is gone.
+    pub state: RunState,
+    /// The halt asked of the owner at this epoch.
+    pub halt: Option<Halt>,
+    /// How many of its questions have been decided.
+    pub decisions: u64,
+    /// When it was made, in milliseconds since 1970.
+    pub created: u64,
+    /// When its state was last set, likewise.
+    pub updated: u64,
+    /// The runtime's notes on it.
+    pub details: String,
+}
+
+/// Which runs to read. Each field that is set narrows the choice.
+#[derive(Clone, Debug, Default)]
+pub struct RunQuery {
+    /// Runs with one of these numbers.
+    pub numbers: Option<Vec<u64>>,
+    /// Runs of this agent runtime.
+    pub runtime: Option<String>,
+    /// Runs with this id.
+    pub id: Option<String>,
+    /// Runs of this workflow.
+    pub workflow: Option<String>,
+    /// Runs in one of these states.
+    pub states: Option<Vec<RunState>>,
+    /// At most this many.
+    pub limit: Option<usize>,
+}
+
+/// A stored question.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QuestionRow {
+    /// The run's number.
+    pub run: u64,
+    /// Its id in that run.
+    pub id: u64,
+    /// The key of the step that asks.
+    pub key: String,
+    /// What is asked.
+    pub body: String,
+    /// The decision, once there is one.
+    pub decision: Option<String>,
+    /// Whether the owner has closed it.
+    pub closed: bool,
+}
+
+/// Which questions to read. Each field that is set narrows the choice.
+#[derive(Clone, Debug, Default)]
+pub struct QuestionQuery {
+    /// Those of this agent runtime's runs.
+    pub runtime: Option<String>,
+    /// Those of this run.
+    pub run: Option<u64>,
+    /// Those asked at this key.
+    pub key: Option<String>,
+    /// Only those that are not closed.
+    pub open: bool,
+    /// Those decided after their run had this many decisions.
+    pub decided_after: Option<u64>,
+}
+
+fn now_ms() -> u64 {
+    crate::clock::micros(std::time::SystemTime::now()) / 1000
+}

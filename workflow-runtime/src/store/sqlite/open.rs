@@ -1,0 +1,117 @@
+//! Creating the file, and checking that it is one of ours.
+
+use super::{Outcome, Sqlite, owners::Owners};
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+use std::{fs, io, path::Path, time::Duration};
+
+/// "WkFl", in the file's header.
+const APPLICATION: i32 = 0x576b_466c;
+const FORMAT: i32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        runtime TEXT NOT NULL,
+        id TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        state TEXT NOT NULL DEFAULT 'pending',
+        epoch INTEGER NOT NULL DEFAULT 1,
+        owner TEXT NOT NULL,
+        halt INTEGER NOT NULL DEFAULT 0,
+        decisions INTEGER NOT NULL DEFAULT 0,
+        created INTEGER NOT NULL,
+        updated INTEGER NOT NULL,
+        details TEXT NOT NULL DEFAULT '',
+        UNIQUE (id, runtime)
+    ) STRICT;
+    CREATE TABLE counters (
+        runtime TEXT, workflow TEXT, last INTEGER NOT NULL, PRIMARY KEY (runtime, workflow)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE entries (id INTEGER PRIMARY KEY, entry BLOB NOT NULL) STRICT;
+    CREATE TABLE blobs (
+        run INTEGER NOT NULL, name TEXT NOT NULL, bytes BLOB NOT NULL, UNIQUE (run, name)
+    ) STRICT;
+    CREATE TABLE questions (
+        id INTEGER PRIMARY KEY,
+        key TEXT NOT NULL,
+        closed INTEGER NOT NULL DEFAULT 0,
+        decided INTEGER NOT NULL DEFAULT 0,
+        decision TEXT,
+        body TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX questions_by_key ON questions (key);
+";
+
+pub(super) fn private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Makes an empty file that only its owner can read; SQLite gives its log the same mode.
+pub(super) fn create(path: &Path) -> Outcome<()> {
+    // Closing any descriptor of a file drops the process's SQLite locks on it, so no other
+    // thread may open the store while ours is open.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _only_thread = CREATING.lock();
+
+    if let Some(folder) = path.parent().filter(|it| !it.as_os_str().is_empty() && !it.exists()) {
+        private_dir(folder)?;
+        if path.ends_with(Sqlite::DEFAULT_PATH) {
+            // Prompts and answers should not be committed by accident.
+            fs::write(folder.join(".gitignore"), "*\n")?;
+        }
+    }
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    match options.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn connect(path: &Path) -> Outcome<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let db = Connection::open_with_flags(path, flags)?;
+    db.busy_timeout(Duration::from_secs(30))?;
+    db.set_prepared_statement_cache_capacity(32);
+    Ok(db)
+}
+
+pub(super) fn writer(path: &Path, owners: &Owners) -> Outcome<Connection> {
+    let db = connect(path)?;
+    // A short log is soon written over, which syncs faster than a growing file, and is quick to
+    // recover after a crash.
+    db.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 128;
+         PRAGMA journal_size_limit = 16777216",
+    )?;
+    if is_blank(&db)? {
+        // SQLite does not wait its turn to change the journal mode.
+        let _only_process = owners.exclude_others()?;
+        if is_blank(&db)? {
+            db.execute_batch(&format!(
+                "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA}
+                 PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"
+            ))?;
+        }
+    }
+    Ok(db)
+}
+
+fn is_blank(db: &Connection) -> Outcome<bool> {
+    let _snapshot = db.unchecked_transaction()?;
+    let header = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    match (header("application_id")?, header("user_version")?) {
+        (APPLICATION, FORMAT) => Ok(false),
+        (APPLICATION, format) => Err(format!(
+            "it has format {format} and this program reads format {FORMAT}; use a newer release"
+        )
+        .into()),
+        (0, 0) if !db.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? => Ok(true),
+        _ => Err("it is some other program's database; choose another path".into()),
+    }
+}

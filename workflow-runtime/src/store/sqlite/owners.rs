@@ -1,0 +1,77 @@
+//! Which owners are alive. Each holds a lock on a file of its own, which the system lets go of
+//! the moment the process dies, so there is no lease to wait out.
+
+use super::open::private_dir;
+use parking_lot::Mutex;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+const TURN: &str = "turn";
+
+pub(super) struct Owners {
+    folder: PathBuf,
+    name: String,
+    /// Taken on first need, so that a process which only reads leaves nothing behind.
+    lock: Mutex<Option<File>>,
+}
+
+impl Owners {
+    pub fn beside(store: &Path) -> Self {
+        let mut folder = store.as_os_str().to_owned();
+        folder.push("-owners");
+        let name = format!("{}-{:016x}", std::process::id(), crate::clock::entropy());
+        Self { folder: folder.into(), name, lock: Mutex::default() }
+    }
+
+    /// Holds off other processes until the file is dropped.
+    pub fn exclude_others(&self) -> io::Result<File> {
+        private_dir(&self.folder)?;
+        let file = File::create(self.folder.join(TURN))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// The name to put on a run that this store takes.
+    pub fn me(&self) -> io::Result<&str> {
+        let mut lock = self.lock.lock();
+        if lock.is_none() {
+            // Otherwise a sweep could take a file that is made but not yet locked for a dead one's.
+            let _turn = self.exclude_others()?;
+            for entry in fs::read_dir(&self.folder)? {
+                let name = entry?.file_name();
+                if name != TURN && !self.is_alive(&name.to_string_lossy())? {
+                    let _ = fs::remove_file(self.folder.join(name));
+                }
+            }
+            let file = File::create(self.folder.join(&self.name))?;
+            file.lock()?;
+            *lock = Some(file);
+        }
+        Ok(&self.name)
+    }
+
+    pub fn is_alive(&self, owner: &str) -> io::Result<bool> {
+        if owner == self.name {
+            return Ok(true);
+        }
+        let file = match File::open(self.folder.join(owner)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            file => file?,
+        };
+        // Shared, so that two processes that both look do not take each other for the owner.
+        match file.try_lock_shared() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for Owners {
+    fn drop(&mut self) {
+        if self.lock.get_mut().take().is_some() {
+            let _ = fs::remove_file(self.folder.join(&self.name));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Queries.
+
+use super::*;
+use rusqlite::{OptionalExtension, Row, ToSql, params};
+
+/// A `WHERE` clause with only the conditions in use, so that SQLite can choose an index.
+#[derive(Default)]
+struct Filter {
+    sql: String,
+    values: Vec<Box<dyn ToSql>>,
+}
+
+impl Filter {
+    fn and(&mut self, condition: &str, value: Option<impl ToSql + 'static>) {
+        if let Some(value) = value {
+            self.sql += " AND ";
+            self.sql += condition;
+            self.values.push(Box::new(value));
+        }
+    }
+}
+
+pub(super) fn runs(db: &Connection, owners: &Owners, query: &RunQuery) -> Outcome<Vec<RunRow>> {
+    let mut filter = Filter::default();
+    let numbers = query.numbers.as_ref().map(serde_json::to_string).transpose()?;
+    filter.and("number IN (SELECT value FROM json_each(?))", numbers);
+    filter.and("runtime = ?", query.runtime.clone());
+    filter.and("id = ?", query.id.clone());
+    filter.and("workflow = ?", query.workflow.clone());
+    // Whether a run is interrupted depends on its owner, so those are sifted below.
+    let states = query.states.as_ref().map(serde_json::to_string).transpose()?;
+    let stored = "(state IN (SELECT value FROM json_each(?)) OR state IN ('pending', 'running'))";
+    filter.and(stored, states);
+
+    let mut select = db.prepare_cached(&format!(
+        "SELECT number, epoch, runtime, id, workflow, state, owner, halt, decisions, created,
+                updated, details
+         FROM runs WHERE true {} ORDER BY number DESC",
+        filter.sql
+    ))?;
+    let mut rows = select.query(rusqlite::params_from_iter(filter.values))?;
+    let mut runs = Vec::new();
+    while query.limit.is_none_or(|limit| runs.len() < limit)
+        && let Some(row) = rows.next()?
+    {
+        let run = run_row(row, owners)?;
+        if query.states.as_ref().is_none_or(|states| states.contains(&run.state)) {
+            runs.push(run);
+        }
+    }
+    Ok(runs)
+}
+
+fn run_row(row: &Row<'_>, owners: &Owners) -> Outcome<RunRow> {
+    let state: RunState = row.get_ref(5)?.as_str()?.parse()?;
+    let orphaned = state.is_owned() && !owners.is_alive(row.get_ref(6)?.as_str()?)?;
+    Ok(RunRow {
+        lease: Lease { run: row.get(0)?, epoch: row.get(1)? },
+        runtime: row.get(2)?,
+        id: row.get(3)?,
+        workflow: row.get(4)?,
+        state: if orphaned { RunState::Interrupted } else { state },
+        halt: match row.get(7)? {
+            0 => None,
+            1 => Some(Halt::Drain),
+            _ => Some(Halt::Stop),
+        },
+        decisions: row.get(8)?,
+        created: row.get(9)?,
+        updated: row.get(10)?,
+        details: row.get(11)?,
+    })
+}
+
+pub(super) fn entries(
+    db: &Connection,
+    run: u64,
+    after: u64,
+    limit: usize,
+) -> Outcome<Vec<(u64, Vec<u8>)>> {
+    let mut select = db.prepare_cached(
+        "SELECT id & 0xffffffff, entry FROM entries WHERE id > ? AND id <= ? ORDER BY id",
+    )?;
+    let range = [entry_id(run, after), entry_id(run, u64::MAX)];
+    let rows = select.query_map(range, |row| Ok((row.get(0)?, row.get(1)?)))?;
+    Ok(rows.take(limit).collect::<Result<_, _>>()?)
+}
+
+pub(super) fn blob(db: &Connection, run: u64, name: &str) -> Outcome<Option<Vec<u8>>> {
+    let mut select = db.prepare_cached("SELECT bytes FROM blobs WHERE run = ? AND name = ?")?;
+    Ok(select.query_row(params![run, name], |row| row.get(0)).optional()?)
+}
+
+pub(super) fn questions(db: &Connection, query: &QuestionQuery) -> Outcome<Vec<QuestionRow>> {
+    let mut filter = Filter::default();
+    filter.and("id > ?", query.run.map(|run| entry_id(run, 0)));
+    filter.and("id <= ?", query.run.map(|run| entry_id(run, u64::MAX)));
+    filter.and("key = ?", query.key.clone());
+    filter.and("closed = ?", query.open.then_some(false));
+    filter.and("decided > ?", query.decided_after);
+    let runtime = "(SELECT runtime FROM runs WHERE number = questions.id >> 32) = ?";
+    filter.and(runtime, query.runtime.clone());
+
+    let mut select = db.prepare_cached(&format!(
+        "SELECT id >> 32, id & 0xffffffff, key, body, decision, closed
+         FROM questions WHERE true {} ORDER BY id",
+        filter.sql
+    ))?;
+    let rows = select.query_map(rusqlite::params_from_iter(filter.values), |row| {
+        Ok(QuestionRow {
+            run: row.get(0)?,
+            id: row.get(1)?,
+            key: row.get(2)?,
+            body: row.get(3)?,
+            decision: row.get(4)?,
+            closed: row.get(5)?,
+        })
+    })?;
+    Ok(rows.collect::<Result<_, _>>()?)
+}
