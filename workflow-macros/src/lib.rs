@@ -13,6 +13,7 @@ mod step;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod tool;
 mod workflow;
 
 use proc_macro::TokenStream;
@@ -82,4 +83,11 @@ pub fn parallel(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn pipeline(input: TokenStream) -> TokenStream {
     fan_out::expand(fan_out::Form::Pipeline, input.into()).into()
+}
+
+// workflow-agents documents this macro where it re-exports it.
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
+    tool::expand(options.into(), item.into()).into()
 }

@@ -140,8 +140,14 @@ impl StepCtx {
         Ok(())
     }
 
-    /// Settles the last call, and reserves for one more.
-    pub(crate) async fn reserve_again(&self, quote: Quote, model: Option<&str>) -> Result<()> {
+    /// What the step has been charged so far, if any of it had a price.
+    pub fn cost(&self) -> Option<Usd> {
+        self.0.meter.lock().cost
+    }
+
+    /// Settles the last call, and reserves the budget for one more to `model`. An executor that
+    /// makes several billed calls quotes the first, and awaits this before each of the others.
+    pub async fn reserve_again(&self, quote: Quote, model: Option<&str>) -> Result<()> {
         self.release(false);
         self.reserve(0, quote, model).await?;
         if self.0.run.ledger.is_strict {

@@ -1,0 +1,189 @@
+//! One streamed request to a model.
+
+use super::{
+    Conversation,
+    fault::{Cause, Fault},
+    meter::Meter,
+    prompt::{BYTES_PER_TOKEN, Prompt},
+};
+use futures_util::StreamExt;
+use genai::{
+    ModelIden, ServiceTarget,
+    adapter::AdapterKind,
+    chat::{
+        self, ChatOptions, ChatStreamEvent, JsonSpec, MessageContent, ReasoningEffort, StreamEnd,
+    },
+};
+use serde_json::json;
+use std::sync::Arc;
+use tracing::{Dispatch, instrument::WithSubscriber};
+use workflow_runtime::{Effort, StopReason, Usage};
+
+/// What a model said in one turn.
+pub(super) struct Answer {
+    /// Text, tool calls and signed reasoning, as the next turn must repeat them.
+    pub content: MessageContent,
+    pub reasoning: Option<String>,
+    pub stop: StopReason,
+    pub model: Option<String>,
+    pub usage: Usage,
+    /// Whether the usage is the provider's count, and not an estimate.
+    pub counted: bool,
+}
+
+/// One request. It is charged when dropped, so a step that is stopped or times out still counts.
+pub(super) struct Attempt<'a> {
+    conversation: &'a Conversation<'a>,
+    prompt: &'a Prompt,
+    max_tokens: u32,
+    meter: Arc<Meter>,
+    /// Bytes of text and reasoning received.
+    received: u64,
+    complete: bool,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(conversation: &'a Conversation<'a>, prompt: &'a Prompt, max_tokens: u32) -> Self {
+        Self {
+            conversation,
+            prompt,
+            max_tokens,
+            meter: Arc::default(),
+            received: 0,
+            complete: false,
+        }
+    }
+
+    pub async fn send(&mut self) -> Result<Answer, Fault> {
+        // genai logs the bodies of errors, in which a server may repeat the key.
+        let end = self.stream().with_subscriber(Dispatch::none()).await;
+        let (refusal, model, counted) = {
+            let mut reading = self.meter.0.lock();
+            (reading.refusal.take(), reading.model.take(), reading.usage.is_some())
+        };
+        let (content, reasoning, stop) = if let Some(refusal) = refusal {
+            (refusal.into(), None, StopReason::Refused)
+        } else {
+            let redact = |text| self.conversation.keys.redact(text);
+            let end = end.map_err(|error| Fault::of(&error, &redact))?.unwrap_or_default();
+            let stop = stop_reason(end.captured_stop_reason)?;
+            (end.captured_content.unwrap_or_default(), end.captured_reasoning_content, stop)
+        };
+        self.complete = true;
+        Ok(Answer { content, reasoning, stop, model, usage: self.usage(), counted })
+    }
+
+    /// Whether the provider began to answer, and so will bill the request.
+    pub fn is_billed(&self) -> bool {
+        self.meter.0.lock().frames > 0
+    }
+
+    async fn stream(&mut self) -> genai::Result<Option<StreamEnd>> {
+        let Conversation { model, connection, .. } = self.conversation;
+        let target = ServiceTarget {
+            endpoint: connection.endpoint.clone(),
+            auth: connection.auth.clone(),
+            // genai drops everything up to the first `::`, which fine-tuned models have in their names.
+            model: ModelIden::new(model.provider.protocol, format!("::{}", model.name)),
+        };
+        let (request, options) = (self.prompt.chat(), self.options());
+        let mut stream =
+            connection.client.exec_chat_stream(target, request, Some(&options)).await?.stream;
+        while let Some(event) = stream.next().await {
+            match event? {
+                ChatStreamEvent::Chunk(chunk) | ChatStreamEvent::ReasoningChunk(chunk) => {
+                    self.received += chunk.content.len() as u64;
+                }
+                ChatStreamEvent::End(end) => return Ok(Some(end)),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn options(&self) -> ChatOptions {
+        let Conversation { model, request, policy, .. } = self.conversation;
+        let has_tools = self.prompt.has_tools();
+        let chat_completions = model.provider.protocol == AdapterKind::OpenAI;
+        let effort = request.agent.effort.map(|effort| match effort {
+            Effort::Low => ReasoningEffort::Low,
+            Effort::Medium => ReasoningEffort::Medium,
+            Effort::High => ReasoningEffort::High,
+            Effort::XHigh => ReasoningEffort::XHigh,
+            Effort::Max => ReasoningEffort::Max,
+        });
+        // Given no effort, genai takes one from the end of a name such as `qwen3-max` and asks
+        // for another model. These values make it send the name whole, and no effort.
+        let unsaid =
+            if chat_completions { ReasoningEffort::Budget(0) } else { ReasoningEffort::Zero };
+        let effort =
+            effort.or_else(|| ReasoningEffort::from_model_name(&model.name).0.map(|_| unsaid));
+        let caches_on_request = model.full_name.starts_with("openrouter/anthropic/");
+        ChatOptions {
+            max_tokens: Some(self.max_tokens),
+            temperature: request.agent.temperature,
+            reasoning_effort: effort,
+            response_format: self
+                .prompt
+                .format()
+                .map(|schema| JsonSpec::new("answer", schema.clone()).into()),
+            extra_body: (caches_on_request && has_tools)
+                .then(|| json!({ "cache_control": { "type": "ephemeral" } })),
+            stream_header_timeout: Some(policy.idle_timeout),
+            stream_read_timeout: Some(policy.idle_timeout),
+            capture_usage: Some(true),
+            capture_content: Some(true),
+            capture_tool_calls: Some(true),
+            // A tool loop must hand signed reasoning back. For Gemini this would ask for summaries
+            // of thoughts instead, which models that do not think refuse.
+            capture_reasoning_content: Some(model.provider.protocol != AdapterKind::Gemini),
+            raw_frame_sink: Some(self.meter.clone()),
+            ..ChatOptions::default()
+        }
+    }
+
+    /// What the provider reported, with an estimate of whatever it did not get to report.
+    fn usage(&self) -> Usage {
+        let reading = self.meter.0.lock();
+        let written = self.received.div_ceil(BYTES_PER_TOKEN).max(reading.frames);
+        let written = written.min(self.max_tokens.into());
+        match reading.usage {
+            Some(usage) if self.complete => usage,
+            Some(usage) => {
+                Usage { output: usage.output.max(written.saturating_sub(usage.reasoning)), ..usage }
+            }
+            None => Usage::new(self.prompt.size.likely, written),
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if self.is_billed() {
+            let usage = self.usage();
+            let cost = self.conversation.model.tariff.cost(usage, self.meter.0.lock().billed);
+            self.conversation.ctx.charge(usage, cost);
+        }
+    }
+}
+
+fn stop_reason(reason: Option<chat::StopReason>) -> Result<StopReason, Fault> {
+    use chat::StopReason::*;
+    let Some(reason) = reason else {
+        return Err(Fault::new(Cause::Passing, "the stream ended before the answer did"));
+    };
+    let stopped =
+        |cause| Err(Fault::new(cause, format!("the model stopped with `{}`", reason.raw())));
+    match &reason {
+        Completed(_) | ToolCall(_) | StopSequence(_) => Ok(StopReason::Completed),
+        MaxTokens(_) => Ok(StopReason::MaxTokens),
+        ContentFilter(_) => Ok(StopReason::Refused),
+        Other(other) => match other.as_str() {
+            "eos" | "eos_token" => Ok(StopReason::Completed),
+            "error" | "pause_turn" | "schema_enforcement_failed" | "MALFORMED_FUNCTION_CALL" => {
+                stopped(Cause::Passing)
+            }
+            _ => stopped(Cause::Final),
+        },
+    }
+}

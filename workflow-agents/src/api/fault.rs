@@ -1,0 +1,221 @@
+//! Tells what a failed request means: try again, give up the step, or end the run.
+
+use genai::webc::StreamTimeout;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+use std::time::{Duration, SystemTime};
+
+/// Enough for a provider's message, but not for a proxy's whole error page.
+const MESSAGE_CHARS: usize = 600;
+
+/// Codes and phrases, in lower case, with which providers say that the money has run out.
+const NO_CREDIT: &[&str] = &[
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "spend_limit_exceeded",
+    "spend_limit_reached",
+    "organization_usage_limit_exceeded",
+    "credit balance is too low",
+    "reached your specified api usage limits",
+];
+
+/// Words with which servers turn down an output schema.
+const SCHEMA_WORDS: &[&str] =
+    &["schema", "response_format", "output_config", "output format", "grammar"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// The key is wrong or may not use the model.
+    Key,
+    /// The account has no credit or quota left.
+    Quota,
+    /// Too many requests or tokens for now.
+    RateLimit,
+    /// The server has too much to do.
+    Overload,
+    /// Another fault that may pass.
+    Passing,
+    /// No connection could be made.
+    Unreachable,
+    /// The server fell silent.
+    Silence,
+    /// The server does not take the output schema.
+    Schema,
+    /// Sending the same request again would not help.
+    Final,
+}
+
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub cause: Cause,
+    pub message: String,
+    /// How long the server asks us to wait.
+    pub wait: Option<Duration>,
+}
+
+impl Fault {
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into(), wait: None }
+    }
+
+    /// `redact` is applied to the server's words before they are shortened.
+    pub fn of(error: &genai::Error, redact: &dyn Fn(String) -> String) -> Self {
+        match error {
+            genai::Error::HttpError { status, body, headers, .. } => {
+                Self::of_response(status.as_u16(), &redact(body.clone()), headers)
+            }
+            genai::Error::ChatResponse { body, .. } => {
+                Self::of_response(status_in(body), &redact(body.to_string()), &HeaderMap::new())
+            }
+            genai::Error::WebStream { error, .. } => match error.downcast_ref() {
+                Some(error) => Self::of(error, redact),
+                None if error.is::<StreamTimeout>() => Self::new(Cause::Silence, "no answer"),
+                None => {
+                    let unreachable = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
+                    // The outer errors quote the URL, which may hold a secret.
+                    let mut root: &dyn std::error::Error = &**error;
+                    while let Some(source) = root.source() {
+                        root = source;
+                    }
+                    let cause = if unreachable { Cause::Unreachable } else { Cause::Passing };
+                    Self::new(cause, redact(root.to_string()))
+                }
+            },
+            genai::Error::StreamParse { serde_error, .. } => {
+                Self::new(Cause::Passing, format!("the answer is garbled: {serde_error}"))
+            }
+            other => Self::new(Cause::Final, redact(other.to_string())),
+        }
+    }
+
+    fn of_response(status: u16, body: &str, headers: &HeaderMap) -> Self {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let error = json.get("error").unwrap_or(&json);
+        let wait = retry_after(headers).or_else(|| retry_delay(error));
+        let text = body.to_lowercase();
+        let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+
+        let cause = match status {
+            _ if says(NO_CREDIT) => Cause::Quota,
+            401 => Cause::Key,
+            400 if says(&["api_key_invalid"]) => Cause::Key,
+            // OpenRouter's answer to flagged input.
+            403 if says(&["moderation", "flagged"]) => Cause::Final,
+            403 => Cause::Key,
+            402 if wait.is_none() => Cause::Quota,
+            // Gemini names the quota, and suggests a short wait even for a daily one.
+            429 if says(&["perday"]) => Cause::Quota,
+            // More tokens than a whole minute allows.
+            429 if says(&["request too large"]) => Cause::Final,
+            402 | 429 => Cause::RateLimit,
+            503 | 529 => Cause::Overload,
+            408 | 409 | 500.. => Cause::Passing,
+            400 | 404 | 422 if says(SCHEMA_WORDS) => Cause::Schema,
+            _ => Cause::Final,
+        };
+        let cause = match (header(headers, "x-should-retry"), cause) {
+            (Some("true"), Cause::Final) => Cause::Passing,
+            (Some("false"), Cause::RateLimit) => Cause::Quota,
+            (Some("false"), Cause::Overload | Cause::Passing) => Cause::Final,
+            _ => cause,
+        };
+        let said = error["message"].as_str().or(error.as_str()).unwrap_or(body);
+        let said = said.split_whitespace().flat_map(|word| [" ", word]).flat_map(str::chars);
+        let message = format!("HTTP {status}:{}", said.take(MESSAGE_CHARS).collect::<String>());
+        Self { cause, message, wait }
+    }
+}
+
+/// The status that an error inside a stream would have had by itself.
+fn status_in(body: &Value) -> u16 {
+    let error = body.get("error").unwrap_or(body);
+    let named = |name: &Value| match name.as_str()? {
+        "invalid_request_error" => Some(400),
+        "authentication_error" => Some(401),
+        "billing_error" => Some(402),
+        "permission_error" => Some(403),
+        "rate_limit_error" | "rate_limit_exceeded" => Some(429),
+        "overloaded_error" => Some(529),
+        _ => None,
+    };
+    let numbered = error["code"].as_u64().and_then(|code| code.try_into().ok());
+    numbered.or_else(|| named(&error["code"])).or_else(|| named(&error["type"])).unwrap_or(500)
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn seconds(text: &str) -> Option<Duration> {
+    Duration::try_from_secs_f64(text.trim().parse().ok()?).ok()
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let exact = header(headers, "retry-after-ms").and_then(seconds).map(|wait| wait / 1000);
+    exact.or_else(|| {
+        let text = header(headers, "retry-after")?;
+        seconds(text).or_else(|| {
+            httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()
+        })
+    })
+}
+
+/// Gemini puts the wait in the body.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    let delay = error["details"].as_array()?.iter().find_map(|it| it["retryDelay"].as_str())?;
+    seconds(delay.strip_suffix('s')?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Cause::*, *};
+
+    fn fault(status: u16, body: &str, headers: &[(&'static str, &str)]) -> Fault {
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+        Fault::of_response(status, body, &headers.collect())
+    }
+
+    #[test]
+    fn responses_are_classified() {
+        for (status, body, cause) in [
+            (429, r#"{"error":{"type":"insufficient_quota"}}"#, Quota),
+            (429, r#"{"error":{"details":{"error_code":"enforced_spend_limit_reached"}}}"#, Quota),
+            (
+                429,
+                r#"{"error":{"details":[{"quotaId":"GenerateRequestsPerDayPerProject"}]}}"#,
+                Quota,
+            ),
+            (400, "Your credit balance is too low to access the API", Quota),
+            (402, "", Quota),
+            (400, r#"{"error":{"details":[{"reason":"API_KEY_INVALID"}]}}"#, Key),
+            (403, "Your input was flagged", Final),
+            (429, "Request too large for gpt-5", Final),
+            (429, "slow down", RateLimit),
+            (529, "", Overload),
+            (502, "<html>", Passing),
+            (400, "response_format is not supported", Schema),
+            (400, "the prompt is too long", Final),
+            (307, "", Final),
+        ] {
+            assert_eq!(fault(status, body, &[]).cause, cause, "{status} {body}");
+        }
+        assert_eq!(fault(402, "", &[("retry-after", "1")]).cause, RateLimit);
+        assert_eq!(fault(500, "", &[("x-should-retry", "false")]).cause, Final);
+        assert_eq!(fault(400, "", &[("x-should-retry", "true")]).cause, Passing);
+    }
+
+    #[test]
+    fn every_form_of_wait_is_read() {
+        let wait = |body, headers| fault(429, body, headers).wait.map(|wait| wait.as_millis());
+        assert_eq!(wait("", &[("retry-after", "2"), ("retry-after-ms", "250")]), Some(250));
+        assert_eq!(wait("", &[("retry-after", "1.5")]), Some(1500));
+        assert_eq!(wait(r#"{"error":{"details":[{},{"retryDelay":"7s"}]}}"#, &[]), Some(7000));
+        for bad in ["-1", "NaN", "1e99", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+            assert_eq!(fault(429, "", &[("retry-after", bad)]).wait, None, "{bad}");
+        }
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(600));
+        let seconds = fault(429, "", &[("retry-after", &date)]).wait.unwrap().as_secs();
+        assert!((500..=600).contains(&seconds));
+    }
+}

@@ -1,0 +1,150 @@
+//! Reads usage and refusals from a stream's raw frames.
+//!
+//! genai reports usage only when a stream ends well, misses it where OpenRouter puts it, and
+//! drops refusals. A broken stream is billed all the same.
+
+use genai::chat::{ChatFrameSink, FrameCtx, RawFrameRef};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use workflow_runtime::{Usage, Usd};
+
+#[derive(Default)]
+pub(super) struct Meter(pub Mutex<Reading>);
+
+#[derive(Default)]
+pub(super) struct Reading {
+    /// Frames with data so far. Once there is one, the provider is at work.
+    pub frames: u64,
+    pub usage: Option<Usage>,
+    /// The cost, if the provider states it.
+    pub billed: Option<Usd>,
+    pub model: Option<String>,
+    pub refusal: Option<String>,
+}
+
+impl ChatFrameSink for Meter {
+    fn on_frame(&self, _: &FrameCtx, frame: RawFrameRef<'_>) {
+        let Ok(frame) = serde_json::from_str::<Frame>(frame.data) else { return };
+        self.0.lock().read(frame);
+    }
+}
+
+impl Reading {
+    fn read(&mut self, frame: Frame) {
+        if let Some(message) = frame.message {
+            return self.read(*message);
+        }
+        self.frames += u64::from(frame.error.is_none());
+        self.model = self.model.take().or(frame.model);
+        if let Some(counts) = frame.usage {
+            self.billed =
+                counts.cost.as_ref().and_then(|cost| cost.as_f64()).map(Usd::new).or(self.billed);
+            self.usage = counts.over(self.usage);
+        }
+        let refusals =
+            frame.choices.into_iter().flatten().filter_map(|choice| choice.delta?.refusal);
+        let blocked = frame.prompt_feedback.and_then(|feedback| feedback.block_reason);
+        for text in refusals.chain(blocked).filter(|text| !text.is_empty()) {
+            self.refusal.get_or_insert_default().push_str(&text);
+        }
+    }
+}
+
+/// The fields of all three protocols, whose names do not clash.
+#[derive(Deserialize)]
+struct Frame {
+    #[serde(alias = "modelVersion")]
+    model: Option<String>,
+    #[serde(alias = "usageMetadata")]
+    usage: Option<Counts>,
+    /// Anthropic's first frame holds the others.
+    message: Option<Box<Frame>>,
+    choices: Option<Vec<Choice>>,
+    #[serde(rename = "promptFeedback")]
+    prompt_feedback: Option<Feedback>,
+    error: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    refusal: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Feedback {
+    block_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Counts {
+    // Chat Completions: totals include their details.
+    prompt_tokens: Option<u64>,
+    prompt_tokens_details: Option<Details>,
+    completion_tokens: Option<u64>,
+    completion_tokens_details: Option<Details>,
+    total_tokens: Option<u64>,
+    cost: Option<serde_json::Value>,
+    // Anthropic: input excludes the cache, and a later frame repeats only some fields.
+    input_tokens: Option<u64>,
+    cache_read_input_tokens: Option<u64>,
+    cache_creation_input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    output_tokens_details: Option<Details>,
+    // Gemini: input includes the cache, and output excludes thoughts.
+    #[serde(rename = "promptTokenCount")]
+    prompt: Option<u64>,
+    #[serde(rename = "cachedContentTokenCount")]
+    cached: Option<u64>,
+    #[serde(rename = "candidatesTokenCount")]
+    candidates: Option<u64>,
+    #[serde(rename = "thoughtsTokenCount")]
+    thoughts: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Details {
+    cached_tokens: Option<u64>,
+    cache_write_tokens: Option<u64>,
+    reasoning_tokens: Option<u64>,
+    thinking_tokens: Option<u64>,
+}
+
+impl Counts {
+    /// The usage so far, given what earlier frames said. Counts are cumulative.
+    fn over(&self, earlier: Option<Usage>) -> Option<Usage> {
+        let n = Option::<u64>::unwrap_or_default;
+        if let Some(prompt) = self.prompt_tokens {
+            let cache = self.prompt_tokens_details.unwrap_or_default();
+            let (cache_read, cache_write) = (n(cache.cached_tokens), n(cache.cache_write_tokens));
+            let reasoning = n(self.completion_tokens_details.and_then(|it| it.reasoning_tokens));
+            // Some servers count reasoning in the total alone.
+            let written =
+                n(self.completion_tokens).max(n(self.total_tokens).saturating_sub(prompt));
+            let input = prompt.saturating_sub(cache_read).saturating_sub(cache_write);
+            let output = written.saturating_sub(reasoning);
+            Some(Usage { input, cache_read, cache_write, output, reasoning })
+        } else if let Some(prompt) = self.prompt {
+            let (cache_read, reasoning) = (n(self.cached), n(self.thoughts));
+            let plain = Usage::new(prompt.saturating_sub(cache_read), n(self.candidates));
+            Some(Usage { cache_read, reasoning, ..plain })
+        } else if let Some(written) = self.output_tokens {
+            let earlier = earlier.unwrap_or_default();
+            let reasoning = n(self.output_tokens_details.and_then(|it| it.thinking_tokens));
+            Some(Usage {
+                input: self.input_tokens.unwrap_or(earlier.input),
+                cache_read: self.cache_read_input_tokens.unwrap_or(earlier.cache_read),
+                cache_write: self.cache_creation_input_tokens.unwrap_or(earlier.cache_write),
+                output: written.saturating_sub(reasoning),
+                reasoning,
+            })
+        } else {
+            earlier
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Rewrites an output schema into the subset that a provider can enforce.
+//!
+//! The runtime validates against the original, so a constraint that is lost here is still checked.
+
+use genai::adapter::AdapterKind;
+use serde_json::{Map, Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The field that holds an answer whose root is not an object.
+const WRAPPER: &str = "value";
+/// Where the root goes when it is wrapped but refers to itself.
+const ROOT: &str = "__root";
+/// The values of `format` that both OpenAI and Anthropic know.
+const FORMATS: &[&str] =
+    &["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
+
+/// A schema that a provider can enforce, and the way back from its answers.
+pub(super) struct Format {
+    pub schema: Value,
+    wrapped: bool,
+    /// Optional fields that had to be made required, for which `null` means absent.
+    nulled: BTreeSet<String>,
+}
+
+impl Format {
+    /// Gives nothing for a schema that cannot be expressed, which is then asked for in words.
+    pub fn new(original: &Value, protocol: AdapterKind) -> Option<Self> {
+        let mut root = original.as_object()?.clone();
+        let wrapped = root.get("type").is_none_or(|it| it != "object")
+            || root.contains_key("oneOf")
+            || root.contains_key("anyOf");
+        let mut rewriter = Rewriter {
+            protocol,
+            wrapped,
+            current: String::new(),
+            references: BTreeMap::new(),
+            nulled: BTreeSet::new(),
+            nullable: BTreeSet::new(),
+        };
+        let named = ["$defs", "definitions"].map(|key| root.remove(key));
+        let mut definitions = Map::new();
+        for (name, schema) in named.iter().flatten().filter_map(Value::as_object).flatten() {
+            definitions.insert(name.clone(), rewriter.definition(name, schema)?);
+        }
+        let mut schema = rewriter.definition(ROOT, &Value::Object(root))?;
+
+        let recursive = rewriter.is_recursive();
+        if recursive && protocol == AdapterKind::Anthropic
+            || !rewriter.nulled.is_disjoint(&rewriter.nullable)
+        {
+            return None;
+        }
+        if wrapped {
+            if rewriter.references.values().any(|targets| targets.contains(ROOT)) {
+                definitions.insert(ROOT.into(), schema.clone());
+            }
+            schema = json!({
+                "type": "object",
+                "properties": { WRAPPER: schema },
+                "required": [WRAPPER],
+                "additionalProperties": false,
+            });
+        }
+        if !definitions.is_empty() {
+            schema["$defs"] = definitions.into();
+        }
+        Some(Self { schema, wrapped, nulled: rewriter.nulled })
+    }
+
+    /// The answer in the original schema's shape, if that differs and the answer can be read.
+    pub fn restore(&self, text: &str) -> Option<String> {
+        if !self.wrapped && self.nulled.is_empty() {
+            return None;
+        }
+        // A server that ignores the format may let the model write prose or a fence around it.
+        let mut value: Value = serde_json::from_str(text)
+            .ok()
+            .or_else(|| serde_json::from_str(text.get(text.find('{')?..=text.rfind('}')?)?).ok())?;
+        if self.wrapped {
+            value = value.as_object_mut().filter(|object| object.len() == 1)?.remove(WRAPPER)?;
+        }
+        self.remove_nulls(&mut value);
+        Some(value.to_string())
+    }
+
+    fn remove_nulls(&self, value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|name, value| !(value.is_null() && self.nulled.contains(name)));
+                fields.values_mut().for_each(|value| self.remove_nulls(value));
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.remove_nulls(item)),
+            _ => {}
+        }
+    }
+}
+
+struct Rewriter {
+    protocol: AdapterKind,
+    wrapped: bool,
+    /// The definition being rewritten.
+    current: String,
+    /// The definitions that each one refers to.
+    references: BTreeMap<String, BTreeSet<String>>,
+    nulled: BTreeSet<String>,
+    /// Fields in which `null` may be a real value.
+    nullable: BTreeSet<String>,
+}
+
+impl Rewriter {
+    fn definition(&mut self, name: &str, schema: &Value) -> Option<Value> {
+        self.current = name.to_owned();
+        self.rewrite(schema)
+    }
+
+    fn rewrite(&mut self, schema: &Value) -> Option<Value> {
+        let schema = schema.as_object()?;
+        let takes_bounds = self.protocol != AdapterKind::Anthropic;
+        let mut out = Map::new();
+        let mut notes: Vec<_> = schema
+            .get("description")
+            .and_then(Value::as_str)
+            .map(str::to_owned)
+            .into_iter()
+            .collect();
+        for (key, value) in schema {
+            let (key, value) = match key.as_str() {
+                "type" | "enum" => (key.as_str(), value.clone()),
+                "const" => ("enum", json!([value])),
+                "$ref" => ("$ref", self.reference(value.as_str()?)?.into()),
+                "items" => ("items", self.rewrite(value)?),
+                "anyOf" | "oneOf" => {
+                    let branches = value.as_array()?.iter().map(|branch| self.rewrite(branch));
+                    ("anyOf", branches.collect::<Option<_>>()?)
+                }
+                "format" if FORMATS.iter().any(|format| value == format) => {
+                    ("format", value.clone())
+                }
+                "minimum" | "maximum" | "minItems" | "maxItems" if takes_bounds => {
+                    (key.as_str(), value.clone())
+                }
+                "minimum" | "maximum" | "minItems" | "maxItems" | "exclusiveMinimum"
+                | "exclusiveMaximum" | "multipleOf" | "minLength" | "maxLength" | "pattern"
+                | "uniqueItems" => {
+                    notes.push(format!("({key}: {value})"));
+                    continue;
+                }
+                "additionalProperties" if value != false => return None,
+                "allOf" | "not" | "if" | "prefixItems" | "patternProperties" | "$dynamicRef" => {
+                    return None;
+                }
+                _ => continue,
+            };
+            if out.insert(key.into(), value).is_some() {
+                return None;
+            }
+        }
+
+        if has_type(schema, "object") || schema.contains_key("properties") {
+            // An object that is also one of several shapes cannot be closed.
+            if out.contains_key("anyOf") || out.contains_key("$ref") {
+                return None;
+            }
+            self.close_object(schema, &mut out)?;
+        }
+        let says_what = ["type", "enum", "anyOf", "$ref"].iter().any(|key| out.contains_key(*key));
+        if !says_what || has_type(schema, "array") && !out.contains_key("items") {
+            return None;
+        }
+        if !notes.is_empty() {
+            // Nothing may stand beside a reference, and genai's inlining of it never ends if the
+            // definition is recursive.
+            if let Some(reference) = out.remove("$ref") {
+                out.insert("anyOf".into(), json!([{ "$ref": reference }]));
+            }
+            out.insert("description".into(), notes.join(" ").into());
+        }
+        Some(out.into())
+    }
+
+    fn close_object(
+        &mut self,
+        schema: &Map<String, Value>,
+        out: &mut Map<String, Value>,
+    ) -> Option<()> {
+        let listed =
+            schema.get("required").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let (mut properties, mut required) = (Map::new(), Vec::new());
+        // An object with no listed fields is a map of anything.
+        for (name, field) in schema.get("properties")?.as_object()? {
+            let mut rewritten = self.rewrite(field)?;
+            let is_listed = listed.iter().any(|listed| listed == name);
+            // OpenAI wants every field. A model that must fill an optional one would make it up.
+            let forced = !is_listed && self.protocol == AdapterKind::OpenAI;
+            if is_nullable(field) || is_listed && field.get("$ref").is_some() {
+                self.nullable.insert(name.clone());
+            } else if forced {
+                self.nulled.insert(name.clone());
+                rewritten = json!({ "anyOf": [rewritten, { "type": "null" }] });
+            }
+            required.extend((is_listed || forced).then(|| name.clone()));
+            properties.insert(name.clone(), rewritten);
+        }
+        if !listed
+            .iter()
+            .all(|name| name.as_str().is_some_and(|name| properties.contains_key(name)))
+        {
+            return None;
+        }
+        out.entry("type").or_insert("object".into());
+        out.insert("properties".into(), properties.into());
+        out.insert("required".into(), required.into());
+        out.insert("additionalProperties".into(), false.into());
+        Some(())
+    }
+
+    fn reference(&mut self, pointer: &str) -> Option<String> {
+        let name = match pointer {
+            "#" => ROOT,
+            _ => pointer.strip_prefix("#/$defs/").or(pointer.strip_prefix("#/definitions/"))?,
+        };
+        self.references.entry(self.current.clone()).or_default().insert(name.to_owned());
+        match name {
+            ROOT if !self.wrapped => Some("#".into()),
+            _ => (!name.contains('/')).then(|| format!("#/$defs/{name}")),
+        }
+    }
+
+    /// Peels off definitions that refer to none that is left. Only cycles remain.
+    fn is_recursive(&self) -> bool {
+        let mut left: BTreeSet<_> = self.references.keys().collect();
+        while let Some(leaf) =
+            left.iter().find(|name| self.references[**name].iter().all(|it| !left.contains(it)))
+        {
+            left.remove(*leaf);
+        }
+        !left.is_empty()
+    }
+}
+
+fn has_type(schema: &Map<String, Value>, name: &str) -> bool {
+    schema.get("type").is_some_and(|it| {
+        it == name || it.as_array().is_some_and(|all| all.iter().any(|it| it == name))
+    })
+}
+
+fn is_nullable(schema: &Value) -> bool {
+    let list = |key| schema[key].as_array().into_iter().flatten();
+    schema.as_object().is_some_and(|schema| has_type(schema, "null"))
+        || list("enum").any(Value::is_null)
+        || list("anyOf").chain(list("oneOf")).any(is_nullable)
+}

@@ -1,0 +1,153 @@
+//! The settings of [`Models`](crate::Models) as data.
+
+use serde::Deserialize;
+use std::{collections::BTreeMap, fmt, num::NonZeroU32};
+
+/// The settings of [`Models`](crate::Models), in the shape that `workflow.toml` has them.
+///
+/// A file names the variable that holds a key, never the key.
+///
+/// ```
+/// use workflow_agents::{Config, Models};
+///
+/// let config: Config = serde_json::from_str(
+///     r#"{ "model": "fast", "aliases": { "fast": "anthropic/claude-haiku-4-5" } }"#,
+/// )?;
+/// let models = Models::from_env().config(config);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// The model of an agent for which neither it nor its run names one.
+    pub model: Option<String>,
+    /// Short names for models.
+    pub aliases: BTreeMap<String, String>,
+    /// Prices and limits, by `provider/NAME` or alias.
+    pub models: BTreeMap<String, ModelSettings>,
+    /// Endpoints, by provider. A new name adds a provider that speaks Chat Completions.
+    pub providers: BTreeMap<String, ProviderSettings>,
+    /// MCP servers, by name. Using one takes the `mcp` feature.
+    pub mcp: BTreeMap<String, McpServer>,
+    /// How often a call is repeated after a passing fault; 8 unless set.
+    pub retries: Option<u32>,
+    /// How many seconds of silence count as a hung model or tool; 600 unless set.
+    pub idle_timeout: Option<NonZeroU32>,
+}
+
+/// The price and limits of one model.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelSettings {
+    /// Its price, in place of the bundled table's.
+    pub price: Option<Price>,
+    /// The most requests a minute. Requests are spaced evenly.
+    pub requests_per_minute: Option<NonZeroU32>,
+    /// The most tokens a minute, of all classes.
+    pub tokens_per_minute: Option<NonZeroU32>,
+    /// The output limit of agents that set none.
+    pub max_tokens: Option<NonZeroU32>,
+}
+
+/// Dollars per million tokens. Reasoning costs the same as other output.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Price {
+    /// Plain input.
+    pub input: f64,
+    /// Output.
+    pub output: f64,
+    /// Input read from a prompt cache; as `input` unless set.
+    pub cache_read: Option<f64>,
+    /// Input written to a prompt cache; as `input` unless set.
+    pub cache_write: Option<f64>,
+}
+
+impl Price {
+    /// A price for input and for output.
+    pub fn per_million(input: f64, output: f64) -> Self {
+        Self { input, output, cache_read: None, cache_write: None }
+    }
+
+    /// Sets the prices of reading and writing a prompt cache.
+    #[must_use]
+    pub fn cache(self, read: f64, write: f64) -> Self {
+        Self { cache_read: Some(read), cache_write: Some(write), ..self }
+    }
+}
+
+/// Where a provider is and how to get its key.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ProviderSettings {
+    /// Its base URL, in the form that the vendor's own variable takes.
+    pub base_url: Option<String>,
+    /// The environment variable that holds its key.
+    pub key_env: Option<String>,
+}
+
+/// A Model Context Protocol server: a program to start, or a URL.
+///
+/// ```
+/// use workflow_agents::McpServer;
+///
+/// let time = McpServer::command("uvx", ["mcp-server-time"]).read_only(["convert_time"]);
+/// ```
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct McpServer {
+    /// The program, which speaks MCP on its standard input and output.
+    pub command: Option<String>,
+    /// The program's arguments.
+    pub args: Vec<String>,
+    /// Variables to add to the program's environment.
+    pub env: BTreeMap<String, String>,
+    /// The address of a streamable HTTP server.
+    pub url: Option<String>,
+    /// The environment variable that holds that server's bearer token.
+    pub key_env: Option<String>,
+    /// Tools that change nothing, besides those that the server marks so.
+    pub read_only: Vec<String>,
+}
+
+impl McpServer {
+    /// A server that is started as a child process.
+    pub fn command(
+        program: impl Into<String>,
+        args: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        let args = args.into_iter().map(Into::into).collect();
+        Self { command: Some(program.into()), args, ..Self::default() }
+    }
+
+    /// A server that is reached over streamable HTTP.
+    pub fn url(url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// Adds a variable to the program's environment.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Declares that these tools change nothing.
+    #[must_use]
+    pub fn read_only(mut self, tools: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.read_only.extend(tools.into_iter().map(Into::into));
+        self
+    }
+}
+
+// Arguments, variables and the URL often carry tokens.
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer").field("command", &self.command).finish_non_exhaustive()
+    }
+}

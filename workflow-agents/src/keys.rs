@@ -1,0 +1,73 @@
+//! Finds keys, and keeps them out of everything that is stored or shown.
+
+use crate::{Config, api::VENDORS};
+use std::collections::BTreeMap;
+
+/// Local servers are given keys such as `none`. Masking those would mangle ordinary text.
+const SHORTEST_SECRET: usize = 8;
+
+/// The keys that an executor knows.
+pub(crate) struct Keys {
+    by_provider: BTreeMap<String, String>,
+    secrets: Vec<String>,
+    variables: Vec<String>,
+}
+
+impl Keys {
+    /// A key `given` in code wins over the configured variable, and that over the vendor's.
+    pub fn gather(config: &Config, given: &BTreeMap<String, String>, vendor_env: bool) -> Self {
+        let mut by_provider = BTreeMap::new();
+        let mut secrets = Vec::new();
+        let mut found = |provider: Option<&str>, key: Option<String>| {
+            secrets.extend(key.clone().filter(|key| key.len() >= SHORTEST_SECRET));
+            by_provider.extend(provider.map(str::to_owned).zip(key));
+        };
+        let mut variables = Vec::new();
+        for vendor in VENDORS {
+            for &name in vendor.key_variables.iter().rev() {
+                found(Some(vendor.name), vendor_env.then(|| variable(name)).flatten());
+                variables.push(name.to_owned());
+            }
+        }
+        let providers = config.providers.iter().map(|(name, it)| (Some(&**name), &it.key_env));
+        for (provider, name) in providers.chain(config.mcp.values().map(|it| (None, &it.key_env))) {
+            found(provider, name.as_deref().and_then(variable));
+            variables.extend(name.clone());
+        }
+        for (provider, key) in given {
+            found(Some(provider), Some(key.trim().to_owned()));
+        }
+        // A vendor's key must not go to an endpoint for which another variable was named.
+        for (provider, settings) in &config.providers {
+            let unset = settings.key_env.as_deref().is_some_and(|name| variable(name).is_none());
+            if unset && !given.contains_key(provider) {
+                by_provider.remove(provider);
+            }
+        }
+        Self { by_provider, secrets, variables }
+    }
+
+    pub fn of(&self, provider: &str) -> Option<&str> {
+        self.by_provider.get(provider).map(String::as_str)
+    }
+
+    /// The variables that a tool's process must not inherit.
+    pub fn variables(&self) -> &[String] {
+        &self.variables
+    }
+
+    /// Masks every known key in `text`.
+    pub fn redact(&self, mut text: String) -> String {
+        for secret in &self.secrets {
+            if text.contains(secret) {
+                text = text.replace(secret, "[key]");
+            }
+        }
+        text
+    }
+}
+
+/// An environment variable, unless it is unset or blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}

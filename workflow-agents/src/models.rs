@@ -1,0 +1,225 @@
+//! The executor that routes each call by its model's name.
+
+use crate::{
+    Config, McpServer, ModelSettings, Price, Tool,
+    api::{Api, Conversation, Policy, check_attachments},
+    keys::Keys,
+    tools::Toolbox,
+};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    num::NonZeroU32,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+use workflow_runtime::{Error, ErrorKind, Executor, Quote, Reply, Request, Result, StepCtx};
+
+/// Answers each agent call with the model that it names, such as `anthropic/claude-sonnet-5`.
+///
+/// Making one does no work and cannot fail. Keys are needed only when a call goes out, so a run
+/// that replays in full needs none.
+///
+/// ```
+/// use workflow_agents::{Models, Price};
+///
+/// let models = Models::from_env()
+///     .default_model("fast")
+///     .alias("fast", "openai/gpt-5-mini")
+///     .requests_per_minute("fast", 500)
+///     .base_url("lab", "http://127.0.0.1:8000/v1")
+///     .price("lab/qwen3", Price::per_million(0.1, 0.4));
+/// ```
+#[derive(Default)]
+pub struct Models {
+    config: Config,
+    given_keys: BTreeMap<String, String>,
+    vendor_env: bool,
+    policy: Policy,
+    tools: Toolbox,
+    api: Api,
+    keys: OnceLock<Arc<Keys>>,
+}
+
+impl Models {
+    /// An executor that takes keys and base URLs from each vendor's usual variables.
+    pub fn from_env() -> Self {
+        Self { vendor_env: true, ..Self::default() }
+    }
+
+    /// An executor that ignores the vendors' variables.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the settings in `config`. Its entries replace earlier ones of the same name.
+    #[must_use]
+    pub fn config(mut self, config: Config) -> Self {
+        let Config { model, aliases, models, providers, mcp, retries, idle_timeout } = config;
+        self.config.model = model.or(self.config.model);
+        self.config.aliases.extend(aliases);
+        self.config.models.extend(models);
+        self.config.providers.extend(providers);
+        self.policy.retries = retries.unwrap_or(self.policy.retries);
+        if let Some(seconds) = idle_timeout {
+            self.policy.idle_timeout = Duration::from_secs(seconds.get().into());
+        }
+        mcp.into_iter().fold(self, |models, (name, server)| models.mcp(name, server))
+    }
+
+    /// Sets the model of an agent for which neither it nor its run names one.
+    #[must_use]
+    pub fn default_model(mut self, model: impl Into<String>) -> Self {
+        self.config.model = Some(model.into());
+        self
+    }
+
+    /// Lets `alias` stand for `model`. Steps are recorded under the model, not the alias.
+    #[must_use]
+    pub fn alias(mut self, alias: impl Into<String>, model: impl Into<String>) -> Self {
+        self.config.aliases.insert(alias.into(), model.into());
+        self
+    }
+
+    /// Sets a provider's base URL. A new name adds a provider that speaks Chat Completions.
+    #[must_use]
+    pub fn base_url(mut self, provider: impl Into<String>, url: impl Into<String>) -> Self {
+        self.config.providers.entry(provider.into()).or_default().base_url = Some(url.into());
+        self
+    }
+
+    /// Sets a provider's key.
+    #[must_use]
+    pub fn key(mut self, provider: impl Into<String>, key: impl Into<String>) -> Self {
+        self.given_keys.insert(provider.into(), key.into());
+        self
+    }
+
+    /// Sets a model's price, in place of the bundled table's.
+    #[must_use]
+    pub fn price(self, model: impl Into<String>, price: Price) -> Self {
+        self.set(model, |settings| settings.price = Some(price))
+    }
+
+    /// Spaces the requests to a model evenly. Zero lifts the limit.
+    #[must_use]
+    pub fn requests_per_minute(self, model: impl Into<String>, requests: u32) -> Self {
+        self.set(model, |settings| settings.requests_per_minute = NonZeroU32::new(requests))
+    }
+
+    /// Spaces the requests to a model by the tokens that they use. Zero lifts the limit.
+    #[must_use]
+    pub fn tokens_per_minute(self, model: impl Into<String>, tokens: u32) -> Self {
+        self.set(model, |settings| settings.tokens_per_minute = NonZeroU32::new(tokens))
+    }
+
+    /// Sets a model's output limit for agents that set none. Zero restores the default.
+    #[must_use]
+    pub fn max_tokens(self, model: impl Into<String>, tokens: u32) -> Self {
+        self.set(model, |settings| settings.max_tokens = NonZeroU32::new(tokens))
+    }
+
+    /// Sets how often a call is repeated after a passing fault; 8 unless set.
+    #[must_use]
+    pub fn retries(mut self, retries: u32) -> Self {
+        self.policy.retries = retries;
+        self
+    }
+
+    /// Sets how long a silence counts as a hung model or MCP tool; ten minutes unless set.
+    #[must_use]
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.policy.idle_timeout = timeout;
+        self
+    }
+
+    /// Offers a tool to the agents that name it. It replaces any other of that name.
+    #[must_use]
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.add(tool);
+        self
+    }
+
+    /// Offers an MCP server's tools to the agents that name `name` or `name/TOOL`. The server is
+    /// started when an agent first needs it, and shared. Using it takes the `mcp` feature.
+    #[must_use]
+    pub fn mcp(mut self, name: impl Into<String>, server: McpServer) -> Self {
+        let name = name.into();
+        self.tools.add_server(name.clone(), server.clone());
+        self.config.mcp.insert(name, server);
+        self
+    }
+
+    fn set(mut self, model: impl Into<String>, change: impl FnOnce(&mut ModelSettings)) -> Self {
+        change(self.config.models.entry(model.into()).or_default());
+        self
+    }
+
+    fn keys(&self) -> &Arc<Keys> {
+        let gather = || Keys::gather(&self.config, &self.given_keys, self.vendor_env).into();
+        self.keys.get_or_init(gather)
+    }
+
+    /// The model that a request's name, or the lack of one, stands for.
+    fn model_name<'a>(&'a self, request: &'a Request) -> Result<&'a str> {
+        let name = request.agent.model.as_ref().or(self.config.model.as_ref()).ok_or_else(|| {
+            unavailable(format_args!(
+                "no model is named for agent `{}`: pass --model, set `model` in workflow.toml, or \
+                 call Agent::model or Models::default_model with a name such as openai/gpt-5",
+                request.agent.name
+            ))
+        })?;
+        self.config.unalias(name)
+    }
+}
+
+impl Executor for Models {
+    async fn prepare(&self, request: &mut Request) -> Result<()> {
+        let name = self.model_name(request)?.to_owned();
+        self.api.model(&name, &self.config)?;
+        request.agent.model = Some(name);
+        check_attachments(&request.attachments)?;
+        self.tools.prepare(request, self.keys()).await
+    }
+
+    fn quote(&self, request: &Request) -> Quote {
+        let model = self.model_name(request).and_then(|name| self.api.model(name, &self.config));
+        model.map_or_else(|_| Quote::default(), |model| model.quote(request))
+    }
+
+    async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
+        let model = self.api.model(self.model_name(request)?, &self.config)?;
+        let keys = self.keys();
+        let connection = model.provider.connect(keys, self.vendor_env)?;
+        let tools = self.tools.select(&request.agent.tools, keys).await?;
+        let policy = self.policy;
+        Conversation { model: &model, connection, policy, keys, tools: &tools, request, ctx }
+            .run()
+            .await
+    }
+
+    async fn close(&self) -> Result<()> {
+        self.tools.close().await
+    }
+}
+
+impl fmt::Debug for Models {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Models").field("model", &self.config.model).finish_non_exhaustive()
+    }
+}
+
+impl Config {
+    /// Follows aliases to a model's name.
+    pub(crate) fn unalias<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+        std::iter::successors(Some(name), |name| self.aliases.get(*name).map(String::as_str))
+            .take(self.aliases.len() + 1)
+            .find(|name| !self.aliases.contains_key(*name))
+            .ok_or_else(|| unavailable(format_args!("the alias `{name}` leads back to itself")))
+    }
+}
+
+/// A fault of set-up, which every later call would meet too.
+pub(crate) fn unavailable(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}

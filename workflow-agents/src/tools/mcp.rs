@@ -1,0 +1,182 @@
+//! Tools from Model Context Protocol servers.
+
+use super::{
+    StepDir, Tool,
+    toolbox::{NAME_BYTES, invalid, is_name_char},
+};
+use crate::{
+    McpServer, http,
+    keys::{Keys, variable},
+    models::unavailable,
+};
+use rmcp::{
+    Peer, RoleClient, ServiceExt,
+    model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents},
+    service::RunningService,
+    transport::{
+        StreamableHttpClientTransport, TokioChildProcess,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    process::Command,
+    sync::{Mutex, OnceCell},
+    time::timeout,
+};
+use workflow_runtime::{AGENT_MARKER, Error, Result};
+
+/// `npx` and `uvx` may have to download the server first.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+type Session = RunningService<RoleClient, ()>;
+
+pub(super) struct Server {
+    link: Arc<Link>,
+    /// By the server's names for them. Listed once, so that every step hashes the same definitions.
+    tools: OnceCell<Vec<(String, Tool)>>,
+}
+
+impl Server {
+    pub fn new(name: String, settings: McpServer) -> Self {
+        Self {
+            link: Arc::new(Link { name, settings, session: Mutex::default() }),
+            tools: OnceCell::new(),
+        }
+    }
+
+    /// All of the server's tools, or `only` one.
+    pub async fn tools(&self, only: Option<&str>, keys: &Keys) -> Result<Vec<Tool>> {
+        let tools = self.tools.get_or_try_init(|| self.list(keys)).await?;
+        let chosen = tools.iter().filter(|(name, _)| only.is_none_or(|only| only == name));
+        let chosen: Vec<_> = chosen.map(|(_, tool)| tool.clone()).collect();
+        match only {
+            Some(only) if chosen.is_empty() => {
+                let known: Vec<_> = tools.iter().map(|(name, _)| name.as_str()).collect();
+                let (server, known) = (&self.link.name, known.join(", "));
+                Err(invalid(format!(
+                    "the MCP server `{server}` has no tool `{only}`: use one of {known}"
+                )))
+            }
+            _ => Ok(chosen),
+        }
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        if let Some(session) = self.link.session.lock().await.take() {
+            session.cancel().await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self, keys: &Keys) -> Result<Vec<(String, Tool)>> {
+        let peer = self.link.peer(keys).await?;
+        let listed = async { Ok(timeout(START_TIMEOUT, peer.list_all_tools()).await??) }.await;
+        let listed = listed.map_err(|error| self.link.unusable(&error, keys))?;
+        Ok(listed.into_iter().map(|tool| (tool.name.to_string(), self.adopt(tool))).collect())
+    }
+
+    fn adopt(&self, tool: rmcp::model::Tool) -> Tool {
+        let name = format!("{}__{}", self.link.name, tool.name);
+        let name = name.chars().map(|c| if is_name_char(c) { c } else { '_' }).take(NAME_BYTES);
+        let read_only = tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true))
+            || self.link.settings.read_only.iter().any(|name| *name == tool.name);
+        let description = tool.description.unwrap_or_default().into_owned();
+        let mut schema = Arc::unwrap_or_clone(tool.input_schema);
+        schema.entry("type").or_insert("object".into());
+        schema.entry("properties").or_insert(Value::Object(Default::default()));
+        let link = self.link.clone();
+        let adopted =
+            Tool::untyped(name.collect(), description, schema.into(), move |arguments, _, dir| {
+                let mut call = CallToolRequestParams::new(tool.name.clone());
+                call.arguments = serde_json::from_value(arguments).ok();
+                Box::pin(link.clone().call(call, dir))
+            });
+        Tool { read_only, ..adopted }
+    }
+}
+
+/// The connection to a server, which its tools share.
+struct Link {
+    name: String,
+    settings: McpServer,
+    session: Mutex<Option<Session>>,
+}
+
+impl Link {
+    /// A call is never repeated here: one that got no answer may have had its effect.
+    async fn call(self: Arc<Self>, call: CallToolRequestParams, dir: &StepDir) -> Result<String> {
+        let peer = self.peer(&dir.keys).await?;
+        let result = timeout(dir.idle_timeout, peer.call_tool(call)).await;
+        let result = result.map_err(|_| format!("no answer within {:?}", dir.idle_timeout))??;
+        if result.is_error == Some(true) { Err(Error::msg(text(result))) } else { Ok(text(result)) }
+    }
+
+    /// Starts the server if it is not running: at first, and again if it has died.
+    async fn peer(&self, keys: &Keys) -> Result<Peer<RoleClient>> {
+        let mut session = self.session.lock().await;
+        if let Some(live) = session.as_ref().filter(|session| !session.is_transport_closed()) {
+            return Ok(live.peer().clone());
+        }
+        let started = async { timeout(START_TIMEOUT, self.start(keys)).await? }.await;
+        let started = started.map_err(|error| self.unusable(&error, keys))?;
+        Ok(session.insert(started).peer().clone())
+    }
+
+    async fn start(&self, keys: &Keys) -> Result<Session> {
+        let McpServer { command, args, env, url, key_env, .. } = &self.settings;
+        match (command, url) {
+            (Some(program), None) => {
+                let mut command = Command::new(program);
+                for name in keys.variables().iter().filter(|name| Some(*name) != key_env.as_ref()) {
+                    command.env_remove(name);
+                }
+                command.args(args).envs(env).env(AGENT_MARKER, &self.name).kill_on_drop(true);
+                let child = TokioChildProcess::new(command)
+                    .map_err(|error| Error::from(error).context(program))?;
+                Ok(().serve(child).await?)
+            }
+            (None, Some(url)) => {
+                let url =
+                    http::parse_url(url).map_err(|error| error.context("its `url` is wrong"))?;
+                let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+                if let Some(name) = key_env {
+                    config =
+                        config.auth_header(variable(name).ok_or(format!("set {name} to its key"))?);
+                }
+                let transport =
+                    StreamableHttpClientTransport::with_client(http::client(&url)?, config);
+                // The rest of the URL may hold a token.
+                let hide = |error| {
+                    Error::from(error)
+                        .to_string()
+                        .replace(url.as_str(), &url.origin().ascii_serialization())
+                };
+                Ok(().serve(transport).await.map_err(hide)?)
+            }
+            _ => Err(Error::msg("give it either a `command` or a `url`")),
+        }
+    }
+
+    fn unusable(&self, error: &Error, keys: &Keys) -> Error {
+        unavailable(keys.redact(format!("cannot use the MCP server `{}`: {error}", self.name)))
+    }
+}
+
+fn text(result: CallToolResult) -> String {
+    if result.content.is_empty() {
+        return result.structured_content.map(|value| value.to_string()).unwrap_or_default();
+    }
+    const NOT_TEXT: &str = "[content that is not text]";
+    let parts = result.content.into_iter().map(|part| match part {
+        ContentBlock::Text(part) => part.text,
+        ContentBlock::ResourceLink(link) => link.uri,
+        ContentBlock::Resource(part) => match part.resource {
+            ResourceContents::TextResourceContents { text, .. } => text,
+            _ => NOT_TEXT.into(),
+        },
+        _ => NOT_TEXT.into(),
+    });
+    parts.collect::<Vec<_>>().join("\n")
+}
