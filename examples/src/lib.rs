@@ -2,3 +2,4 @@
 
 #[cfg(feature = "local-model")]
 pub mod local_model;
+pub mod triage;
