@@ -1,0 +1,106 @@
+//! MCP servers. The real one is `mcp-server-everything`, from the npm package
+//! `@modelcontextprotocol/server-everything`, at the path in `WORKFLOW_TEST_MCP_SERVER`.
+
+use crate::{mock::*, support::*};
+use axum::{http::StatusCode, response::IntoResponse};
+use serde_json::{Value, json};
+use workflow_agents::{McpServer, Models};
+use workflow_runtime::{ErrorKind, Executor, Permissions, Request};
+
+async fn http_server() -> Mock {
+    Mock::new(|Seen { body, .. }| {
+        let tool = |name, hints: Value| json!({ "name": name, "inputSchema": { "type": "object" }, "annotations": hints });
+        let result = match body["method"].as_str() {
+            Some("initialize") => json!({
+                "protocolVersion": "2025-06-18",
+                "capabilities": { "tools": {} },
+                "serverInfo": { "name": "notes", "version": "1" },
+            }),
+            Some("tools/list") => json!({
+                "tools": [tool("get.note", json!({ "readOnlyHint": true })), tool("count", json!({})), tool("drop", json!({}))],
+            }),
+            Some("tools/call") => json!({
+                "content": [{ "type": "text", "text": body["params"]["arguments"]["id"] }],
+                "isError": body["params"]["name"] == "drop",
+            }),
+            Some(_) => return StatusCode::ACCEPTED.into_response(),
+            None => return StatusCode::METHOD_NOT_ALLOWED.into_response(),
+        };
+        let answer = json!({ "jsonrpc": "2.0", "id": body["id"], "result": result });
+        ([("content-type", "application/json")], answer.to_string()).into_response()
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_servers_tools_write_unless_declared_read_only() {
+    let server = http_server().await;
+    let models = Models::new().mcp("notes", McpServer::url(&server.url).read_only(["count"]));
+    let prepare = async |tool: &str| {
+        let mut request = Request::new(agent().model("openai/m").tools([tool]), "Go.");
+        models.prepare(&mut request).await.map(|()| request.agent.permissions)
+    };
+    assert_eq!(prepare("notes/get.note").await.unwrap(), Permissions::Read);
+    assert_eq!(prepare("notes/count").await.unwrap(), Permissions::Read);
+    assert_eq!(prepare("notes/drop").await.unwrap(), Permissions::Write);
+    assert_eq!(prepare("notes").await.unwrap(), Permissions::Write);
+    assert!(prepare("notes/nope").await.unwrap_err().message().ends_with("get.note, count, drop"));
+    assert_eq!(server.seen().iter().filter(|seen| seen.body["method"] == "initialize").count(), 1);
+}
+
+#[tokio::test]
+async fn results_and_errors_come_back_over_http() {
+    let server = http_server().await;
+    let made =
+        vec![("notes__get_note", json!({ "id": "a" })), ("notes__drop", json!({ "id": "b" }))];
+    let offer = |models: Models| models.mcp("notes", McpServer::url(&server.url));
+    assert_eq!(use_tools(offer, Job::by(agent().tools(["notes"])), made).await, ["a", "Error: b"]);
+}
+
+#[tokio::test]
+async fn a_server_that_does_not_start_ends_the_run_before_any_call() {
+    let mock = Mock::new(|_| says("hi")).await;
+    let folder = tempfile::tempdir().unwrap();
+    let absent = McpServer::command(folder.path().join("absent").to_str().unwrap(), [""; 0]);
+    for server in [absent, McpServer::command("git", ["--version"]), McpServer::default()] {
+        let error =
+            ask(mock.models().mcp("m", server), Job::by(agent().tools(["m"]))).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        assert!(error.message().starts_with("cannot use the MCP server `m`: "), "{error}");
+    }
+    assert!(mock.seen().is_empty());
+}
+
+#[cfg(unix)]
+#[tokio::test]
+#[ignore = "needs an MCP server"]
+async fn a_real_server_is_started_once_shared_and_closed() {
+    let program =
+        std::env::var("WORKFLOW_TEST_MCP_SERVER").expect("WORKFLOW_TEST_MCP_SERVER is not set");
+    let starts = tempfile::NamedTempFile::new().unwrap();
+    let server =
+        McpServer::command("sh", ["-c", r#"echo $$ >> "$STARTS"; exec "$0" stdio"#, &program])
+            .env("STARTS", starts.path().to_str().unwrap());
+    let mock = Mock::new(|seen| match seen.last() {
+        echoed if echoed.starts_with("Echo") => says(echoed),
+        goal => calls(&[("all__echo", json!({ "message": goal }))]),
+    })
+    .await;
+    let runner = builder(mock.models().mcp("all", server)).build().unwrap();
+    for _run in 0..2 {
+        let jobs = (0..8).map(|number| Job { agent: agent().tools(["all"]), ..Job::new(number) });
+        for (number, done) in
+            runner.run(many::with(jobs.collect())).await.unwrap().into_iter().enumerate()
+        {
+            assert_eq!(done.unwrap().value, format!("Echo: {number}"));
+        }
+    }
+    let only_start = std::fs::read_to_string(starts).unwrap().trim().parse().unwrap();
+    let is_alive = || {
+        rustix::process::test_kill_process(rustix::process::Pid::from_raw(only_start).unwrap())
+            .is_ok()
+    };
+    assert!(is_alive());
+    runner.shutdown(std::time::Duration::ZERO).await.unwrap();
+    assert!(!is_alive());
+}

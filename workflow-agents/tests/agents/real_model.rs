@@ -1,0 +1,107 @@
+//! Against a real llama.cpp server, such as `.ci/model-server`. The model is tiny, so these tests
+//! check the protocols and hardly its answers.
+
+use crate::support::*;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use workflow_agents::{Models, tool};
+use workflow_runtime::{Agent, ErrorKind, Result};
+
+const MODELS: [&str; 2] = ["openai/smollm2", "anthropic/smollm2"];
+
+fn models() -> Models {
+    let url = std::env::var("WORKFLOW_TEST_MODEL_URL").expect("WORKFLOW_TEST_MODEL_URL is not set");
+    let url = format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1"));
+    ["openai", "anthropic", "ollama"]
+        .into_iter()
+        .fold(Models::new(), |models, name| models.base_url(name, &url))
+}
+
+fn job(agent: Agent, goal: &str) -> Job {
+    Job { goal: goal.into(), ..Job::by(agent.temperature(0.0)) }
+}
+
+#[tokio::test]
+#[ignore = "needs a model server"]
+async fn a_real_model_answers_and_reports_its_usage() {
+    for model in MODELS.into_iter().chain(["ollama/smollm2"]) {
+        let agent =
+            agent().model(model).instructions("Answer in one short sentence.").max_tokens(60);
+        let done = ask(models(), job(agent, "What is the capital of France?")).await.unwrap();
+        assert!(done.value.as_str().unwrap().contains("Paris"), "{model}: {done:?}");
+        assert!(done.usage.input + done.usage.cache_read > 20 && done.usage.output > 0, "{done:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a model server"]
+async fn a_real_truncation_keeps_its_text() {
+    for model in MODELS {
+        let story = job(agent().model(model).max_tokens(4), "Tell a long story.");
+        let error = ask(models(), story).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Truncated, "{model}: {error}");
+        assert!(!error.text().unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a model server"]
+async fn a_real_server_enforces_rewritten_schemas() {
+    #[derive(schemars::JsonSchema)]
+    #[allow(dead_code)]
+    enum Mood {
+        /// Content.
+        Happy,
+        /// Not content.
+        Sad,
+    }
+    #[derive(schemars::JsonSchema)]
+    #[allow(dead_code)]
+    struct Rating {
+        /// The writer's mood.
+        mood: Mood,
+        #[schemars(range(min = 1, max = 5))]
+        stars: u8,
+    }
+    let review = job(agent().model(MODELS[0]).max_tokens(60), "Rate this review: I love it!");
+    for job in [
+        review.clone().output::<Rating>(),
+        review.clone().output::<Mood>(),
+        review.output::<bool>(),
+    ] {
+        assert_eq!(ask(models(), job).await.unwrap().attempts, 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a model server"]
+async fn a_real_context_overflow_fails_with_the_servers_words() {
+    let error =
+        ask(models(), job(agent().model(MODELS[0]), &"word ".repeat(20_000))).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Failed);
+    assert!(error.message().contains("context size"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs a model server"]
+async fn a_real_model_calls_a_tool() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+
+    /// Gets the current weather in a city.
+    #[tool(read_only)]
+    async fn get_weather(city: String) -> Result<&'static str> {
+        CALLS.fetch_add(city.contains("Paris").into(), SeqCst);
+        Ok("Sunny, 21 degrees.")
+    }
+
+    for model in MODELS {
+        let agent = agent().model(model).tools(["get_weather"]).max_turns(2).max_tokens(60);
+        let job = job(agent, "What is the weather in Paris? Call the get_weather function.");
+        let outcome = ask(models().tool(get_weather::tool()), job).await;
+        assert!(CALLS.swap(0, SeqCst) > 0, "{model}: {outcome:?}");
+        // So small a model often calls the tool again instead of answering.
+        assert!(
+            outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Truncated),
+            "{outcome:?}"
+        );
+    }
+}
