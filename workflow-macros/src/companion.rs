@@ -78,11 +78,12 @@ fn startable(function: &Function) -> Starters {
     // Not the user's names, since a parameter may be named like the function.
     let taken: Vec<_> = (0..params.len()).map(|index| local(&format!("__arg{index}"))).collect();
     let (callee, args, ctx) = (&sig.ident, local("__args"), local("__ctx"));
+    let ours = function.fallible("ours");
     let workflow = quote! {
         #private::workflow(&Self::PLAN, |#args: &mut #private::Args| {
             #(let #taken: #types = #args.take(#keys)?;)*
             ::core::result::Result::Ok(#private::body(move |#ctx| {
-                #private::Box::pin(#callee #generics(#ctx, #(#taken),*))
+                #private::Box::pin(async move { #ours(#callee #generics(#ctx, #(#taken),*).await) })
             }))
         })
     };

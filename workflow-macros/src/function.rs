@@ -129,6 +129,17 @@ impl Function {
         quote!(<#output as #runtime::__private::Fallible>::Ok)
     }
 
+    /// The path of a method of `Fallible` for the result type, which gets the blame if it has none.
+    pub fn fallible(&self, method: &str) -> TokenStream {
+        let runtime = &self.options.runtime;
+        let method = Ident::new(method, Span::call_site());
+        let output = &self.output;
+        let is_opaque =
+            syntax::find_token(output, |token| syntax::is_word(token, "impl")).is_some();
+        let output = if is_opaque { quote!(_) } else { quote!(#output) };
+        quote!(<#output as #runtime::__private::Fallible>::#method)
+    }
+
     /// Whether the signature shows that the function is in an `impl` block.
     pub fn is_associated(&self) -> bool {
         self.sig.receiver().is_some()

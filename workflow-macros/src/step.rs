@@ -2,6 +2,7 @@
 
 use crate::function::{Function, Role};
 use crate::syntax::{self, blame, find_token, is_word, local, peel_type};
+use crate::{plan::Kind, sites::Level};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::{GenericParam, ReceiverKind, Type, parse_quote, spanned::Spanned};
@@ -12,6 +13,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         Err(fallback) => return fallback,
     };
     refuse_mutable_arguments(&mut function);
+    refuse_orchestration(&mut function);
     function.sig.generics.params.insert(0, parse_quote!('__ctx));
 
     let Function { options, errors, attrs, vis, sig, context, output, body, digest, .. } =
@@ -34,6 +36,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let (name, outer, step) = (function.name(), &context.ident, local("step"));
     let arguments = arguments(&function);
     let returns = syntax::returns(output);
+    let ours = function.fallible("ours");
     let params = function.bind_params();
     // The type as the user wrote it, which keeps their import in use.
     let mut inner_ty = peel_type(&function.context_ty).clone();
@@ -42,11 +45,12 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     }
     let context = syntax::bind_context(context, Some(&inner_ty), quote!(&#step));
     let block = quote_spanned! {span=>
-        #private::step(
+        #private::step::<#value, _, _, _, _>(
             #outer,
             #private::StepInfo { name: #name, digest: #digest, version: #version, pure: #pure },
             #private::Arguments::new() #arguments,
             #once,
+            #ours,
             move |#step: #runtime::StepCtx| async move {
                 #returns
                 #params
@@ -107,5 +111,16 @@ fn refuse_mutable_arguments(function: &mut Function) {
     }
     for param in function.params.iter().filter(|param| is_mutable(&param.declared.ty)) {
         function.errors.at(&param.declared.ty, MESSAGE);
+    }
+}
+
+/// Agents, gates and fan-outs belong in workflows. A plain call may be handed a `StepCtx`.
+fn refuse_orchestration(function: &mut Function) {
+    let mut level = Level::default();
+    level.number(&function.context.ident, &mut function.body.clone());
+    if let Some(site) = level.sites.iter().find(|site| site.kind != Kind::Call) {
+        let message = "a step is a leaf, so it cannot call agents, wait at gates or fan out; make this a `#[workflow]` that takes `ctx: &mut Ctx`";
+        let error = syntax::error_expr(&syn::Error::new(site.span, message));
+        function.body = vec![syn::Stmt::Expr(error, None)];
     }
 }

@@ -34,6 +34,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let signature = function.signature(&function.context_ty, future);
     let (name, outer, entered) = (function.name(), &context.ident, local("level"));
     let returns = syntax::returns(output);
+    let fail = function.fallible("fail");
     let params = function.bind_params();
     let inner_ty = syn::parse_quote!(&mut #runtime::Ctx);
     let context = syntax::bind_context(context, Some(&inner_ty), quote!(&mut #entered));
@@ -41,7 +42,10 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         #runtime::__private::Box::pin(async move {
             #returns
             #params
-            let mut #entered = #outer.__enter(#name, #digest)?;
+            let mut #entered = match #outer.__enter(#name, #digest) {
+                ::core::result::Result::Ok(#entered) => #entered,
+                ::core::result::Result::Err(error) => return #fail(error),
+            };
             #context
             #(#body)*
         })

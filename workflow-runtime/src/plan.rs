@@ -5,7 +5,7 @@ use std::fmt;
 
 /// The sites of a workflow, as `review::PLAN` gives them.
 ///
-/// Its `Display` form has no line numbers, so a snapshot of it changes only when keys do.
+/// Its `Display` form has no line numbers, so a snapshot of it changes only when keys or labels do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Plan {
     /// The workflow's name.
@@ -83,7 +83,7 @@ impl fmt::Display for Plan {
 fn write_sites(f: &mut fmt::Formatter<'_>, prefix: &str, sites: &[Site]) -> fmt::Result {
     for site in sites {
         let key = format!("{prefix}{}{}", site.kind.letter(), site.number);
-        write!(f, "\n  {key} {}", site.label)?;
+        write!(f, "\n  {}", format!("{key} {}", site.label).trim_end())?;
         for (index, level) in site.branches.iter().enumerate() {
             let branch = if site.branches.len() == 1 { "*".into() } else { index.to_string() };
             write_sites(f, &format!("{key}/{branch}/"), level)?;

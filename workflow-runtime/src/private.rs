@@ -4,7 +4,7 @@ use crate::record::{Class, Hash, canonical};
 use crate::step::Spec;
 use crate::workflow::Main;
 use crate::{Ctx, Error, ErrorKind, Invocation, Plan, Result, Step, StepCtx, Workflow};
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use std::marker::PhantomData;
 
@@ -17,37 +17,82 @@ pub use std::{boxed::Box, vec};
 /// What can be stored and read back.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored",
-    note = "add `#[derive(Serialize, Deserialize)]` to it"
+    label = "a resume reads this back from the run's record",
+    note = "a step's result, and a started workflow's arguments and result, must be owned and `Send`, with `#[derive(Serialize, Deserialize)]`"
 )]
 pub trait Data: Serialize + DeserializeOwned + Send + 'static {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned + Send + 'static> Data for T {}
 
-/// The return type of a workflow or a step.
-#[diagnostic::on_unimplemented(message = "this must return `workflow_runtime::Result<T>`")]
+/// What a step can take.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an argument of a step",
+    label = "a step is replayed only for equal arguments, so each must be `Serialize`",
+    note = "add `#[derive(Serialize)]`; give a client or a pool to `Runner::builder().provide(..)` instead, and fetch it with `ctx.get()`"
+)]
+pub trait Argument: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> Argument for T {}
+
+/// The return type of a workflow or a step. Expansions reach that type only through this trait, so
+/// a wrong one gives a single error.
+#[diagnostic::on_unimplemented(
+    message = "a workflow or a step must return `workflow_runtime::Result<T>`",
+    label = "this is another type",
+    note = "use the `Result` of `workflow_runtime::prelude`; `?` converts other errors into its error"
+)]
 pub trait Fallible {
     /// The `T`.
     type Ok;
+
+    /// `Err`.
+    fn fail(error: Error) -> Self;
+
+    /// Itself.
+    fn ours(self) -> Result<Self::Ok>;
 }
 
+#[diagnostic::do_not_recommend]
 impl<T> Fallible for Result<T> {
     type Ok = T;
+
+    fn fail(error: Error) -> Self {
+        Err(error)
+    }
+
+    fn ours(self) -> Self {
+        self
+    }
 }
 
-/// The body of a step.
-pub trait Body<T>: Send {
+/// The body of a step. It vouches that `T` is [`Data`], so a result that cannot be stored is an
+/// error where the step is defined, and not at each call.
+pub trait Body<T>: Send + Sized {
     /// Executes it.
     fn run(self, ctx: StepCtx) -> impl Future<Output = Result<T>> + Send;
+
+    /// Replays or executes the step.
+    fn start<'c>(step: Step<'c, T, Self>) -> BoxFuture<'c, Result<T>>
+    where
+        Self: 'c;
 }
 
-impl<T, F, Fut> Body<T> for F
+impl<T: Data, F, Fut> Body<T> for F
 where
     F: FnOnce(StepCtx) -> Fut + Send,
     Fut: Future<Output = Result<T>> + Send,
 {
     fn run(self, ctx: StepCtx) -> impl Future<Output = Result<T>> + Send {
         self(ctx)
+    }
+
+    fn start<'c>(step: Step<'c, T, Self>) -> BoxFuture<'c, Result<T>>
+    where
+        Self: 'c,
+    {
+        step.start()
     }
 }
 
@@ -74,7 +119,7 @@ impl Arguments {
     }
 
     /// Adds the next one.
-    pub fn add<T: Serialize + ?Sized>(self, argument: &T) -> Self {
+    pub fn add<T: Argument + ?Sized>(self, argument: &T) -> Self {
         Self(self.0.and_then(|mut bytes| match canonical(argument, &mut bytes) {
             Ok(()) => Ok(bytes),
             Err(error) => Err(Error::invalid(error).context("an argument cannot be serialized")),
@@ -82,19 +127,21 @@ impl Arguments {
     }
 }
 
-/// A call of a step.
-pub fn step<T, F, Fut>(
+/// A call of a step. `ours` is [`Fallible::ours`].
+pub fn step<T: Data, R, O, F, Fut>(
     ctx: &mut Ctx,
     info: StepInfo,
     arguments: Arguments,
     once: Option<String>,
+    ours: O,
     body: F,
-) -> Step<'_, T, F>
+) -> Step<'_, T, impl Body<T> + use<T, R, O, F, Fut>>
 where
-    F: FnOnce(StepCtx) -> Fut,
-    Fut: Future<Output = Result<T>>,
+    O: FnOnce(R) -> Result<T> + Send,
+    F: FnOnce(StepCtx) -> Fut + Send,
+    Fut: Future<Output = R> + Send,
 {
-    Step::new(ctx, step_spec(&info, arguments, once), body)
+    Step::new(ctx, step_spec(&info, arguments, once), move |ctx| body(ctx).map(ours))
 }
 
 fn step_spec(info: &StepInfo, arguments: Arguments, once: Option<String>) -> Spec {
@@ -149,3 +196,73 @@ pub fn invoke<T>(workflow: Workflow<T>, arguments: Vec<(&str, Result<String>)>) 
         fields.collect::<Result<Vec<_>>>().map(|fields| format!("{{{}}}", fields.join(",")));
     Invocation { workflow, input }
 }
+
+impl Typer {
+    /// `None`. Returning its content fixes a stage's type before the stage's body is checked.
+    pub fn result<T>(self) -> Option<Result<T>> {
+        None
+    }
+}
+
+impl Ctx {
+    #[doc(hidden)]
+    pub fn __probe(&self) -> Probe<()> {
+        Probe(PhantomData)
+    }
+}
+
+/// Tells a step that is thrown away unawaited from the value of a synchronous helper. Method lookup
+/// finds this type's `verdict` for a future, and for anything else goes on to [`Finished`]'s.
+pub struct Probe<T>(PhantomData<T>);
+
+impl Probe<()> {
+    /// The probe for this value's type.
+    pub fn of<T>(self, _: &T) -> Probe<T> {
+        Probe(PhantomData)
+    }
+}
+
+impl<T: IntoFuture> Probe<T> {
+    /// A future is not finished.
+    pub fn verdict(&self) -> Unawaited {
+        Unawaited
+    }
+}
+
+impl<T> std::ops::Deref for Probe<T> {
+    type Target = Finished;
+
+    fn deref(&self) -> &Finished {
+        &Finished
+    }
+}
+
+/// The verdict on a value that is no future.
+pub struct Finished;
+
+impl Finished {
+    /// Anything else is.
+    pub fn verdict(&self) -> Finished {
+        Finished
+    }
+
+    /// Passes the value on.
+    pub fn require<T>(self, value: T) -> T {
+        value
+    }
+}
+
+/// The verdict on a future.
+pub struct Unawaited;
+
+impl Unawaited {
+    /// Does not compile.
+    pub fn require<T: Awaited>(self, _: T) {}
+}
+
+/// Nothing implements it.
+#[diagnostic::on_unimplemented(
+    message = "this is never awaited, so it would never run",
+    label = "add `.await?` after this call"
+)]
+pub trait Awaited {}

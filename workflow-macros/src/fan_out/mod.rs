@@ -84,9 +84,14 @@ fn branch(stages: &[Stage]) -> TokenStream {
 fn run(stage: &Stage, typer: &Ident, own: &Ident, inputs: &[(&Pat, Ident)]) -> TokenStream {
     let Stage { context, context_ty, output, body, .. } = stage;
     let span = blame(stage.span);
-    let returns = syntax::returns(
-        output.as_ref().unwrap_or(&syn::parse_quote!(::core::result::Result<_, _>)),
-    );
+    let value = local("value");
+    let declared = output.as_ref().map(syntax::returns);
+    let returns = quote! {
+        if let ::core::option::Option::Some(#value) = #typer.result() {
+            return #value;
+        }
+        #declared
+    };
     let context = syntax::bind_context(context, context_ty.as_ref(), quote!(&mut #own));
     let inputs = inputs.iter().map(|(pat, value)| {
         let value = blamed(value, pat.span());

@@ -54,11 +54,17 @@ impl<'c, T, B> Step<'c, T, B> {
     }
 }
 
-impl<'c, T: Data, B: Body<T> + 'c> IntoFuture for Step<'c, T, B> {
+impl<'c, T, B: Body<T> + 'c> IntoFuture for Step<'c, T, B> {
     type Output = Result<T>;
     type IntoFuture = BoxFuture<'c, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
+        B::start(self)
+    }
+}
+
+impl<'c, T: Data, B: Body<T> + 'c> Step<'c, T, B> {
+    pub(crate) fn start(self) -> BoxFuture<'c, Result<T>> {
         Box::pin(async move {
             let mut leaf = Leaf::open(self.ctx, 'c', self.spec).await?;
             if let Some(value) = leaf.recall().await? {
