@@ -63,7 +63,10 @@ fn startable(function: &Function) -> Starters {
     let types: Vec<_> = params.iter().map(|param| param.declared.ty.to_token_stream()).collect();
     // `for<..>` defers each check to the caller, so a workflow that is only called needs no serde.
     let data = types.iter().chain([&value]);
-    let data = data.map(|ty| quote_spanned!(blame(ty.span())=> for<'__w> #ty: #private::Data));
+    let data = data.map(|ty| {
+        let private = function.private(ty.span());
+        quote_spanned!(blame(ty.span())=> for<'__w> #ty: #private::Data)
+    });
     let type_params = sig.generics.type_params().map(|param| &param.ident);
     let bounds = quote!(#(#type_params: 'static,)* #(#data,)*);
 
@@ -78,7 +81,7 @@ fn startable(function: &Function) -> Starters {
     // Not the user's names, since a parameter may be named like the function.
     let taken: Vec<_> = (0..params.len()).map(|index| local(&format!("__arg{index}"))).collect();
     let (callee, args, ctx) = (&sig.ident, local("__args"), local("__ctx"));
-    let ours = function.fallible("ours");
+    let ours = function.returns("ours");
     let workflow = quote! {
         #private::workflow(&Self::PLAN, |#args: &mut #private::Args| {
             #(let #taken: #types = #args.take(#keys)?;)*

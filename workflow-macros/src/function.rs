@@ -5,7 +5,7 @@ use crate::digest;
 use crate::options::Options;
 use crate::syntax::{self, Errors, last_name, local, peel_type};
 use proc_macro2::{Ident, Literal, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::{ToTokens, quote, quote_spanned};
 use std::fmt;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
@@ -129,15 +129,24 @@ impl Function {
         quote!(<#output as #runtime::__private::Fallible>::Ok)
     }
 
-    /// The path of a method of `Fallible` for the result type, which gets the blame if it has none.
-    pub fn fallible(&self, method: &str) -> TokenStream {
-        let runtime = &self.options.runtime;
-        let method = Ident::new(method, Span::call_site());
-        let output = &self.output;
-        let is_opaque =
-            syntax::find_token(output, |token| syntax::is_word(token, "impl")).is_some();
-        let output = if is_opaque { quote!(_) } else { quote!(#output) };
-        quote!(<#output as #runtime::__private::Fallible>::#method)
+    /// The path of the runtime's support module, for code whose errors belong at `span`.
+    pub fn private(&self, span: Span) -> TokenStream {
+        let runtime = self.options.runtime.clone().into_iter().map(|mut token| {
+            token.set_span(token.span().located_at(span));
+            token
+        });
+        quote_spanned!(syntax::blame(span)=> #(#runtime)*::__private)
+    }
+
+    /// The path of a method of `Returns` for the result type, which gets the blame if it has none.
+    pub fn returns(&self, method: &str) -> TokenStream {
+        let span = syntax::blame(self.output.span());
+        let (private, method) = (self.private(span), Ident::new(method, span));
+        if syntax::has_impl(&self.output) {
+            return quote!(#private::Returns::#method);
+        }
+        let (output, value) = (&self.output, self.value_ty());
+        quote_spanned!(span=> <#output as #private::Returns<#value>>::#method)
     }
 
     /// Whether the signature shows that the function is in an `impl` block.

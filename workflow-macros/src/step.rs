@@ -1,7 +1,7 @@
 //! The expansion of `#[step]`.
 
 use crate::function::{Function, Role};
-use crate::syntax::{self, blame, find_token, is_word, local, peel_type};
+use crate::syntax::{self, blame, local, peel_type};
 use crate::{plan::Kind, sites::Level};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -19,8 +19,8 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let Function { options, errors, attrs, vis, sig, context, output, body, digest, .. } =
         &function;
     let (runtime, version, pure) = (&options.runtime, options.version, options.pure);
-    let private = quote!(#runtime::__private);
     let span = blame(sig.ident.span());
+    let private = function.private(span);
     let value = function.value_ty();
     let signature = function.signature(
         quote!(&'__ctx mut #runtime::Ctx),
@@ -36,7 +36,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let (name, outer, step) = (function.name(), &context.ident, local("step"));
     let arguments = arguments(&function);
     let returns = syntax::returns(output);
-    let ours = function.fallible("ours");
+    let ours = function.returns("ours");
     let params = function.bind_params();
     // The type as the user wrote it, which keeps their import in use.
     let mut inner_ty = peel_type(&function.context_ty).clone();
@@ -45,11 +45,12 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     }
     let context = syntax::bind_context(context, Some(&inner_ty), quote!(&#step));
     let block = quote_spanned! {span=>
-        #private::step::<#value, _, _, _, _>(
+        #private::step(
             #outer,
             #private::StepInfo { name: #name, digest: #digest, version: #version, pure: #pure },
             #private::Arguments::new() #arguments,
             #once,
+            #private::stored::<#value>(),
             #ours,
             move |#step: #runtime::StepCtx| async move {
                 #returns
@@ -79,7 +80,7 @@ fn arguments(function: &Function) -> TokenStream {
     for param in &function.params {
         let name = &param.name;
         calls.extend(quote_spanned!(blame(name.span())=> .add(&#name)));
-        if find_token(&param.declared.ty, |token| is_word(token, "impl")).is_some() {
+        if syntax::has_impl(&param.declared.ty) {
             calls.extend(quote!(.add(&::core::any::type_name_of_val(&#name))));
         }
     }

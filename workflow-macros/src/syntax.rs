@@ -53,6 +53,11 @@ pub fn find_token(tokens: impl ToTokens, test: fn(&TokenTree) -> bool) -> Option
     })
 }
 
+/// Whether the type has an `impl Trait` in it, and so cannot be written in an expression.
+pub fn has_impl(ty: &Type) -> bool {
+    find_token(ty, |token| is_word(token, "impl")).is_some()
+}
+
 /// Whether the token is the given word.
 pub fn is_word(token: &TokenTree, word: &str) -> bool {
     matches!(token, TokenTree::Ident(ident) if ident == word)
@@ -83,7 +88,7 @@ pub fn take(expr: &mut Expr) -> Expr {
 /// A statement that fixes the type of the enclosing async block, so that its body is checked, and
 /// coerced, as a function's would be.
 pub fn returns(ty: &Type) -> TokenStream {
-    if find_token(ty, |token| is_word(token, "impl")).is_some() {
+    if has_impl(ty) {
         return TokenStream::new();
     }
     let value = local("value");

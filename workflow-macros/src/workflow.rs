@@ -34,7 +34,7 @@ pub fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let signature = function.signature(&function.context_ty, future);
     let (name, outer, entered) = (function.name(), &context.ident, local("level"));
     let returns = syntax::returns(output);
-    let fail = function.fallible("fail");
+    let fail = function.returns("fail");
     let params = function.bind_params();
     let inner_ty = syn::parse_quote!(&mut #runtime::Ctx);
     let context = syntax::bind_context(context, Some(&inner_ty), quote!(&mut #entered));

@@ -1,7 +1,7 @@
 //! What the macros' expansions call. Not part of the public API.
 
 use crate::record::{Class, Hash, canonical};
-use crate::step::Spec;
+use crate::step::{Spec, Start, start};
 use crate::workflow::Main;
 use crate::{Ctx, Error, ErrorKind, Invocation, Plan, Result, Step, StepCtx, Workflow};
 use futures_util::{FutureExt, future::BoxFuture};
@@ -36,28 +36,34 @@ pub trait Argument: Serialize {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + ?Sized> Argument for T {}
 
-/// The return type of a workflow or a step. Expansions reach that type only through this trait, so
-/// a wrong one gives a single error.
+/// Finds the `T` in an alias of `Result<T>`.
+#[diagnostic::on_unimplemented(message = "this must be `workflow_runtime::Result<T>`")]
+pub trait Fallible {
+    /// The `T`.
+    type Ok;
+}
+
+impl<T> Fallible for Result<T> {
+    type Ok = T;
+}
+
+/// The return type of a workflow or a step. Expansions convert to and from that type only through
+/// this trait, so a wrong one gives a single error.
 #[diagnostic::on_unimplemented(
     message = "a workflow or a step must return `workflow_runtime::Result<T>`",
     label = "this is another type",
     note = "use the `Result` of `workflow_runtime::prelude`; `?` converts other errors into its error"
 )]
-pub trait Fallible {
-    /// The `T`.
-    type Ok;
-
+pub trait Returns<T> {
     /// `Err`.
     fn fail(error: Error) -> Self;
 
     /// Itself.
-    fn ours(self) -> Result<Self::Ok>;
+    fn ours(self) -> Result<T>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T> Fallible for Result<T> {
-    type Ok = T;
-
+impl<T> Returns<T> for Result<T> {
     fn fail(error: Error) -> Self {
         Err(error)
     }
@@ -67,19 +73,13 @@ impl<T> Fallible for Result<T> {
     }
 }
 
-/// The body of a step. It vouches that `T` is [`Data`], so a result that cannot be stored is an
-/// error where the step is defined, and not at each call.
-pub trait Body<T>: Send + Sized {
+/// The body of a step.
+pub trait Body<T>: Send {
     /// Executes it.
     fn run(self, ctx: StepCtx) -> impl Future<Output = Result<T>> + Send;
-
-    /// Replays or executes the step.
-    fn start<'c>(step: Step<'c, T, Self>) -> BoxFuture<'c, Result<T>>
-    where
-        Self: 'c;
 }
 
-impl<T: Data, F, Fut> Body<T> for F
+impl<T, F, Fut> Body<T> for F
 where
     F: FnOnce(StepCtx) -> Fut + Send,
     Fut: Future<Output = Result<T>> + Send,
@@ -87,13 +87,14 @@ where
     fn run(self, ctx: StepCtx) -> impl Future<Output = Result<T>> + Send {
         self(ctx)
     }
+}
 
-    fn start<'c>(step: Step<'c, T, Self>) -> BoxFuture<'c, Result<T>>
-    where
-        Self: 'c,
-    {
-        step.start()
-    }
+/// Proof that a step's result can be stored.
+pub struct Stored<T>(Start<T>);
+
+/// The proof, for any type that can be.
+pub fn stored<T: Data>() -> Stored<T> {
+    Stored(start)
 }
 
 /// What the macro knows of a step.
@@ -127,21 +128,21 @@ impl Arguments {
     }
 }
 
-/// A call of a step. `ours` is [`Fallible::ours`].
-pub fn step<T: Data, R, O, F, Fut>(
+/// A call of a step. `ours` is [`Returns::ours`].
+pub fn step<T, R, F, Fut>(
     ctx: &mut Ctx,
     info: StepInfo,
     arguments: Arguments,
     once: Option<String>,
-    ours: O,
+    stored: Stored<T>,
+    ours: fn(R) -> Result<T>,
     body: F,
-) -> Step<'_, T, impl Body<T> + use<T, R, O, F, Fut>>
+) -> Step<'_, T, impl Body<T> + use<T, R, F, Fut>>
 where
-    O: FnOnce(R) -> Result<T> + Send,
     F: FnOnce(StepCtx) -> Fut + Send,
     Fut: Future<Output = R> + Send,
 {
-    Step::new(ctx, step_spec(&info, arguments, once), move |ctx| body(ctx).map(ours))
+    Step::new(ctx, step_spec(&info, arguments, once), move |ctx| body(ctx).map(ours), stored.0)
 }
 
 fn step_spec(info: &StepInfo, arguments: Arguments, once: Option<String>) -> Spec {
@@ -256,13 +257,18 @@ impl Finished {
 pub struct Unawaited;
 
 impl Unawaited {
-    /// Does not compile.
-    pub fn require<T: Awaited>(self, _: T) {}
+    /// No call of this compiles.
+    pub fn require<T, R>(self, _: T) -> R
+    where
+        for<'never> Self: Awaited,
+    {
+        unreachable!()
+    }
 }
 
 /// Nothing implements it.
 #[diagnostic::on_unimplemented(
     message = "this is never awaited, so it would never run",
-    label = "add `.await?` after this call"
+    label = "add `.await` after this call"
 )]
 pub trait Awaited {}

@@ -38,8 +38,9 @@ fn try_expand(form: Form, input: TokenStream) -> syn::Result<TokenStream> {
     };
     let (letter, branch) = (form.kind().letter(), branch(stages));
     let list = blamed(&local("items"), items.span());
+    let method = Ident::new("__fan_out", blame(items.span()));
     // The items come first, since they may use the context.
-    Ok(quote!(match (#items,) { (#list,) => #context.__fan_out(#letter, #list, #branch) }))
+    Ok(quote!(match (#items,) { (#list,) => #context.#method(#letter, #list, #branch) }))
 }
 
 /// The closure that takes one item through the stages.
@@ -84,9 +85,9 @@ fn branch(stages: &[Stage]) -> TokenStream {
 fn run(stage: &Stage, typer: &Ident, own: &Ident, inputs: &[(&Pat, Ident)]) -> TokenStream {
     let Stage { context, context_ty, output, body, .. } = stage;
     let span = blame(stage.span);
-    let value = local("value");
+    let value = blamed(&local("value"), span);
     let declared = output.as_ref().map(syntax::returns);
-    let returns = quote! {
+    let returns = quote_spanned! {span=>
         if let ::core::option::Option::Some(#value) = #typer.result() {
             return #value;
         }

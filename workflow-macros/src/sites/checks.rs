@@ -42,7 +42,16 @@ impl Walker<'_> {
         }
     }
 
-    /// Walks an expression whose value is thrown away.
+    /// Walks an expression that should be a `Result`, where rustc would suggest `Ok(..)` for `.await`.
+    pub fn result(&mut self, expr: &mut Expr) {
+        match (self.pending(expr), peel(expr)) {
+            // A chain may end in `collect` or `into`, whose type the check would hide.
+            (Some(Pending::Perhaps(_)), Expr::MethodCall(_)) => self.visit_expr_mut(expr),
+            _ => self.discarded(expr),
+        }
+    }
+
+    /// Walks an expression whose value is thrown away, so that it must not be a future.
     pub fn discarded(&mut self, expr: &mut Expr) {
         let pending = self.pending(expr);
         self.visit_expr_mut(expr);
@@ -65,7 +74,7 @@ impl Walker<'_> {
 }
 
 pub fn never_awaited(name: impl ToTokens) -> syn::Error {
-    syn::Error::new_spanned(name, "this is never awaited, so it would never run: add `.await?`")
+    syn::Error::new_spanned(name, "this is never awaited, so it would never run: add `.await`")
 }
 
 /// For a function or macro that runs futures side by side: how many of its arguments may hold the

@@ -26,7 +26,7 @@ pub struct Level {
 impl Level {
     /// Tags the sites in `body`, going on from those that the level already has.
     pub fn number(&mut self, context: &Ident, body: &mut Vec<Stmt>) {
-        Walker::new(context, self).statements(body);
+        Walker::new(context, self).statements(body, Walker::result);
     }
 
     /// Tags the inside of a fan-out. Stages share a level; each branch of a tuple has its own.

@@ -73,9 +73,11 @@ impl<'a> Walker<'a> {
         Expr::Verbatim(quote_spanned!(span=> #context.__at(#letter, #number)))
     }
 
-    pub fn statements(&mut self, stmts: &mut Vec<Stmt>) {
+    /// Walks a block, and hands the expression that it ends in to `tail`.
+    pub fn statements(&mut self, stmts: &mut Vec<Stmt>, tail: fn(&mut Self, &mut Expr)) {
+        let count = stmts.len();
         self.scoped(|walker| {
-            for mut stmt in mem::take(stmts) {
+            for (index, mut stmt) in mem::take(stmts).into_iter().enumerate() {
                 match &mut stmt {
                     Stmt::Item(_) => {}
                     Stmt::Local(local) => walker.local(local),
@@ -85,6 +87,7 @@ impl<'a> Walker<'a> {
                         walker.discarded(&mut assign.right);
                     }
                     Stmt::Expr(expr, Some(_)) => walker.discarded(expr),
+                    Stmt::Expr(expr, None) if index + 1 == count => tail(walker, expr),
                     Stmt::Expr(expr, None) => walker.visit_expr_mut(expr),
                     Stmt::Macro(_) => stmts.extend(walker.macro_statement(&mut stmt)),
                 }
@@ -125,6 +128,7 @@ impl VisitMut for Walker<'_> {
                 self.awaited = true;
                 self.visit_expr_mut(base);
             }
+            Expr::Try(attempt) => self.result(&mut attempt.expr),
             Expr::Path(path) => match path.path.get_ident() {
                 Some(name) if self.is_context(name) => self.mentions.push(name.span()),
                 _ => checks::warn_if_unrecorded(expr),
@@ -164,7 +168,7 @@ impl VisitMut for Walker<'_> {
     }
 
     fn visit_block_mut(&mut self, block: &mut syn::Block) {
-        self.statements(&mut block.stmts);
+        self.statements(&mut block.stmts, Self::visit_expr_mut);
     }
 
     fn visit_pat_ident_mut(&mut self, pat: &mut syn::PatIdent) {

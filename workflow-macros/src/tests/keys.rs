@@ -83,12 +83,12 @@ fn a_shadowed_name_is_not_the_context() {
 
 #[test]
 fn arguments_move_only_when_they_use_the_context() {
-    assert_tagged("f(ctx, a(), |x| x)", "f(ctx.__at('c', 0), a(), |x| x)");
-    assert_tagged("f(ctx.budget(), ctx)", "f(ctx.budget(), ctx.__at('c', 0))");
+    assert_tagged("f(ctx, a(), |x| x).await", "f(ctx.__at('c', 0), a(), |x| x).await");
+    assert_tagged("f(ctx.budget(), ctx).await", "f(ctx.budget(), ctx.__at('c', 0)).await");
     assert_tagged(
-        "f(ctx, a(), &b, g(ctx).await?, c())",
-        "match (a(), g(ctx.__at('c', 1)).await?,) {
-            (mut arg1, mut arg3,) => f(ctx.__at('c', 0), arg1, &b, arg3, c()), }"
+        "let v = f(ctx, a(), &b, g(ctx).await?, c());",
+        "let v = match (a(), g(ctx.__at('c', 1)).await?,) {
+            (mut arg1, mut arg3,) => f(ctx.__at('c', 0), arg1, &b, arg3, c()), };"
             .replace('\n', "")
             .as_str(),
     );

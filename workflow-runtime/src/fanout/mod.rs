@@ -69,7 +69,7 @@ impl<'c, I, T, F, Fut> IntoFuture for FanOut<'c, I, T, F>
 where
     I: Send + 'c,
     T: Send + 'c,
-    F: Fn(Branch<I>) -> Fut + Send + 'c,
+    F: FnMut(Branch<I>) -> Fut + Send + 'c,
     Fut: Future<Output = Result<T>> + Send + 'c,
 {
     type Output = Result<Outcomes<T>>;
@@ -90,7 +90,7 @@ impl Ctx {
     ) -> FanOut<'_, I::Item, T, F>
     where
         I: IntoIterator,
-        F: Fn(Branch<I::Item>) -> Fut,
+        F: FnMut(Branch<I::Item>) -> Fut,
         Fut: Future<Output = Result<T>>,
     {
         let (items, options) = (items.into_iter().collect(), Options::default());

@@ -13,7 +13,7 @@ pub(crate) use once::OnceKeys;
 use crate::private::{Body, Data};
 use crate::{Ctx, Result};
 use futures_util::future::BoxFuture;
-use std::{fmt, marker::PhantomData, time::Duration};
+use std::{fmt, time::Duration};
 
 /// A call of a [`#[step]`](macro@crate::step) function. Await it to run or replay it.
 #[must_use = "a step does nothing until it is awaited"]
@@ -21,12 +21,12 @@ pub struct Step<'c, T, B> {
     ctx: &'c mut Ctx,
     spec: Spec,
     body: B,
-    output: PhantomData<fn() -> T>,
+    start: Start<T>,
 }
 
 impl<'c, T, B> Step<'c, T, B> {
-    pub(crate) fn new(ctx: &'c mut Ctx, spec: Spec, body: B) -> Self {
-        Self { ctx, spec, body, output: PhantomData }
+    pub(crate) fn new(ctx: &'c mut Ctx, spec: Spec, body: B, start: Start<T>) -> Self {
+        Self { ctx, spec, body, start }
     }
 
     /// Fails the step if it executes for longer than this. Waiting for a permit does not count.
@@ -54,28 +54,37 @@ impl<'c, T, B> Step<'c, T, B> {
     }
 }
 
-impl<'c, T, B: Body<T> + 'c> IntoFuture for Step<'c, T, B> {
+impl<'c, T: 'c, B: Body<T> + 'c> IntoFuture for Step<'c, T, B> {
     type Output = Result<T>;
     type IntoFuture = BoxFuture<'c, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        B::start(self)
+        let body = self.body;
+        (self.start)(self.ctx, self.spec, Box::new(|ctx| Box::pin(body.run(ctx))))
     }
 }
 
-impl<'c, T: Data, B: Body<T> + 'c> Step<'c, T, B> {
-    pub(crate) fn start(self) -> BoxFuture<'c, Result<T>> {
-        Box::pin(async move {
-            let mut leaf = Leaf::open(self.ctx, 'c', self.spec).await?;
-            if let Some(value) = leaf.recall().await? {
-                return Ok(value);
-            }
-            let permit = leaf.permit(&leaf.run.shared.steps).await;
-            let flight = leaf.take_off(None).await?;
-            let outcome = flight.guard(self.body.run(flight.ctx.clone())).await;
-            // The next step may work while this one's result waits for its commit.
-            drop(permit);
-            leaf.land(flight, outcome.and_then(encode)).await
-        })
-    }
+type Work<'c, T> = Box<dyn FnOnce(StepCtx) -> BoxFuture<'c, Result<T>> + Send + 'c>;
+
+/// [`start`] as a value. It is compiled once for each result type rather than each step, and a type
+/// that cannot be stored is an error where the step is defined rather than at each call.
+pub(crate) type Start<T> = for<'c> fn(&'c mut Ctx, Spec, Work<'c, T>) -> BoxFuture<'c, Result<T>>;
+
+pub(crate) fn start<'c, T: Data>(
+    ctx: &'c mut Ctx,
+    spec: Spec,
+    work: Work<'c, T>,
+) -> BoxFuture<'c, Result<T>> {
+    Box::pin(async move {
+        let mut leaf = Leaf::open(ctx, 'c', spec).await?;
+        if let Some(value) = leaf.recall().await? {
+            return Ok(value);
+        }
+        let permit = leaf.permit(&leaf.run.shared.steps).await;
+        let flight = leaf.take_off(None).await?;
+        let outcome = flight.guard(work(flight.ctx.clone())).await;
+        // The next step may work while this one's result waits for its commit.
+        drop(permit);
+        leaf.land(flight, outcome.and_then(encode)).await
+    })
 }
