@@ -3,12 +3,12 @@
 use super::{checks, walk::Walker};
 use crate::plan::{self, Kind};
 use crate::syntax::{self, last_name, local, peel};
-use proc_macro2::Ident;
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
-use syn::{Expr, Token, parse_quote};
+use syn::{Attribute, Expr, Token, parse_quote_spanned};
 
 type Args = Punctuated<Expr, Token![,]>;
 
@@ -190,18 +190,25 @@ fn lift(expr: &mut Expr, name: &str) -> (Ident, Expr) {
 fn evaluate_first(expr: &mut Expr, early: Vec<(Ident, Expr)>) {
     if !early.is_empty() {
         let (names, values): (Vec<_>, Vec<_>) = early.into_iter().unzip();
-        bind_around(expr, quote!((#(#values,)*)), quote!((#(mut #names,)*)));
+        let attrs = take_attrs(expr);
+        *expr = bind(attrs, quote!((#(#values,)*)), quote!((#(mut #names,)*)), syntax::take(expr));
     }
 }
 
-/// Makes `expr` the arm of a `match`, which unlike `let` keeps the temporaries of `value` alive.
-pub fn bind_around(
-    expr: &mut Expr,
-    value: proc_macro2::TokenStream,
-    pat: proc_macro2::TokenStream,
-) {
-    let mut outer: syn::ExprMatch = parse_quote!(match () { #pat => (), });
-    *outer.expr = Expr::Verbatim(value);
-    *outer.arms[0].body = syntax::take(expr);
-    *expr = Expr::Match(outer);
+/// Takes the attributes of a call, tagged or not. A `cfg` must cover all that replaces it.
+pub fn take_attrs(expr: &mut Expr) -> Vec<Attribute> {
+    match expr {
+        Expr::Call(syn::ExprCall { attrs, .. })
+        | Expr::MethodCall(syn::ExprMethodCall { attrs, .. })
+        | Expr::Match(syn::ExprMatch { attrs, .. }) => std::mem::take(attrs),
+        _ => Vec::new(),
+    }
+}
+
+/// A `match` with one arm, which unlike `let` keeps the temporaries of `value` alive.
+pub fn bind(attrs: Vec<Attribute>, value: TokenStream, pat: TokenStream, body: Expr) -> Expr {
+    let span = syntax::blame(body.span());
+    let mut outer: syn::ExprMatch = parse_quote_spanned!(span=> match () { #pat => (), });
+    (outer.attrs, *outer.expr, *outer.arms[0].body) = (attrs, Expr::Verbatim(value), body);
+    Expr::Match(outer)
 }

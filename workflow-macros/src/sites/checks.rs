@@ -1,6 +1,6 @@
 //! Mistakes that the type system would miss, or explain badly.
 
-use super::calls::{Method, bind_around};
+use super::calls::{Method, bind, take_attrs};
 use super::walk::Walker;
 use crate::syntax::{self, blame, is_mark, local, peel};
 use proc_macro2::{Ident, Span, TokenStream, TokenTree};
@@ -59,14 +59,12 @@ impl Walker<'_> {
             Some(Pending::Surely(name)) => *expr = syntax::error_expr(&never_awaited(name)),
             Some(Pending::Perhaps(span)) => {
                 let (context, probe, value) = (self.context, local("probe"), local("value"));
-                let pair = quote!((#context.__probe(), #expr));
+                let (attrs, at) = (take_attrs(expr), blame(span));
+                let [probed, checked] = [&probe, &value].map(|name| syntax::blamed(name, span));
                 // The value passes through, so an unused `Result` still draws its warning.
-                let (at, checked) = (blame(span), syntax::blamed(&value, span));
-                let probed = syntax::blamed(&probe, span);
-                *expr = Expr::Verbatim(
-                    quote_spanned!(at=> #probed.of(&#checked).verdict().require(#checked)),
-                );
-                bind_around(expr, pair, quote!((#probe, #value)));
+                let check = quote_spanned!(at=> #probed.of(&#checked).verdict().require(#checked));
+                let pair = quote!((#context.__probe(), #expr));
+                *expr = bind(attrs, pair, quote!((#probe, #value)), Expr::Verbatim(check));
             }
             None => {}
         }

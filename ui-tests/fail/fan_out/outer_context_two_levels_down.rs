@@ -1,0 +1,17 @@
+use workflow_runtime::prelude::*;
+
+#[step]
+async fn read(ctx: &StepCtx, path: &str) -> Result<String> {
+    Ok(std::fs::read_to_string(path)?)
+}
+
+#[workflow]
+async fn review(ctx: &mut Ctx, files: Vec<String>) -> Result<()> {
+    parallel!(ctx, 0..2, async |ctx, _| {
+        parallel!(ctx, &files, async |inner, file| read(ctx, file).await).await?.all()
+    })
+    .await?;
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,19 @@
+use workflow_runtime::prelude::*;
+
+#[step]
+async fn read(ctx: &StepCtx, path: &str) -> Result<String> {
+    Ok(std::fs::read_to_string(path)?)
+}
+
+#[workflow]
+async fn review(ctx: &mut Ctx, files: Vec<String>) -> Result<()> {
+    pipeline!(
+        ctx,
+        &files,
+        read,
+    )
+    .await?;
+    Ok(())
+}
+
+fn main() {}
