@@ -1,5 +1,6 @@
 //! The error of steps and workflows, and the runner's standard-library twin of it.
 
+use crate::Changes;
 use serde::{Deserialize, Serialize};
 use std::{any::Any, fmt, sync::Arc};
 
@@ -84,13 +85,15 @@ struct Details {
     key: Option<String>,
     text: Option<String>,
     not_performed: bool,
+    changes: Option<Box<Changes>>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Arc::new(Details { kind, message, key: None, text: None, not_performed: false }))
+        let (key, text, not_performed, changes) = Default::default();
+        Self(Arc::new(Details { kind, message, key, text, not_performed, changes }))
     }
 
     /// An ordinary failure.
@@ -131,6 +134,11 @@ impl Error {
         self.0.text.as_deref()
     }
 
+    /// What an isolated agent had changed by the time that it failed.
+    pub fn changes(&self) -> Option<&Changes> {
+        self.0.changes.as_deref()
+    }
+
     /// The same error as a [`std::error::Error`].
     pub fn into_std(self) -> RunError {
         RunError(self)
@@ -154,10 +162,14 @@ impl Error {
         self.edit(|details| details.text = Some(text))
     }
 
+    pub(crate) fn with_changes(self, changes: Changes) -> Self {
+        self.edit(|details| details.changes = Some(changes.into()))
+    }
+
     /// Small enough for a summary, which every list of runs reads.
     pub(crate) fn brief(&self) -> Self {
         self.clone().edit(|details| {
-            details.text = None;
+            (details.text, details.changes) = (None, None);
             details.message = shorten(&details.message, 1000);
         })
     }

@@ -1,7 +1,7 @@
 //! What a run reports as it goes.
 
 use crate::record::{Class, Entry, Finished, Step};
-use crate::{Error, Question, RunState, Usage, Usd, clock};
+use crate::{Changes, Error, Question, RunState, Usage, Usd, clock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::fmt;
@@ -79,6 +79,8 @@ pub struct StepReport {
     pub attempts: u32,
     /// The model that answered.
     pub model: Option<String>,
+    /// What it changed, if it was isolated, whether or not it failed.
+    pub changes: Option<Box<Changes>>,
     /// Why it failed, if it did.
     pub error: Option<Error>,
 }
@@ -105,6 +107,8 @@ pub enum Why {
     Unreadable,
     /// A person asked for it.
     Redo,
+    /// It is isolated, and the commit with its changes no longer exists.
+    ChangesLost,
 }
 
 impl fmt::Display for Why {
@@ -118,6 +122,7 @@ impl fmt::Display for Why {
             Self::NoCache => "never cached",
             Self::Unreadable => "its stored result is unreadable",
             Self::Redo => "redo was asked for",
+            Self::ChangesLost => "its commit no longer exists",
         })
     }
 }
@@ -141,6 +146,10 @@ impl StepReport {
             cost: finished.cost,
             attempts: finished.attempts,
             model: finished.model.clone(),
+            changes: match &finished.outcome {
+                Ok(answer) => answer.changes.clone(),
+                Err(error) => error.changes().cloned().map(Box::new),
+            },
             error: finished.outcome.as_ref().err().cloned(),
         }
     }

@@ -39,6 +39,8 @@ mod run;
 mod runner;
 mod step;
 pub mod store;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod workflow;
 
 #[doc(hidden)]
@@ -50,8 +52,8 @@ use __private as private;
 extern crate self as workflow_runtime;
 
 pub use agent::{
-    Agent, AgentCall, AgentRuntime, AgentRuntimes, Attachment, Detailed, Effort, Executor,
-    Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason,
+    Agent, AgentCall, AgentRuntime, AgentRuntimes, Attachment, Changes, Detailed, Effort, Executor,
+    Isolation, Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason, Workspace,
 };
 pub use budget::Budget;
 pub use ctx::Ctx;

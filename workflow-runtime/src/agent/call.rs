@@ -1,18 +1,16 @@
 //! An agent call as a step.
 
-use super::executor::DynExecutor;
-use super::{Agent, Attachment, Permissions, Repair, Reply, Request, Schema, StopReason};
-use crate::record::{Answer, Class, Finished, Hash};
+use super::execute::execute;
+use super::{Agent, Attachment, Changes, Permissions, Request, Schema, StopReason};
+use crate::record::{Class, Finished, Hash};
 use crate::step::{Leaf, Spec};
-use crate::{Ctx, Error, ErrorKind, Result, StepCtx, Usage, Usd};
+use crate::{Ctx, Error, Result, Usage, Usd};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::{fmt, marker::PhantomData, panic::AssertUnwindSafe, path::PathBuf};
 use std::{sync::Arc, time::Duration};
-
-const DEFAULT_REPAIRS: u32 = 2;
 
 impl Ctx {
     /// Asks an agent. Awaiting the call gives its text.
@@ -63,8 +61,22 @@ pub struct Detailed<T> {
     pub attempts: u32,
     /// The model that answered.
     pub model: Option<String>,
+    /// Whether that is another model than the one asked for.
+    pub drifted: bool,
+    /// What it changed, if it was [isolated](AgentCall::isolate).
+    pub changes: Option<Changes>,
+    /// The id of its conversation, if the executor can [continue](AgentCall::continuing) it.
+    pub conversation: Option<String>,
     /// Whether it came from the record. The other fields are as they were when it was executed.
     pub replayed: bool,
+}
+
+impl<T> Detailed<T> {
+    /// What it changed. It is an error to ask this of a step that was not isolated.
+    pub fn changes(&self) -> Result<&Changes> {
+        let message = "only a step with `.isolate()` has changes";
+        self.changes.as_ref().ok_or_else(|| Error::invalid(message))
+    }
 }
 
 impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
@@ -118,6 +130,31 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
         self
     }
 
+    /// Gives the agent its own copy of the repository that its directory is in, as of the commit
+    /// that the run first saw there. What it changes is saved as a commit, which
+    /// [`detailed`](Self::detailed) gives. Isolation that cannot be had ends the run.
+    pub fn isolate(mut self) -> Self {
+        self.call.request.isolated = true;
+        self
+    }
+
+    /// Like [`isolate`](Self::isolate), in a copy that starts with an earlier step's changes.
+    pub fn isolate_from(mut self, changes: &Changes) -> Self {
+        self.call.request.builds_on = Some(changes.clone());
+        self.isolate()
+    }
+
+    /// Sends the goal as the next message of an earlier step's conversation. That conversation
+    /// stays as it was, so several steps can continue it, and so can a retry.
+    pub fn continuing<U>(mut self, earlier: &Detailed<U>) -> Self {
+        self.call.request.conversation.clone_from(&earlier.conversation);
+        if earlier.conversation.is_none() {
+            let message = "the earlier step's model keeps no conversation to continue";
+            self.call.spec.request = Err(Error::invalid(message));
+        }
+        self
+    }
+
     /// Fails the call if it executes for longer than this, repairs included. Waiting for a permit
     /// does not count.
     pub fn timeout(mut self, limit: Duration) -> Self {
@@ -150,12 +187,11 @@ impl<'c, T: DeserializeOwned + Send + 'c> IntoFuture for AgentCall<'c, T, false>
     }
 }
 
-/// Tries JSON against the call's type, and keeps the value if it fits.
-type Accept<'a> = &'a mut (dyn FnMut(&str) -> Result<(), String> + Send);
-
 impl Call<'_> {
     async fn run<T: DeserializeOwned + Send>(mut self) -> Result<Detailed<T>> {
-        self.spec.request = self.prepare().await;
+        if self.spec.request.is_ok() {
+            self.spec.request = self.prepare().await;
+        }
         let mut leaf = Leaf::open(self.ctx, 'a', self.spec).await?;
         let mut value = leaf.recall().await?;
         let replayed = value.is_some();
@@ -170,7 +206,21 @@ impl Call<'_> {
         let (value, finished) = value.zip(leaf.finished).expect("a step that succeeds has both");
         let Finished { usage, cost, attempts, .. } = *finished;
         let (stop, model) = (StopReason::Completed, finished.model.clone());
-        Ok(Detailed { value, stop, usage, cost, attempts, model, replayed })
+        let answer = finished.outcome.as_ref().map_err(Error::clone)?;
+        let (changes, drifted) = (answer.changes.as_deref().cloned(), answer.drifted);
+        let conversation = answer.conversation.clone();
+        Ok(Detailed {
+            value,
+            stop,
+            usage,
+            cost,
+            attempts,
+            model,
+            drifted,
+            changes,
+            conversation,
+            replayed,
+        })
     }
 
     /// Completes the request, and hashes it.
@@ -180,11 +230,16 @@ impl Call<'_> {
         if request.agent.model.is_none() {
             request.agent.model = run.details.model.clone();
         }
+        request.writes_allowed = run.details.allow_writes;
+        if request.isolated {
+            run.runtime.require_isolation()?;
+        }
         let prepared = AssertUnwindSafe(run.runtime.require_executor()?.prepare(request));
         prepared.catch_unwind().await.map_err(Error::panicked)??;
 
-        let Request { agent, goal, attachments, cwd, extra, .. } = &*request;
+        let Request { agent, goal, attachments, cwd, extra, conversation, .. } = &*request;
         self.spec.class = match agent.permissions {
+            _ if request.isolated => Class::Reading,
             Permissions::None if agent.tools.is_empty() => Class::Pure,
             Permissions::None | Permissions::Read => Class::Reading,
             Permissions::Write => Class::Writing,
@@ -193,103 +248,7 @@ impl Call<'_> {
             attachments.iter().map(|it| (&it.name, &it.media_type, Hash::of_bytes(&it.bytes)));
         let attachments: Vec<_> = attachments.collect();
         let schema = self.schema.as_ref().map(|schema| schema.hash.clone()).transpose()?;
-        Hash::of(&("agent", agent, goal, attachments, cwd, schema, extra))
+        let isolation = request.isolated.then_some(&request.builds_on);
+        Hash::of(&("agent", agent, goal, attachments, cwd, schema, extra, isolation, conversation))
     }
-}
-
-async fn execute(
-    leaf: &mut Leaf<'_>,
-    mut request: Request,
-    schema: Option<&Schema>,
-    accept: Accept<'_>,
-) -> Result<()> {
-    let run = leaf.run.clone();
-    let checked = schema.map(Schema::validator).transpose().and(run.runtime.require_executor());
-    let executor = match checked {
-        Ok(executor) => executor,
-        Err(error) => return leaf.decline(error).await,
-    };
-    // The narrow limit first, so that calls which queue for one model do not hold up the others.
-    // Both are kept until the answer is stored: a crash then loses no more calls than the limit.
-    let model = request.agent.model.clone();
-    let _for_model = match model.as_ref().and_then(|model| run.shared.models.get(model)) {
-        Some(limiter) => Some(leaf.permit(limiter).await),
-        None => None,
-    };
-    let _permit = leaf.permit(&run.shared.agents).await;
-
-    let flight = leaf.take_off(Some((executor.quote(&request), model.as_deref()))).await?;
-    let mut last = None;
-    let talk = converse(executor, &mut request, schema, &flight.ctx, &mut last, accept);
-    let outcome = flight.guard(talk).await;
-    let finished = Finished {
-        attempts: request.repairs.len() as u32 + 1,
-        model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
-        ..leaf.bill(flight)
-    };
-    let transcript = transcript(request, last);
-    leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await.map(drop)
-}
-
-/// Calls the executor until its answer fits, or the repairs run out.
-async fn converse(
-    executor: &dyn DynExecutor,
-    request: &mut Request,
-    schema: Option<&Schema>,
-    ctx: &StepCtx,
-    last: &mut Option<Reply>,
-    accept: Accept<'_>,
-) -> Result<Answer> {
-    loop {
-        let reply = last.insert(executor.execute(request, ctx).await?);
-        let failure =
-            |kind, message: &str| Err(Error::new(kind, message).with_text(reply.text.clone()));
-        match reply.stop {
-            StopReason::Completed => {}
-            StopReason::MaxTokens => {
-                return failure(ErrorKind::Truncated, "the answer was cut off at its token limit");
-            }
-            StopReason::MaxTurns => {
-                return failure(ErrorKind::Truncated, "the agent reached its turn or dollar limit");
-            }
-            StopReason::Refused => return failure(ErrorKind::Refused, "the model refused"),
-        }
-        let json = match schema {
-            Some(schema) => schema.extract(&reply.text).map(str::to_owned),
-            None => serde_json::to_string(&reply.text).map_err(|error| error.to_string()),
-        };
-        let problem = match json.and_then(|json| accept(&json).map(|()| json)) {
-            Ok(json) => return Ok(Answer { json }),
-            Err(problem) => problem,
-        };
-        if request.repairs.len() as u32 >= request.agent.max_repairs.unwrap_or(DEFAULT_REPAIRS) {
-            let message = format!("the answer does not fit its schema: {problem}");
-            return failure(ErrorKind::InvalidOutput, &message);
-        }
-        let message = format!(
-            "Your answer does not fit the JSON Schema: {problem}\n\
-             Do not redo the task. Reply with the corrected JSON and nothing else."
-        );
-        request.repairs.extend(last.take().map(|reply| Repair { reply, message }));
-        ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()).await?;
-    }
-}
-
-/// The whole exchange as JSON, for people to read.
-fn transcript(request: Request, last: Option<Reply>) -> Vec<u8> {
-    let Request { agent, goal, attachments, cwd, schema, repairs, .. } = request;
-    let attachments = attachments
-        .iter()
-        .map(|it| json!({"name": it.name, "media_type": it.media_type, "size": it.bytes.len()}));
-    let repairs = repairs.iter().map(|it| json!({"reply": it.reply, "message": it.message}));
-    let transcript = json!({
-        "agent": agent,
-        "goal": goal,
-        "attachments": Value::from_iter(attachments),
-        "cwd": cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
-        "schema": schema,
-        "repairs": Value::from_iter(repairs),
-        "reply": last,
-    });
-    transcript.to_string().into_bytes()
 }

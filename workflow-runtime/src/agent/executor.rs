@@ -1,6 +1,6 @@
 //! The seam between the runtime and whatever answers agent calls.
 
-use crate::{Agent, Result, StepCtx, Usd};
+use crate::{Agent, Changes, Isolation, Result, StepCtx, Usd};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -48,13 +48,20 @@ pub trait Executor: Send + Sync + 'static {
         Quote::default()
     }
 
+    /// What gives [isolated](crate::AgentCall::isolate) steps their own copies of a repository.
+    /// [`execute`](Self::execute) then finds the copy in the request's `cwd`. Without it, an
+    /// isolated step ends the run.
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        None
+    }
+
     /// Releases what the executor holds. Its [`AgentRuntime`](crate::AgentRuntime) calls it once.
     fn close(&self) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
     }
 }
 
-/// One agent call. Everything but `repairs` goes into the step's request hash.
+/// One agent call. Everything but `writes_allowed` and `repairs` goes into the step's request hash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
@@ -66,6 +73,17 @@ pub struct Request {
     pub attachments: Vec<Attachment>,
     /// The directory that it works in, if not the process's.
     pub cwd: Option<PathBuf>,
+    /// Whether it works in its own copy of the repository that `cwd` is in.
+    #[serde(default)]
+    pub isolated: bool,
+    /// The changes that its copy starts with.
+    pub builds_on: Option<Changes>,
+    /// The [conversation](Reply::conversation) that it continues, and leaves as it was.
+    pub conversation: Option<String>,
+    /// Whether the run [allows writing](crate::Launch::allow_writes). [`Executor::prepare`] decides
+    /// what that means for the agent's permissions.
+    #[serde(default)]
+    pub writes_allowed: bool,
     /// The JSON Schema that the answer must fit. The reply's text is then the JSON.
     pub schema: Option<Arc<Value>>,
     /// Anything else that decides the answer, set by [`Executor::prepare`].
@@ -124,6 +142,11 @@ pub struct Reply {
     pub stop: StopReason,
     /// The model that really answered, if the executor knows.
     pub model: Option<String>,
+    /// Whether that is another model than the one asked for.
+    #[serde(default)]
+    pub drifted: bool,
+    /// An id by which the executor can continue the conversation from here.
+    pub conversation: Option<String>,
     /// The conversation, for people to read. It is stored apart from what replay loads.
     pub transcript: Option<Value>,
 }
@@ -177,6 +200,7 @@ pub(crate) trait DynExecutor: Send + Sync {
     ) -> BoxFuture<'a, Result<Reply>>;
     fn prepare<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
     fn quote(&self, request: &Request) -> Quote;
+    fn isolation(&self) -> Option<&dyn Isolation>;
     fn close(&self) -> BoxFuture<'_, Result<()>>;
 }
 
@@ -197,6 +221,10 @@ impl<E: Executor> DynExecutor for E {
         Executor::quote(self, request)
     }
 
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        Executor::isolation(self)
+    }
+
     fn close(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(Executor::close(self))
     }
@@ -214,5 +242,9 @@ impl<E: Executor> Executor for Arc<E> {
 
     fn quote(&self, request: &Request) -> Quote {
         E::quote(self, request)
+    }
+
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        E::isolation(self)
     }
 }

@@ -1,7 +1,7 @@
 //! The long-lived owner of an executor, and the registry that finds it again by id.
 
 use super::executor::DynExecutor;
-use crate::{Agent, Error, ErrorKind, Executor, Result, RunError};
+use crate::{Agent, Error, ErrorKind, Executor, Isolation, Result, RunError};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use std::any::{Any, TypeId};
@@ -142,6 +142,12 @@ impl AgentRuntime {
         let message = "an agent was called, but there is no executor; give one to \
                        `Runner::builder().executor(..)`";
         self.executor.as_deref().ok_or_else(|| Error::new(ErrorKind::Unavailable, message))
+    }
+
+    pub(crate) fn require_isolation(&self) -> Result<&dyn Isolation> {
+        let message = "a step asks for isolation, which this executor does not offer";
+        let isolation = self.require_executor()?.isolation();
+        isolation.ok_or_else(|| Error::new(ErrorKind::Unavailable, message))
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Agent> {

@@ -204,7 +204,7 @@ impl Leaf<'_> {
     /// A timeout is stored as a failure, which a resume retries; a rejection stands.
     async fn store_decision(&mut self, decided: Decided) -> Result<(u64, Decided)> {
         let outcome = match decided.decision {
-            Some(_) => Ok((Answer { json: serde_json::to_string(&decided)? }, decided)),
+            Some(_) => Ok((Answer::new(serde_json::to_string(&decided)?), decided)),
             None => Err(Error::new(ErrorKind::Timeout, "nobody decided in time")),
         };
         self.store(self.blank(), outcome, None).await

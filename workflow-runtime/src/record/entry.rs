@@ -2,7 +2,7 @@
 //! format can only gain variants at the end.
 
 use super::Hash;
-use crate::{Error, RunState, Spend, Usage, Usd, Why};
+use crate::{Changes, Error, RunState, Spend, Usage, Usd, Why};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -53,6 +53,15 @@ pub(crate) struct Step {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Answer {
     pub json: String,
+    pub changes: Option<Box<Changes>>,
+    pub conversation: Option<String>,
+    pub drifted: bool,
+}
+
+impl Answer {
+    pub fn new(json: String) -> Self {
+        Self { json, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,6 +151,11 @@ pub(crate) enum Entry {
     Ended {
         at: u64,
         state: RunState,
+    },
+    /// A value that holds for the rest of the run, and for its forks.
+    Remembered {
+        name: String,
+        value: String,
     },
 }
 

@@ -3,7 +3,7 @@
 use super::{Class, Entry, Finished, Hash, Place, Step};
 use crate::store::{Store, StoreResult};
 use crate::{RunState, Spend, ctx::keys};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 /// An entry that stood at a place: a step's outcome, a step that never finished, or a mark.
@@ -60,6 +60,7 @@ pub(crate) struct History {
     pub said: HashSet<Hash>,
     /// Each approval with the branch in which a step completed under it.
     pub approvals_used: HashSet<(u64, String)>,
+    pub remembered: BTreeMap<String, String>,
     /// The number of the `Forked` entry, or 0.
     pub forked: u64,
     in_flight: HashMap<Arc<str>, (u64, Step, Spend)>,
@@ -151,6 +152,7 @@ impl History {
                     node.replaced = true;
                 }
             }
+            Entry::Remembered { name, value } => _ = self.remembered.insert(name, value),
             Entry::Redo { key } => self.redo.push((key, id)),
             Entry::Log { text, after: Some(after), .. } => {
                 self.said.insert(after.then(&[b"log", text.as_bytes()]));

@@ -24,7 +24,7 @@ pub(crate) struct Replay {
     pools: Option<Pools>,
     diverged: bool,
     /// The number of this attempt's first entry.
-    began: u64,
+    pub began: u64,
     code_seen: HashSet<u128>,
     misses_blamed_on_damage: usize,
     /// Rises while branches are still finding their own answers.

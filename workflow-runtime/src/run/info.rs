@@ -90,6 +90,8 @@ pub struct RunInfo {
     pub budget: Budget,
     /// The model of agents that name none.
     pub model: Option<String>,
+    /// Whether it [allows writing](crate::Launch::allow_writes).
+    pub allow_writes: bool,
     /// Its [tags](crate::Launch::tag).
     pub tags: BTreeMap<String, String>,
     /// The run that it was forked from.
@@ -180,6 +182,7 @@ pub(crate) struct Details {
     pub nonce: String,
     pub budget: Budget,
     pub model: Option<String>,
+    pub allow_writes: bool,
     pub delegate_g2: Option<String>,
     pub tags: BTreeMap<String, String>,
     pub forked_from: Option<String>,
@@ -209,8 +212,8 @@ impl Details {
 impl RunInfo {
     pub(crate) fn of(row: RunRow) -> Self {
         // One damaged run must not hide the others from a list.
-        let Details { budget, model, tags, forked_from, summary, .. } = Details::of(&row)
-            .unwrap_or_else(|error| Details {
+        let Details { budget, model, allow_writes, tags, forked_from, summary, .. } =
+            Details::of(&row).unwrap_or_else(|error| Details {
                 summary: Summary { error: Some(error), ..Summary::default() },
                 ..Details::default()
             });
@@ -226,6 +229,7 @@ impl RunInfo {
             updated,
             budget,
             model,
+            allow_writes,
             tags,
             forked_from,
             summary,

@@ -1,12 +1,13 @@
 //! Reading runs.
 
 use super::{Runner, conflict, live::POLL, read_output};
-use crate::record::Entry;
+use crate::record::{Entry, each_entry};
 use crate::store::{RunQuery, RunRow};
 use crate::{Error, Event, Result, RunError, RunInfo, RunState};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use std::collections::BTreeMap;
 
 /// Entries read at a time for events.
 const PAGE: usize = 1024;
@@ -85,6 +86,21 @@ impl Runner {
             }
         };
         output.await.and_then(|json| read_output(&json)).map_err(Error::into_std)
+    }
+
+    /// The values that a run's steps have [remembered](crate::StepCtx::remember), by name.
+    pub async fn remembered(&self, id: &str) -> Result<BTreeMap<String, String>, RunError> {
+        let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
+        let read = self.shared.db.read(move |store| {
+            let mut values = BTreeMap::new();
+            each_entry(store, run, 0, |_, bytes| {
+                if let Some(Entry::Remembered { name, value }) = Entry::decode(&bytes) {
+                    values.insert(name, value);
+                }
+            })?;
+            Ok(values)
+        });
+        read.await.map_err(Error::into_std)
     }
 
     /// The request, replies and transcript of the agent step whose [`Event::StepFinished`] has this

@@ -67,6 +67,13 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
         self
     }
 
+    /// Whether coding agents that state no permissions of their own may write. It is stored with the
+    /// run, and off unless set.
+    pub fn allow_writes(mut self, allow: bool) -> Self {
+        self.order.allow_writes = Some(allow);
+        self
+    }
+
     /// Stores a name and a value with the run, to show and to [filter](crate::RunFilter) by.
     pub fn tag(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.order.tags.insert(name.into(), value.into());

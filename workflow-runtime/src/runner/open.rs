@@ -33,6 +33,7 @@ pub(super) struct Order {
     pub input: Option<Result<String>>,
     pub budget: Budget,
     pub model: Option<String>,
+    pub allow_writes: Option<bool>,
     pub tags: BTreeMap<String, String>,
     pub delegate_g2: Option<String>,
     pub parent: Option<CancellationToken>,
@@ -260,6 +261,7 @@ impl Shared {
         details.input = hash;
         details.budget = order.budget.or(details.budget);
         details.model = order.model.clone().or(details.model);
+        details.allow_writes = order.allow_writes.unwrap_or(details.allow_writes);
         details.delegate_g2 = order.delegate_g2.clone().or(details.delegate_g2);
         details.tags.extend(order.tags.clone());
         details.summary = crate::Summary { spent: history.spent, ..Default::default() };

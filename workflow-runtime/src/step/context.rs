@@ -74,6 +74,33 @@ impl StepCtx {
         .short_hex()
     }
 
+    /// 32 hexadecimal digits that no other run has, in any store. A fork has its own.
+    pub fn run_fingerprint(&self) -> String {
+        let run = &self.0.run;
+        Hash::of_bytes(run.details.nonce.as_bytes()).then(&[&run.number.to_le_bytes()]).short_hex()
+    }
+
+    /// A number that is 1 until the run is first resumed or forked, and higher each time after. It
+    /// tells what this attempt at the run has started from what an earlier one left behind.
+    pub fn epoch(&self) -> u64 {
+        self.0.run.replay.lock().began
+    }
+
+    /// The value that the run has under `name`, which is `value` if it had none. It is stored
+    /// before it is given out, holds across resumes and edits, and is inherited by forks.
+    pub async fn remember(&self, name: &str, value: &str) -> Result<String> {
+        let run = &self.0.run;
+        let (value, stored) = {
+            let remembered = &mut run.replay.lock().history.remembered;
+            let new = !remembered.contains_key(name);
+            let entry = new.then(|| Entry::Remembered { name: name.into(), value: value.into() });
+            // A step that finds the value waits too, since its write may still be in the queue.
+            let stored = run.journal.write(move |batch| _ = entry.map(|it| batch.append(&it)));
+            (remembered.entry(name.into()).or_insert_with(|| value.into()).clone(), stored)
+        };
+        stored.await.map(|_| value)
+    }
+
     /// Completes when the step has timed out or its run is stopped.
     ///
     /// A step that never awaits this is simply dropped then. One that does gets ten seconds to

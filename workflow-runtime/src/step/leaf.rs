@@ -60,7 +60,7 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: T) -> Result<(Answe
     }
     let value = serde_json::from_str(&json)
         .map_err(|error| unstorable(&format_args!("its JSON does not read back: {error}")))?;
-    Ok((Answer { json }, value))
+    Ok((Answer::new(json), value))
 }
 
 impl<'c> Leaf<'c> {
@@ -197,6 +197,13 @@ impl<'c> Leaf<'c> {
         };
         let parts = [&request.0[..], &execution.to_le_bytes(), outcome[0], outcome[1]];
         self.ctx.path.after = self.step.place.after.then(&parts);
+        if let Ok(Answer { changes, conversation, .. }) = &finished.outcome
+            && (changes.is_some() || conversation.is_some())
+        {
+            let ids = [changes.as_ref().map(|it| &it.commit), conversation.as_ref()];
+            let ids = ids.map(|id| id.map_or(&[][..], String::as_bytes));
+            self.ctx.path.after = self.ctx.path.after.then(&ids);
+        }
         self.ctx.close();
         self.once = None;
         self.finished = Some(finished);

@@ -170,7 +170,7 @@ impl Leaf<'_> {
     /// Records that the effect has happened, without executing it.
     async fn take_as_done(&mut self, json: String, read: Reader<'_>) -> Result<u64> {
         self.check_fit(&json, read).await?;
-        let answer = Answer { json };
+        let answer = Answer::new(json);
         Ok(self.store(self.blank(), Ok((answer, ())), None).await?.0)
     }
 

@@ -2,8 +2,8 @@
 
 use super::Leaf;
 use crate::ctx::yield_now;
-use crate::record::{Class, Found, Recorded, Wanted};
-use crate::{Decision, Error, QuestionKind, Result, StepInfo, Why};
+use crate::record::{Answer, Class, Found, Recorded, Wanted};
+use crate::{Decision, Error, ErrorKind, QuestionKind, Result, StepInfo, Why};
 use serde::de::DeserializeOwned;
 
 /// Tries a stored result against the step's type, and keeps the value if it fits.
@@ -58,6 +58,10 @@ impl Leaf<'_> {
                         self.replay(recorded);
                         return Err(error);
                     }
+                    Ok(answer) if self.has_lost_changes(answer)? => {
+                        run.replay.lock().retire(recorded.0, &run.journal);
+                        (None, Why::ChangesLost)
+                    }
                     Ok(answer) if read(&answer.json).is_ok() => {
                         let number = recorded.0;
                         self.replay(recorded);
@@ -87,6 +91,15 @@ impl Leaf<'_> {
             } else {
                 return Ok(None);
             }
+        }
+    }
+
+    /// A check that fails ends the run, rather than pay again for work that may well be there.
+    fn has_lost_changes(&mut self, answer: &Answer) -> Result<bool> {
+        let Some(changes) = &answer.changes else { return Ok(false) };
+        match self.run.runtime.require_isolation().and_then(|it| it.holds(changes)) {
+            Ok(held) => Ok(!held),
+            Err(error) => Err(self.refuse(Error::new(ErrorKind::Unavailable, error))),
         }
     }
 

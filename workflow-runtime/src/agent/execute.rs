@@ -1,0 +1,154 @@
+//! An agent call that the record cannot answer: its permits, its workspace and its repairs.
+
+use super::executor::DynExecutor;
+use super::{Changes, Repair, Reply, Request, Schema, StopReason, Workspace};
+use crate::record::{Answer, Finished};
+use crate::step::Leaf;
+use crate::{Error, ErrorKind, Result, StepCtx};
+use serde_json::{Value, json};
+
+const DEFAULT_REPAIRS: u32 = 2;
+
+/// Tries JSON against the call's type, and keeps the value if it fits.
+type Accept<'a> = &'a mut (dyn FnMut(&str) -> Result<(), String> + Send);
+
+pub(super) async fn execute(
+    leaf: &mut Leaf<'_>,
+    mut request: Request,
+    schema: Option<&Schema>,
+    accept: Accept<'_>,
+) -> Result<()> {
+    let run = leaf.run.clone();
+    let checked = schema.map(Schema::validator).transpose().and(run.runtime.require_executor());
+    let executor = match checked {
+        Ok(executor) => executor,
+        Err(error) => return leaf.decline(error).await,
+    };
+    // The narrow limit first, so that calls which queue for one model do not hold up the others.
+    // Both are kept until the answer is stored: a crash then loses no more calls than the limit.
+    let model = request.agent.model.clone();
+    let _for_model = match model.as_ref().and_then(|model| run.shared.models.get(model)) {
+        Some(limiter) => Some(leaf.permit(limiter).await),
+        None => None,
+    };
+    let _permit = leaf.permit(&run.shared.agents).await;
+
+    let flight = leaf.take_off(Some((executor.quote(&request), model.as_deref()))).await?;
+    let (mut last, mut workspace) = (None, None);
+    let talk = async {
+        if request.isolated {
+            isolate(&mut request, &flight.ctx, &mut workspace).await?;
+        }
+        converse(executor, &mut request, schema, &flight.ctx, &mut last, accept).await
+    };
+    let mut outcome = flight.guard(talk).await;
+    if let Some(workspace) = workspace {
+        outcome = with_changes(outcome, workspace.close().await, &flight.ctx);
+    }
+    let finished = Finished {
+        attempts: request.repairs.len() as u32 + 1,
+        model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
+        ..leaf.bill(flight)
+    };
+    let transcript = transcript(request, last);
+    leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await.map(drop)
+}
+
+/// Moves the request into a workspace, which outlives this future so that it is always closed.
+async fn isolate(
+    request: &mut Request,
+    ctx: &StepCtx,
+    workspace: &mut Option<Box<dyn Workspace>>,
+) -> Result<()> {
+    let opened = ctx.run().runtime.require_isolation()?.open(request, ctx).await;
+    let opened = opened.map_err(|error| {
+        let message = format_args!("the step cannot be isolated: {error}");
+        ctx.run().refuse(Error::new(ErrorKind::Unavailable, message))
+    })?;
+    request.cwd = Some(workspace.insert(opened).directory().to_owned());
+    // A checkout takes a while, in which a sibling's may have failed.
+    ctx.run().admit()
+}
+
+fn with_changes(outcome: Result<Answer>, saved: Result<Changes>, ctx: &StepCtx) -> Result<Answer> {
+    match (outcome, saved) {
+        (Ok(answer), Ok(changes)) => Ok(Answer { changes: Some(changes.into()), ..answer }),
+        (Ok(_), Err(unsaved)) => Err(unsaved),
+        (Err(error), Ok(changes)) => {
+            if let Some(reference) = &changes.reference {
+                ctx.log(format_args!("the unfinished work is saved at {reference}"));
+            }
+            Err(error.with_changes(changes))
+        }
+        (Err(error), Err(unsaved)) => {
+            ctx.log(unsaved);
+            Err(error)
+        }
+    }
+}
+
+/// Calls the executor until its answer fits, or the repairs run out.
+async fn converse(
+    executor: &dyn DynExecutor,
+    request: &mut Request,
+    schema: Option<&Schema>,
+    ctx: &StepCtx,
+    last: &mut Option<Reply>,
+    accept: Accept<'_>,
+) -> Result<Answer> {
+    loop {
+        let reply = last.insert(executor.execute(request, ctx).await?);
+        let failure =
+            |kind, message: &str| Err(Error::new(kind, message).with_text(reply.text.clone()));
+        match reply.stop {
+            StopReason::Completed => {}
+            StopReason::MaxTokens => {
+                return failure(ErrorKind::Truncated, "the answer was cut off at its token limit");
+            }
+            StopReason::MaxTurns => {
+                return failure(ErrorKind::Truncated, "the agent reached its turn or dollar limit");
+            }
+            StopReason::Refused => return failure(ErrorKind::Refused, "the model refused"),
+        }
+        let json = match schema {
+            Some(schema) => schema.extract(&reply.text).map(str::to_owned),
+            None => serde_json::to_string(&reply.text).map_err(|error| error.to_string()),
+        };
+        let problem = match json.and_then(|json| accept(&json).map(|()| json)) {
+            Ok(json) => {
+                let (conversation, drifted) = (reply.conversation.clone(), reply.drifted);
+                return Ok(Answer { conversation, drifted, ..Answer::new(json) });
+            }
+            Err(problem) => problem,
+        };
+        if request.repairs.len() as u32 >= request.agent.max_repairs.unwrap_or(DEFAULT_REPAIRS) {
+            let message = format!("the answer does not fit its schema: {problem}");
+            return failure(ErrorKind::InvalidOutput, &message);
+        }
+        let message = format!(
+            "Your answer does not fit the JSON Schema: {problem}\n\
+             Do not redo the task. Reply with the corrected JSON and nothing else."
+        );
+        request.repairs.extend(last.take().map(|reply| Repair { reply, message }));
+        ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()).await?;
+    }
+}
+
+/// The whole exchange as JSON, for people to read.
+fn transcript(request: Request, last: Option<Reply>) -> Vec<u8> {
+    let Request { agent, goal, attachments, cwd, schema, repairs, .. } = request;
+    let attachments = attachments
+        .iter()
+        .map(|it| json!({"name": it.name, "media_type": it.media_type, "size": it.bytes.len()}));
+    let repairs = repairs.iter().map(|it| json!({"reply": it.reply, "message": it.message}));
+    let transcript = json!({
+        "agent": agent,
+        "goal": goal,
+        "attachments": Value::from_iter(attachments),
+        "cwd": cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
+        "schema": schema,
+        "repairs": Value::from_iter(repairs),
+        "reply": last,
+    });
+    transcript.to_string().into_bytes()
+}
