@@ -1,6 +1,6 @@
 //! Setting up a runner.
 
-use super::{Observer, Runner, Shared, live::Lives};
+use super::{Hold, Observer, Runner, Shared, live::Lives};
 use crate::agent::Resources;
 use crate::clock::Clock;
 use crate::limiter::Limiter;
@@ -21,6 +21,7 @@ pub struct RunnerBuilder {
     workflows: Vec<Workflow>,
     observers: Vec<Observer>,
     pub(crate) clock: Clock,
+    pub(crate) under_test: Option<Hold>,
     agents: usize,
     models: HashMap<String, usize>,
     steps: usize,
@@ -42,6 +43,7 @@ impl Default for RunnerBuilder {
             workflows,
             observers,
             clock,
+            under_test: None,
             agents: 16,
             models,
             steps: 256,
@@ -164,6 +166,7 @@ impl RunnerBuilder {
             workflows,
             observers: self.observers,
             clock: self.clock,
+            under_test: self.under_test,
             agents: Limiter::new(self.agents),
             models: self.models.into_iter().map(|(name, n)| (name, Limiter::new(n))).collect(),
             steps: Limiter::new(self.steps),

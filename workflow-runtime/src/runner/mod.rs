@@ -26,6 +26,8 @@ use crate::{AgentRuntime, AgentRuntimes, Error, ErrorKind, Event, Result, Runtim
 use std::collections::HashMap;
 use std::{fmt, sync::Arc};
 
+/// Awaited before each step executes.
+type Hold = Box<dyn Fn() -> futures_util::future::BoxFuture<'static, ()> + Send + Sync>;
 type Observer = Box<dyn Fn(&RuntimeId, &str, &Event) + Send + Sync>;
 
 /// Runs workflows against one store, under one set of limits. Clones share everything.
@@ -68,6 +70,8 @@ pub(crate) struct Shared {
     workflows: HashMap<String, Workflow>,
     pub observers: Vec<Observer>,
     pub clock: Clock,
+    /// Set by the test kit, whose store is its own.
+    pub under_test: Option<Hold>,
     pub agents: Arc<Limiter>,
     pub models: HashMap<String, Arc<Limiter>>,
     pub steps: Arc<Limiter>,

@@ -28,6 +28,9 @@ impl Leaf<'_> {
     /// Checks that the step may start, and stores its intent. An agent brings its quote.
     pub async fn take_off(&mut self, agent: Option<(Quote, Option<&str>)>) -> Result<Flight> {
         let run = self.run.clone();
+        if let Some(hold) = &run.shared.under_test {
+            hold().await;
+        }
         run.admit().map_err(|error| self.refuse(error))?;
         let mut flight = Flight {
             ctx: StepCtx::new(run.clone(), &self.step),

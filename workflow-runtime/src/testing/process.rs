@@ -1,0 +1,161 @@
+//! A runner that can die as a process does: at once, and with nothing more stored.
+
+use super::Kit;
+use crate::clock::Clock;
+use crate::record::Entry;
+use crate::store::{self, Change, QuestionQuery, QuestionRow, RunQuery, RunRow, StoreResult};
+use crate::store::{Write, Written};
+use crate::{Event, Memory, RunError, Runner, StepInfo, Store};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use std::{fmt, future::pending, sync::Arc, time::Duration};
+use tokio_util::sync::CancellationToken;
+
+/// The most that shuffling holds a step back, in milliseconds.
+const STAGGER: u64 = 1000;
+
+/// Where a process dies.
+#[derive(Clone)]
+pub(super) enum Crash {
+    /// Once the outcome of the step with this key or label is stored.
+    After(String),
+    /// Just before that.
+    During(String),
+    /// Once this many outcomes are stored.
+    AfterSteps(usize),
+}
+
+/// The id of the run that has begun, and its events.
+type Seen = (Option<String>, Vec<Event>);
+
+pub(super) struct Process {
+    pub runner: Runner,
+    pub events: Arc<Mutex<Seen>>,
+    pub died: CancellationToken,
+}
+
+impl Process {
+    pub fn new(kit: &Kit, crash: Option<Crash>, seed: Option<u64>) -> Result<Self, RunError> {
+        let (events, died) = (Arc::<Mutex<Seen>>::default(), CancellationToken::new());
+        let store = Mortal {
+            life: Mutex::new(Life { store: Some(kit.store.clone()), steps: 0 }),
+            crash,
+            died: died.clone(),
+        };
+        let seen = events.clone();
+        let builder = kit.setup.iter().fold(Runner::builder(), |builder, setup| setup(builder));
+        let mut builder =
+            builder.store(store).executor(kit.script.clone()).on_event(move |_, run, event| {
+                let (id, events) = &mut *seen.lock();
+                id.get_or_insert_with(|| run.to_owned());
+                events.push(event.clone());
+            });
+
+        let time = kit.clone();
+        builder.clock = Clock(Arc::new(move || time.now()));
+        let (dead, random) = (died.clone(), seed.map(fastrand::Rng::with_seed).map(Mutex::new));
+        builder.under_test = Some(Box::new(move || match &random {
+            // The workflow is dropped only when it next yields, and must start nothing before then.
+            _ if dead.is_cancelled() => pending().boxed(),
+            Some(random) => {
+                let (delay, dead) = (random.lock().u64(..STAGGER), dead.clone());
+                Box::pin(async move {
+                    tokio::time::sleep(Duration::from_millis(delay)).await;
+                    if dead.is_cancelled() {
+                        pending().await
+                    }
+                })
+            }
+            None => Box::pin(async {}),
+        }));
+        Ok(Self { runner: builder.build()?, events, died })
+    }
+}
+
+/// Whether a test means this step by `name`.
+pub(super) fn is_named(step: &StepInfo, name: &str) -> bool {
+    *step.key == *name || *step.label == *name
+}
+
+/// One process's view of the kit's store.
+struct Mortal {
+    life: Mutex<Life>,
+    crash: Option<Crash>,
+    died: CancellationToken,
+}
+
+struct Life {
+    /// Dropping it is what makes the process's run read as interrupted.
+    store: Option<Memory>,
+    steps: usize,
+}
+
+impl Life {
+    fn store(&self) -> StoreResult<&Memory> {
+        self.store.as_ref().ok_or_else(|| store::fault("the test has crashed this process"))
+    }
+}
+
+/// The steps whose outcomes these writes would store.
+fn finishing(writes: &[Write]) -> impl Iterator<Item = StepInfo> {
+    let changes = writes.iter().flat_map(|write| match write {
+        Write::Change(_, changes) => changes.as_slice(),
+        _ => &[],
+    });
+    changes.filter_map(|change| {
+        let Change::Append(_, bytes) = change else { return None };
+        let Entry::Finished(finished) = Entry::decode(bytes)? else { return None };
+        finished.step.class.is_step().then(|| StepInfo::of(&finished.step))
+    })
+}
+
+impl Store for Mortal {
+    fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
+        let mut life = self.life.lock();
+        let Some(crash) = &self.crash else { return life.store()?.commit(writes) };
+        let fatal = finishing(writes).any(|step| {
+            life.steps += 1;
+            match crash {
+                Crash::After(name) | Crash::During(name) => is_named(&step, name),
+                Crash::AfterSteps(count) => life.steps >= *count,
+            }
+        });
+        life.store.take_if(|_| fatal && matches!(crash, Crash::During(_)));
+        let written = life.store().and_then(|store| store.commit(writes));
+        if fatal {
+            life.store = None;
+            self.died.cancel();
+        }
+        written
+    }
+
+    fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>> {
+        self.life.lock().store()?.runs(query)
+    }
+
+    fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
+        self.life.lock().store()?.entries(run, after, limit)
+    }
+
+    fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {
+        self.life.lock().store()?.blob(run, name)
+    }
+
+    fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
+        self.life.lock().store()?.questions(query)
+    }
+
+    fn blocks(&self) -> bool {
+        false
+    }
+}
+
+impl fmt::Display for Crash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::After(name) => write!(f, "after `{name}`"),
+            Self::During(name) => write!(f, "during `{name}`"),
+            Self::AfterSteps(count) => write!(f, "after {count} steps"),
+        }
+    }
+}
