@@ -37,6 +37,17 @@ use proc_macro::TokenStream;
 /// | `name = ".."` | The name in records, if not the function's |
 /// | `plan = NAME` | Puts the plan in a constant `NAME` and emits no type. Needed in an `impl` block when there is no `self`. |
 /// | `crate = path` | Where `workflow_runtime` is, if it was renamed or re-exported |
+///
+/// ```
+/// use workflow_runtime::prelude::*;
+///
+/// #[workflow]
+/// async fn summarize(ctx: &mut Ctx, text: String) -> Result<String> {
+///     ctx.agent(&Agent::new("editor").instructions("Summarize this."), text).await
+/// }
+///
+/// assert_eq!(summarize::PLAN.sites[0].label, "editor");
+/// ```
 #[proc_macro_attribute]
 pub fn workflow(options: TokenStream, item: TokenStream) -> TokenStream {
     workflow::expand(options.into(), item.into()).into()
@@ -55,6 +66,20 @@ pub fn workflow(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `version = N` | Changes the request, for when code that the body calls has changed |
 /// | `name = ".."` | The name in records, if not the function's |
 /// | `crate = path` | Where `workflow_runtime` is, if it was renamed or re-exported |
+///
+/// ```
+/// use workflow_runtime::prelude::*;
+///
+/// #[step]
+/// async fn read(ctx: &StepCtx, path: &str) -> Result<String> {
+///     Ok(std::fs::read_to_string(path)?)
+/// }
+///
+/// #[workflow]
+/// async fn count_lines(ctx: &mut Ctx, path: String) -> Result<usize> {
+///     Ok(read(ctx, &path).await?.lines().count())
+/// }
+/// ```
 #[proc_macro_attribute]
 pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
     step::expand(options.into(), item.into()).into()
@@ -68,6 +93,20 @@ pub fn step(options: TokenStream, item: TokenStream) -> TokenStream {
 ///   gives `Result<(Result<A>, Result<B>)>`.
 ///
 /// A branch returns a `Result` and borrows what it needs from the enclosing function.
+///
+/// ```
+/// use workflow_runtime::prelude::*;
+///
+/// #[workflow]
+/// async fn vote(ctx: &mut Ctx, claim: String) -> Result<bool> {
+///     let judge = Agent::new("judge").instructions("Is this true?");
+///     let votes = parallel!(ctx, 0..3, async |ctx, _| {
+///         ctx.agent(&judge, &claim).output::<bool>().await
+///     })
+///     .await?;
+///     Ok(votes.all()?.into_iter().filter(|&yes| yes).count() >= 2)
+/// }
+/// ```
 #[proc_macro]
 pub fn parallel(input: TokenStream) -> TokenStream {
     fan_out::expand(fan_out::Form::Parallel, input.into()).into()
@@ -80,6 +119,23 @@ pub fn parallel(input: TokenStream) -> TokenStream {
 /// a clone of the item too. Awaiting it gives `Result<Outcomes<T>>`, in input order.
 ///
 /// A stage returns a `Result` and borrows what it needs from the enclosing function.
+///
+/// ```
+/// use workflow_runtime::prelude::*;
+///
+/// #[workflow]
+/// async fn write(ctx: &mut Ctx, topics: Vec<String>) -> Result<Vec<String>> {
+///     let (writer, editor) = (Agent::new("writer"), Agent::new("editor"));
+///     let articles = pipeline!(
+///         ctx,
+///         &topics,
+///         async |ctx, topic| ctx.agent(&writer, topic).await,
+///         async |ctx, draft, topic| ctx.agent(&editor, format!("On {topic}: {draft}")).await,
+///     )
+///     .await?;
+///     articles.all()
+/// }
+/// ```
 #[proc_macro]
 pub fn pipeline(input: TokenStream) -> TokenStream {
     fan_out::expand(fan_out::Form::Pipeline, input.into()).into()
