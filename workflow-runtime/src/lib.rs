@@ -33,6 +33,7 @@ mod fanout;
 mod gate;
 mod limiter;
 mod money;
+pub mod patterns;
 mod plan;
 mod record;
 mod run;
