@@ -1,1 +1,52 @@
-//! Commands that run, resume and steer workflows.
+//! Commands that run, resume and steer workflows, for a program of your own.
+//!
+//! ```no_run
+//! use workflow_runtime::prelude::*;
+//!
+//! /// Sums up a text in one sentence.
+//! #[workflow]
+//! async fn digest(ctx: &mut Ctx, text: String) -> Result<String> {
+//!     ctx.agent(&Agent::new("editor").instructions("Sum this up in one sentence."), text).await
+//! }
+//!
+//! workflow_cli::main!(digest);
+//! ```
+//!
+//! That program takes `run digest --args '{"text": ".."}' --model openai/gpt-5`, `resume`, `list`,
+//! `show` and the rest. [`Program`] is the same with room for an executor, tools and resources.
+
+mod args;
+mod commands;
+mod config;
+mod exit;
+mod file;
+mod hint;
+mod output;
+mod program;
+mod progress;
+mod session;
+mod signals;
+mod text;
+
+pub use program::Program;
+
+/// Writes a `main` function that offers every command for these `#[workflow]` functions.
+///
+/// `main!(review, audit)` is short for this:
+///
+/// ```no_run
+/// # use workflow_runtime::prelude::*;
+/// # #[workflow] async fn review(_ctx: &mut Ctx) -> Result<()> { Ok(()) }
+/// # #[workflow] async fn audit(_ctx: &mut Ctx) -> Result<()> { Ok(()) }
+/// fn main() -> std::process::ExitCode {
+///     workflow_cli::Program::new().workflow(review::workflow()).workflow(audit::workflow()).main()
+/// }
+/// ```
+#[macro_export]
+macro_rules! main {
+    ($($workflow:path),* $(,)?) => {
+        fn main() -> ::std::process::ExitCode {
+            $crate::Program::new()$(.workflow(<$workflow>::workflow()))*.main()
+        }
+    };
+}

@@ -1,0 +1,138 @@
+//! The summary that closes a run, and the next command to type.
+
+use crate::exit::{Exit, Outcome};
+use crate::text::{self, count, line, number};
+use crate::{hint::Hints, output, progress::Progress};
+use console::{StyledObject, style};
+use std::fmt::Write;
+use workflow_runtime::{
+    Budget, Error, ErrorKind, Question, RunError, RunInfo, RunState, Runner, Spend, Summary, Why,
+};
+
+pub(super) async fn report(
+    runner: &Runner,
+    hints: &Hints,
+    progress: &Progress,
+    id: &str,
+    error: Option<RunError>,
+) -> Outcome {
+    // By now another process may have taken the run, so the store does not say how it ended here.
+    let (state, exit) = match error.as_ref().map(|error| error.kind()) {
+        None => (RunState::Completed, Exit::Done),
+        Some(ErrorKind::Waiting) => (RunState::Waiting, Exit::Waiting),
+        Some(ErrorKind::Interrupted) => (RunState::Interrupted, Exit::Interrupted),
+        Some(ErrorKind::Stopped) => (RunState::Stopped, Exit::Failed),
+        Some(_) => (RunState::Failed, Exit::Failed),
+    };
+    let (name, state_name) = (line(id, 256), paint(state).for_stderr());
+    output::note(format_args!(
+        "\n{name} {state_name} after {}",
+        text::duration(progress.elapsed())
+    ));
+    let error = error.map(RunError::into_inner);
+    if let Some(error) = error.as_ref().filter(|_| state == RunState::Failed) {
+        output::progress(&text::block(&reason(error), "  "));
+    }
+
+    let mut run = runner.status(id).await?;
+    (run.state, run.summary.error) = (state, error);
+    progress.join_attempts(&mut run.summary);
+    let questions = runner.questions(id).await?;
+    output::progress(&(summary(&run.summary, run.budget) + &next(hints, &run, &questions)));
+    Ok(exit)
+}
+
+pub(super) fn paint(state: RunState) -> StyledObject<&'static str> {
+    let name = style(state.as_str());
+    match state {
+        RunState::Completed => name.green(),
+        RunState::Failed => name.red(),
+        RunState::Pending | RunState::Running => name.cyan(),
+        RunState::Waiting | RunState::Interrupted | RunState::Stopped => name.yellow(),
+    }
+}
+
+pub(super) fn reason(error: &Error) -> String {
+    match error.key() {
+        Some(key) => format!("{key}: {error}"),
+        None => error.to_string(),
+    }
+}
+
+/// Counts, reasons and money.
+pub(super) fn summary(summary: &Summary, budget: Budget) -> String {
+    let [succeeded, failed, replayed] =
+        [summary.succeeded, summary.failed, summary.replayed].map(number);
+    let mut text =
+        format!("  steps: {succeeded} succeeded, {failed} failed, {replayed} replayed\n");
+    let again = summary.executed.iter().filter(|(why, _)| **why != Why::New);
+    let again: Vec<_> = again.map(|(why, steps)| format!("{} {why}", number(*steps))).collect();
+    if !again.is_empty() {
+        let _ = writeln!(text, "  ran again: {}", again.join(", "));
+    }
+
+    let mut told = Vec::new();
+    for fan_out in &summary.fan_outs {
+        let (key, succeeded, total) =
+            (line(&fan_out.key, 200), number(fan_out.succeeded), number(fan_out.total));
+        let _ = writeln!(text, "  {key}: {succeeded} of {total} branches succeeded");
+        for error in fan_out.failures.iter().filter(|error| !is_halt(error)) {
+            if !told.contains(&error) {
+                let _ = writeln!(text, "    {}", line(&reason(error), 300));
+                told.push(error);
+            }
+        }
+    }
+    let told = |error: &Error| {
+        told.iter().copied().chain(&summary.error).any(|it| it.key() == error.key())
+    };
+    for error in summary.failures.iter().filter(|error| !told(error)) {
+        let _ = writeln!(text, "  failed: {}", line(&reason(error), 300));
+    }
+    if summary.unreadable > 0 {
+        let _ = writeln!(text, "  damaged and ignored: {}", count(summary.unreadable, "record"));
+    }
+    if summary.spent != Spend::default() {
+        let _ = writeln!(text, "  spent: {}", crate::progress::against(summary.spent, budget));
+    }
+    if summary.saved != Spend::default() {
+        let _ = writeln!(text, "  saved by replay: {}", text::spend(summary.saved));
+    }
+    text
+}
+
+fn is_halt(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Interrupted | ErrorKind::Stopped)
+}
+
+/// What a person can do about the run now.
+pub(super) fn next(hints: &Hints, run: &RunInfo, questions: &[Question]) -> String {
+    let resume = |options: &str| hints.command("resume", &[&run.id], options);
+    let over_budget = run.summary.error.as_ref().is_some_and(|it| it.kind() == ErrorKind::Budget);
+    let asked =
+        if questions.is_empty() { "".into() } else { format!("\n{}", hints.questions(questions)) };
+    let next = match run.state {
+        RunState::Pending | RunState::Running => return asked,
+        RunState::Completed if run.summary.failed == 0 => {
+            format!("To see its steps: {}", hints.command("show", &[&run.id], ""))
+        }
+        RunState::Completed => format!("To retry what failed: {}", resume("")),
+        RunState::Failed if over_budget => {
+            format!("To go on with twice the budget: {}", resume(&doubled(run)))
+        }
+        RunState::Waiting if !questions.is_empty() => format!("Then: {}", resume("")),
+        _ => format!("To go on: {}", resume("")),
+    };
+    format!("{asked}{next}\n")
+}
+
+fn doubled(run: &RunInfo) -> String {
+    let Budget { agents, tokens, usd } = run.budget;
+    let agents = agents.or((run.budget == Budget::new()).then_some(run.summary.spent.agents));
+    let options = [
+        usd.map(|usd| format!("--max-usd {}", (usd + usd).dollars())),
+        tokens.map(|tokens| format!("--max-tokens {}", tokens.saturating_mul(2))),
+        agents.map(|agents| format!("--max-agents {}", agents.saturating_mul(2))),
+    ];
+    options.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,105 @@
+//! Sees a run through: shows its progress, heeds Ctrl-C, and puts its questions to a person.
+
+use super::closing;
+use crate::exit::{Exit, Failure, Outcome};
+use crate::progress::{Progress, Prompt};
+use crate::{hint::Hints, output, signals::Signals};
+use serde_json::{Value, value::RawValue};
+use std::time::Duration;
+use tokio::time::{MissedTickBehavior, interval};
+use workflow_runtime::{ErrorKind, Launch, RunError, Runner, Workflow};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// The result as the workflow wrote it, with its fields in order and its numbers exact.
+type Ended = Result<Box<RawValue>, RunError>;
+
+pub(super) struct Drive<'a> {
+    pub hints: &'a Hints,
+    pub runner: Runner,
+    pub workflow: Workflow,
+    pub progress: Progress,
+    /// Who decides what is asked on the terminal, if anyone may.
+    pub person: Option<String>,
+}
+
+impl Drive<'_> {
+    pub async fn run(mut self, launch: Launch<Value>) -> Outcome {
+        let ended = self.attend(launch).await;
+        self.progress.finish();
+        let ended = ended?;
+        if let Err(error) = self.runner.shutdown(Duration::ZERO).await {
+            output::note(format_args!("warning: {}", crate::text::line(&error.to_string(), 1000)));
+        }
+        let printed = ended.as_ref().map_or(Ok(Exit::Done), |json| output::json_text(json.get()));
+        let Some(id) = self.progress.run_id() else {
+            // It never began, so there is nothing to sum up.
+            return ended.map_err(Failure::from).and(printed);
+        };
+        let exit =
+            closing::report(&self.runner, self.hints, &self.progress, &id, ended.err()).await;
+        printed.and(exit)
+    }
+
+    async fn attend(&mut self, launch: Launch<Value>) -> Outcome<Ended> {
+        // In a task of its own, so that a step which blocks its thread cannot block Ctrl-C.
+        let spawn = |launch: Launch<Value>| tokio::spawn(launch.output().into_future());
+        let (mut signals, mut interrupts) = (Signals::listen()?, 0);
+        let mut prompt = self.person.take().map(Prompt::new);
+        let mut attempt = spawn(launch);
+        // Set while the run has ended its attempt and waits for the person at this terminal.
+        let mut waiting: Option<RunError> = None;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                ended = &mut attempt, if waiting.is_none() => match ended.map_err(Failure::failed)? {
+                    Err(error) if error.kind() == ErrorKind::Waiting => waiting = Some(error),
+                    ended => return Ok(ended),
+                },
+                () = signals.next() => {
+                    (prompt, interrupts) = (None, interrupts + 1);
+                    if waiting.is_none() {
+                        self.interrupt(interrupts)?;
+                    }
+                }
+                _ = ticks.tick() => {}
+            }
+
+            let id = self.progress.run_id();
+            if let Some(id) = &id {
+                self.progress.refresh(&self.runner, id).await;
+            }
+            let mut news = false;
+            if let Some((prompt, id)) = prompt.as_mut().zip(id.as_deref()) {
+                news = prompt.tend(&self.runner, id, &self.progress, waiting.is_some()).await;
+            }
+            let asking = prompt.as_ref().and_then(Prompt::line);
+            match (waiting.take(), id) {
+                (Some(_), Some(id)) if news => {
+                    attempt = spawn(self.runner.resume(id).workflow(self.workflow.clone()));
+                }
+                (Some(error), _) if asking.is_none() => return Ok(Err(error)),
+                (error, _) => waiting = error,
+            }
+            self.progress.draw(asking.as_deref());
+        }
+    }
+
+    fn interrupt(&self, times: u32) -> Outcome<()> {
+        let (grace, line) = match times {
+            1 => (Duration::MAX, "Finishing the steps in flight. Ctrl-C again cancels them."),
+            2 => (Duration::ZERO, "Cancelling the steps in flight. Ctrl-C again quits at once."),
+            _ => {
+                let next =
+                    self.progress.run_id().map(|id| self.hints.command("resume", &[&id], ""));
+                let next = next.map(|next| format!("; to go on: {next}")).unwrap_or_default();
+                return Err(RunError::new(ErrorKind::Interrupted, format!("quit{next}")).into());
+            }
+        };
+        self.progress.say(line);
+        let runner = self.runner.clone();
+        tokio::spawn(async move { runner.shutdown(grace).await });
+        Ok(())
+    }
+}

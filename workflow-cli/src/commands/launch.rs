@@ -1,0 +1,269 @@
+//! `run`, `resume` and `fork`: from options to a launch.
+
+use super::{Format, decide, drive, preview};
+use crate::config::Config;
+use crate::exit::Outcome;
+use crate::file;
+use crate::progress::Progress;
+use crate::session::{IfMissing, Session};
+use serde::Deserialize;
+use std::num::NonZeroUsize;
+use workflow_runtime::{Budget, ErrorKind, Launch, RunInfo, Runner, Usd, Workflow};
+
+/// The tag that lets a resume keep `--concurrency`.
+const CONCURRENCY: &str = "concurrency";
+
+#[derive(clap::Args)]
+pub(crate) struct Run {
+    /// The workflow; `run NAME --help` describes it
+    name: String,
+    /// Name the run. A known id with the same input resumes that run
+    #[arg(long)]
+    id: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Resume {
+    /// The run
+    id: String,
+    #[command(flatten)]
+    orders: Orders,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Fork {
+    /// The run to copy
+    #[arg(value_name = "ID")]
+    from: String,
+    /// Name the copy
+    #[arg(long, value_name = "NEW")]
+    id: Option<String>,
+    #[command(flatten)]
+    orders: Orders,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// The input: a JSON object that names the parameters, a file that holds one, or @- for stdin
+    #[arg(long, value_name = "JSON|@FILE")]
+    args: Option<String>,
+    /// The model of agents that name none, such as anthropic/NAME or openai/NAME
+    #[arg(long)]
+    model: Option<String>,
+    /// Store a label with the run, for `list --tag`
+    #[arg(long, value_name = "NAME=VALUE", value_parser = tag)]
+    tag: Vec<(String, String)>,
+    /// Approve this run's G2 gates in your name. G3 gates still wait
+    #[arg(long)]
+    delegate_g2: bool,
+    #[command(flatten)]
+    person: decide::Person,
+    /// Execute and store nothing; say what would run
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+    /// Show no progress, only the closing summary
+    #[arg(long, short)]
+    quiet: bool,
+    /// Exit with code 3 rather than ask questions on the terminal
+    #[arg(long)]
+    no_input: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+/// Options of the launching commands, and the `[run]` table of `workflow.toml`.
+#[derive(Clone, Copy, Default, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields, expecting = "a table of limits")]
+#[command(next_help_heading = "Limits, which a resume keeps")]
+pub(crate) struct Limits {
+    /// The most agent calls in flight [default: 16]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroUsize>,
+    /// The most dollars that the run may spend
+    #[arg(long, value_name = "X", value_parser = Dollars::parse)]
+    max_usd: Option<Dollars>,
+    /// The most tokens that the run may use
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// The most agent calls that the run may start [default: 1000, if nothing else is capped]
+    #[arg(long, value_name = "N")]
+    max_agents: Option<u64>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+struct Dollars(Usd);
+
+#[derive(Default, clap::Args)]
+struct Orders {
+    /// Execute the steps at or under KEY again; `all` means each step that waits to be told
+    #[arg(long, value_name = "KEY|all")]
+    redo: Vec<String>,
+    /// Go on with the earlier result of a step that has had its effect
+    #[arg(long, value_name = "KEY|all")]
+    keep: Vec<String>,
+    /// Retry failed steps even though the run is waiting
+    #[arg(long)]
+    retry_failed: bool,
+}
+
+impl Run {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        let Self { name, id, mut options } = self;
+        let workflow = session.workflow(&name)?;
+        let input = options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
+        let known = match &id {
+            Some(id) => match async { session.reader()?.status(id).await }.await {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                known => Some(known?),
+            },
+            None => None,
+        };
+        let invocation = workflow.with_json(input);
+        options.launch(session, workflow, known, |runner| named(runner.run(invocation), id)).await
+    }
+}
+
+impl Resume {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        let Self { id, orders, options } = self;
+        options.go_on(session, &id, orders, |runner| runner.resume(&id)).await
+    }
+}
+
+impl Fork {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        let Self { from, id, orders, options } = self;
+        options.go_on(session, &from, orders, |runner| named(runner.fork(&from), id)).await
+    }
+}
+
+type Begun = Launch<serde_json::Value>;
+
+fn named(launch: Begun, id: Option<String>) -> Begun {
+    id.into_iter().fold(launch, Launch::id)
+}
+
+impl Options {
+    /// Launches from the record of the run `id`.
+    async fn go_on(
+        mut self,
+        session: &mut Session,
+        id: &str,
+        mut orders: Orders,
+        begin: impl FnOnce(&Runner) -> Begun,
+    ) -> Outcome {
+        let known = session.reader()?.status(id).await?;
+        let workflow = session.workflow(&known.workflow)?;
+        let input = self.args.take().map(|args| file::json(&args)).transpose()?;
+        for key in orders.redo.iter_mut().chain(&mut orders.keep) {
+            decide::require_person()?;
+            *key = session.key(id, key).into();
+        }
+        let begin = |runner: &Runner| {
+            orders.give(input.into_iter().fold(begin(runner), Launch::input_json))
+        };
+        self.launch(session, workflow, Some(known), begin).await
+    }
+
+    async fn launch(
+        self,
+        session: &mut Session,
+        workflow: Workflow,
+        known: Option<RunInfo>,
+        begin: impl FnOnce(&Runner) -> Begun,
+    ) -> Outcome {
+        let config = Config::load()?;
+        let (mut limits, mut model) = (self.limits, self.model);
+        match &known {
+            // The file's defaults are stored with a new run, so that editing it changes no resume.
+            None => (limits, model) = (limits.or(config.limits), model.or(config.model())),
+            Some(run) => {
+                let stored = run.tags.get(CONCURRENCY).and_then(|calls| calls.parse().ok());
+                limits.concurrency = limits.concurrency.or(stored);
+            }
+        }
+        let delegator = self.delegate_g2.then(|| self.person.name()).transpose()?;
+
+        let progress = Progress::new(self.quiet);
+        let store = session.store(IfMissing::Create)?;
+        let runner = session.runner(store, &config, |builder| {
+            let builder = builder.on_event(progress.observer());
+            limits.concurrency.into_iter().fold(builder, |it, calls| it.concurrency(calls.get()))
+        })?;
+        let concurrency = limits.concurrency.map(|calls| (CONCURRENCY.into(), calls.to_string()));
+        let mut launch = begin(&runner).workflow(workflow.clone()).budget(limits.budget());
+        launch = model.into_iter().fold(launch, Launch::model);
+        launch = delegator.into_iter().fold(launch, Launch::delegate_g2);
+        for (name, value) in self.tag.into_iter().chain(concurrency) {
+            launch = launch.tag(name, value);
+        }
+
+        if self.dry_run {
+            return preview::resume(launch, &self.format).await;
+        }
+        let person = self.person.name().ok().filter(|_| !self.no_input);
+        drive::Drive { hints: &session.hints, runner, workflow, progress, person }.run(launch).await
+    }
+}
+
+impl Orders {
+    fn give(self, mut launch: Begun) -> Begun {
+        for key in self.redo {
+            launch = if key == "all" { launch.redo_all() } else { launch.redo(key) };
+        }
+        for key in self.keep {
+            launch = if key == "all" { launch.keep_all() } else { launch.keep(key) };
+        }
+        if self.retry_failed { launch.retry_failed() } else { launch }
+    }
+}
+
+impl Limits {
+    fn or(self, other: Self) -> Self {
+        Self {
+            concurrency: self.concurrency.or(other.concurrency),
+            max_usd: self.max_usd.or(other.max_usd),
+            max_tokens: self.max_tokens.or(other.max_tokens),
+            max_agents: self.max_agents.or(other.max_agents),
+        }
+    }
+
+    fn budget(self) -> Budget {
+        Budget {
+            agents: self.max_agents,
+            tokens: self.max_tokens,
+            usd: self.max_usd.map(|it| it.0),
+        }
+    }
+}
+
+impl Dollars {
+    const EXPECTED: &str = "write an amount of dollars, such as 2.50";
+
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        text.parse::<f64>().map_err(|_| Self::EXPECTED)?.try_into()
+    }
+}
+
+impl TryFrom<f64> for Dollars {
+    type Error = &'static str;
+
+    fn try_from(dollars: f64) -> Result<Self, Self::Error> {
+        let valid = dollars.is_finite() && dollars >= 0.0;
+        valid.then(|| Self(Usd::new(dollars))).ok_or(Self::EXPECTED)
+    }
+}
+
+pub(super) fn tag(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}

@@ -1,0 +1,78 @@
+//! The commands, and the one place that chooses between them.
+
+mod closing;
+mod decide;
+mod drive;
+mod launch;
+mod list;
+mod plan;
+mod preview;
+
+pub(crate) use launch::Limits;
+
+use crate::exit::Outcome;
+use crate::{args, output, session::Session};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Run a workflow and print its result as JSON
+    Run(launch::Run),
+    /// Go on with a run, replaying the steps that it has finished
+    Resume(launch::Resume),
+    /// Resume a copy of a run, and leave the original as it is
+    Fork(launch::Fork),
+    /// List runs, newest first
+    List(list::List),
+    /// Stop a run, and return once it has stopped
+    Stop(decide::Stop),
+    /// List what waits for a person
+    Questions(decide::Questions),
+    /// Approve the action that a run waits on
+    Approve(decide::Approve),
+    /// Turn down an action or a question
+    Reject(decide::Reject),
+    /// Answer a question, or give the result of a step in doubt
+    Answer(decide::Answer),
+    /// Print a workflow's steps without running it
+    Plan(plan::Draw),
+    /// Print a script that completes these commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome {
+    match command {
+        Command::Run(it) => it.execute(session).await,
+        Command::Resume(it) => it.execute(session).await,
+        Command::Fork(it) => it.execute(session).await,
+        Command::List(it) => it.execute(session).await,
+        Command::Stop(it) => it.execute(session).await,
+        Command::Questions(it) => it.execute(session).await,
+        Command::Approve(it) => it.execute(session).await,
+        Command::Reject(it) => it.execute(session).await,
+        Command::Answer(it) => it.execute(session).await,
+        Command::Plan(it) => it.execute(session),
+        Command::Completions { shell } => {
+            let (mut command, mut script) = (args::definition(session.workflows()), Vec::new());
+            let name = command.get_name().to_owned();
+            clap_complete::generate(shell, &mut command, name, &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// The option of every command that reports.
+#[derive(clap::Args)]
+pub(crate) struct Format {
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print(&self, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Outcome {
+        if self.json { output::json(value) } else { output::print(&text()) }
+    }
+}

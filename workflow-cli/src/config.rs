@@ -1,0 +1,53 @@
+//! `workflow.toml`: the executor's settings, and defaults for new runs under `[run]`.
+
+use crate::commands::Limits;
+use crate::exit::{Failure, Outcome};
+use crate::file;
+use serde::Deserialize;
+use std::path::Path;
+use toml::de::{DeTable, Deserializer, Error, ValueDeserializer};
+
+const FILE: &str = "workflow.toml";
+
+#[derive(Default)]
+pub(crate) struct Config {
+    pub limits: Limits,
+    #[cfg(feature = "models")]
+    pub models: workflow_agents::Config,
+}
+
+impl Config {
+    /// Reads the file in the current directory, if there is one.
+    pub fn load() -> Outcome<Self> {
+        if Path::new(FILE).symlink_metadata().is_err() {
+            return Ok(Self::default());
+        }
+        let text = file::read(Path::new(FILE), 4)?;
+        Self::parse(&text).map_err(|error| {
+            // The line itself is not quoted, as it may hold a key that was put there by mistake.
+            let before = error.span().and_then(|span| text.as_bytes().get(..span.start));
+            let line = before.unwrap_or_default().split(|byte| *byte == b'\n').count();
+            Failure::usage(format_args!("{FILE}, line {line}: {}", error.message()))
+        })
+    }
+
+    /// Splits the document by hand, because `serde(flatten)` would lose the errors' positions.
+    fn parse(text: &str) -> Result<Self, Error> {
+        let mut document = DeTable::parse(text)?;
+        let limits = document.get_mut().remove("run").map(ValueDeserializer::from);
+        let _rest = Deserializer::from(document);
+        Ok(Self {
+            limits: limits.map(Limits::deserialize).transpose()?.unwrap_or_default(),
+            #[cfg(feature = "models")]
+            models: Deserialize::deserialize(_rest)?,
+        })
+    }
+
+    /// The model of a new run that is given none.
+    pub fn model(&self) -> Option<String> {
+        #[cfg(feature = "models")]
+        return self.models.model.clone();
+        #[cfg(not(feature = "models"))]
+        None
+    }
+}

@@ -1,0 +1,103 @@
+//! Commands for people to paste.
+
+use crate::args::{self, Place};
+use crate::text::{block, line};
+use std::path::Path;
+use workflow_runtime::{Question, QuestionKind, RuntimeId, Sqlite};
+
+/// Questions that are printed in full at a time.
+const LISTED: usize = 10;
+
+#[derive(Clone)]
+pub(crate) struct Hints {
+    program: String,
+    /// The options that lead back to the same runs.
+    place: Vec<String>,
+}
+
+fn quote(word: &str) -> String {
+    // Only a NUL cannot be quoted, and no argument, id or key has one.
+    shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
+}
+
+impl Hints {
+    pub fn new(command: Option<String>, Place { store, runtime }: &Place) -> Self {
+        let mut place = Vec::new();
+        if store != Path::new(Sqlite::DEFAULT_PATH) || std::env::var_os("WORKFLOW_STORE").is_some()
+        {
+            place.push(format!("--store={}", quote(&store.to_string_lossy())));
+        }
+        if *runtime != RuntimeId::default() {
+            place.push(format!("--runtime={}", quote(runtime.as_str())));
+        }
+        Self { program: command.unwrap_or_else(|| quote(&args::program())), place }
+    }
+
+    /// `options` is shell text; the operands are quoted.
+    pub fn command(&self, name: &str, operands: &[&str], options: &str) -> String {
+        let dashed = operands.iter().any(|operand| operand.starts_with('-'));
+        let operands: Vec<_> = operands.iter().map(|operand| quote(operand)).collect();
+        let (operands, place) = (operands.join(" "), self.place.join(" "));
+        let words = match dashed {
+            true => [&self.program, name, options, &place, "--", &operands],
+            false => [&self.program, name, &operands, options, &place, ""],
+        };
+        line(&words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" "), 9999)
+    }
+
+    /// What is asked, each with the commands that settle it.
+    pub fn questions(&self, questions: &[Question]) -> String {
+        let mut text = String::new();
+        for question in questions.iter().take(LISTED) {
+            text += &describe(question);
+            self.settle(question).iter().for_each(|command| text += &format!("    {command}\n"));
+        }
+        if let Some(next) = questions.get(LISTED) {
+            let (more, all) =
+                (questions.len() - LISTED, self.command("questions", &[&next.run], ""));
+            text += &format!("and {more} more: {all}\n");
+        }
+        text
+    }
+
+    pub fn settle(&self, Question { run, id, key, kind, .. }: &Question) -> Vec<String> {
+        // The number keeps a pasted command from deciding whatever is asked at that key later.
+        let decide = |name, answer: &[&str]| {
+            self.command(
+                name,
+                &[&[run.as_str(), key], answer].concat(),
+                &format!("--question {id}"),
+            )
+        };
+        let resume = |option| self.command("resume", &[run], &format!("{option} {}", quote(key)));
+        match kind {
+            QuestionKind::Approval { .. } => vec![decide("approve", &[]), decide("reject", &[])],
+            QuestionKind::Answer { .. } => vec![decide("answer", &["JSON"]), decide("reject", &[])],
+            QuestionKind::Rerun { .. } => vec![resume("--redo"), resume("--keep")],
+            QuestionKind::InDoubt { .. } => vec![decide("answer", &["JSON"]), resume("--redo")],
+        }
+    }
+}
+
+/// A question in full, since a decision is bound to exactly what was shown.
+pub(crate) fn describe(question: &Question) -> String {
+    let mut asked = question.kind.to_string();
+    match &question.kind {
+        QuestionKind::Answer { schema, .. } => {
+            let mut schema = schema.clone();
+            if let Some(fields) = schema.as_object_mut() {
+                fields.retain(|name, _| name != "$schema" && name != "title");
+            }
+            asked += &format!("\nThe answer is JSON that fits {schema}");
+        }
+        QuestionKind::InDoubt { .. } => {
+            asked +=
+                "\nIf it did, answer with its result as JSON (null for none). If not, redo it.";
+        }
+        _ => {}
+    }
+    if let Some(deadline) = question.deadline {
+        asked += &format!("\nDecide by {}.", humantime::format_rfc3339_seconds(deadline));
+    }
+    format!("? {}: {}", line(&question.key, 999), block(&asked, "  ").trim_start())
+}

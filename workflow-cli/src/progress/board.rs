@@ -1,0 +1,205 @@
+//! What is going on in a run, kept up to date by its events.
+
+use crate::text::{self, count, line};
+use console::style;
+use std::collections::HashMap;
+use std::fmt::{Display, Write};
+use std::time::{Instant, SystemTime};
+use std::{mem, sync::Arc};
+use workflow_runtime::{Budget, ErrorKind, Event, RunInfo, Spend, StepReport, Why};
+
+/// Lines of each sort between two draws. Past this, nobody could read them anyway.
+const LINES: u64 = 40;
+
+#[derive(Default)]
+pub(super) struct Board {
+    pub run: Option<String>,
+    quiet: bool,
+    attempts: u32,
+    pub phases: Vec<Phase>,
+    fan_outs: HashMap<Arc<str>, FanOut>,
+    /// The steps in flight, with their labels and starts.
+    pub running: HashMap<Arc<str>, (Arc<str>, SystemTime)>,
+    /// The models that are being waited for, and until when.
+    pub back_offs: HashMap<String, Instant>,
+    pub budget: Budget,
+    pub spent: Spend,
+    /// The steps that this command has executed with success, and what they cost.
+    done: (u64, Spend),
+    /// The same, as of the start of the latest attempt.
+    pub carried: (u64, Spend),
+    lines: String,
+    /// Since the last draw: steps that succeeded, were replayed and failed.
+    reported: [u64; 3],
+}
+
+#[derive(Default)]
+pub(super) struct Phase {
+    pub title: Option<Arc<str>>,
+    /// The branches of its outermost fan-outs.
+    pub branches: u64,
+    pub ended: u64,
+    /// Steps that succeeded, were replayed and failed.
+    pub steps: [u64; 3],
+}
+
+struct FanOut {
+    phase: usize,
+    outermost: bool,
+    left: u64,
+}
+
+impl Board {
+    pub fn new(quiet: bool) -> Self {
+        Self { quiet, ..Self::default() }
+    }
+
+    pub fn apply(&mut self, run: &str, event: &Event) {
+        match event {
+            Event::Began { .. } => self.begin(run),
+            Event::Phase { title } => {
+                let known = self.phases.len();
+                if self.phase(&Some(title.clone())) == known {
+                    self.tell(style(format!("== {}", line(title, 200))).for_stderr().bold());
+                }
+            }
+            Event::Log { text, .. } => self.tell(text::block(text, "  ").trim_end()),
+            Event::FanOut { key, width, phase } => self.fan_out(key, *width, phase),
+            Event::BranchEnded { key, .. } => self.end_branch(key),
+            Event::StepStarted { step, at } => {
+                self.running.insert(step.key.clone(), (step.label.clone(), *at));
+            }
+            Event::StepFinished(report) => self.finish(report),
+            Event::StepReplayed(report) => self.count(report, true),
+            Event::BackingOff { model, wait, .. } => {
+                let now = Instant::now();
+                let until = now.checked_add(*wait).unwrap_or(now);
+                if self.back_offs.insert(model.clone(), until).is_none_or(|last| last <= now) {
+                    let wait = text::duration(*wait);
+                    self.tell(format_args!("  waiting {wait} for {}", line(model, 100)));
+                }
+            }
+            Event::Emitted { value, .. } => {
+                self.tell(format_args!("> {}", line(&value.to_string(), 300)));
+            }
+            Event::Asked(question) => {
+                self.tell(format_args!("? {} waits for a person", line(&question.key, 200)));
+            }
+            _ => {}
+        }
+    }
+
+    /// The stored spend lags by a second, and the one counted here lacks earlier attempts.
+    pub fn learn(&mut self, run: &RunInfo) {
+        self.budget = run.budget;
+        self.spent = self.spent + (run.summary.spent - self.spent);
+    }
+
+    pub fn say(&mut self, text: impl Display) {
+        let _ = writeln!(self.lines, "{text}");
+    }
+
+    pub fn take_lines(&mut self) -> String {
+        let reported = mem::take(&mut self.reported).into_iter();
+        for (steps, sort) in reported.zip(["succeeded", "replayed", "failed"]) {
+            if steps > LINES {
+                self.tell(format_args!("  and {} {sort}", count(steps - LINES, "more step")));
+            }
+        }
+        mem::take(&mut self.lines)
+    }
+
+    fn tell(&mut self, text: impl Display) {
+        if !self.quiet {
+            self.say(text);
+        }
+    }
+
+    fn begin(&mut self, run: &str) {
+        if self.run.replace(run.into()).is_none() {
+            self.tell(format_args!("Running {}", line(run, 256)));
+        }
+        (self.attempts, self.carried) = (self.attempts + 1, self.done);
+        self.fan_outs.clear();
+        for phase in &mut self.phases {
+            *phase = Phase { title: phase.title.take(), ..Phase::default() };
+        }
+    }
+
+    fn phase(&mut self, title: &Option<Arc<str>>) -> usize {
+        // Only the latest are searched, so that a phase for each item does not take quadratic time.
+        let recent = self.phases.iter().enumerate().rev().take(64);
+        recent.into_iter().find(|(_, it)| it.title == *title).map(|it| it.0).unwrap_or_else(|| {
+            self.phases.push(Phase { title: title.clone(), ..Phase::default() });
+            self.phases.len() - 1
+        })
+    }
+
+    fn fan_out(&mut self, key: &Arc<str>, width: u64, phase: &Option<Arc<str>>) {
+        let phase = self.phase(phase);
+        let mut outer =
+            key.rmatch_indices('/').filter_map(|(end, _)| self.fan_outs.get(&key[..end]));
+        let outermost = outer.next().is_none_or(|outer| outer.phase != phase);
+        if outermost {
+            self.phases[phase].branches += width;
+        }
+        if width > 0 {
+            self.fan_outs.insert(key.clone(), FanOut { phase, outermost, left: width });
+        }
+    }
+
+    fn end_branch(&mut self, key: &str) {
+        let Some(fan_out) = self.fan_outs.get_mut(key) else { return };
+        self.phases[fan_out.phase].ended += u64::from(fan_out.outermost);
+        fan_out.left -= 1;
+        if fan_out.left == 0 {
+            self.fan_outs.remove(key);
+        }
+    }
+
+    fn finish(&mut self, report: &StepReport) {
+        self.running.remove(&report.step.key);
+        let (agents, usd) = (u64::from(report.attempts > 0), report.cost.unwrap_or_default());
+        let spend = Spend { agents, tokens: report.usage.total(), usd };
+        self.spent = self.spent + spend;
+        match report.error.as_ref().map(|error| error.kind()) {
+            // A step that was cancelled has not failed; it is still to do.
+            Some(ErrorKind::Interrupted | ErrorKind::Stopped) => return,
+            Some(_) => {}
+            None => self.done = (self.done.0 + 1, self.done.1 + spend),
+        }
+        self.count(report, false);
+    }
+
+    fn count(&mut self, report: &StepReport, replayed: bool) {
+        let sort = if report.error.is_some() { 2 } else { usize::from(replayed) };
+        let phase = self.phase(&report.step.phase);
+        self.phases[phase].steps[sort] += 1;
+        if replayed && self.attempts > 1 {
+            return;
+        }
+        self.reported[sort] += 1;
+        if self.reported[sort] <= LINES && !self.quiet {
+            self.say(step_line(report, replayed));
+        }
+    }
+}
+
+fn step_line(report: &StepReport, replayed: bool) -> String {
+    let (key, label) = (line(&report.step.key, 200), line(&report.step.label, 80));
+    let mut notes = vec!["replayed".to_owned()];
+    if !replayed {
+        notes = vec![text::duration(report.duration)];
+        notes.extend(text::bill(report.usage.total(), report.cost.unwrap_or_default()));
+        notes.extend((report.why != Why::New).then(|| report.why.to_string()));
+    }
+    let notes = style(format!("({})", notes.join(", "))).for_stderr().dim();
+    match &report.error {
+        Some(error) => {
+            let (mark, error) = (style("✗").for_stderr().red(), line(error.message(), 300));
+            format!("{mark} {key} {label} {notes}: {error}")
+        }
+        None if replayed => format!("{} {key} {label} {notes}", style("↺").for_stderr().cyan()),
+        None => format!("{} {key} {label} {notes}", style("✓").for_stderr().green()),
+    }
+}
