@@ -16,14 +16,20 @@ use genai::{
 };
 use serde_json::json;
 use std::sync::Arc;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Dispatch, instrument::WithSubscriber};
 use workflow_runtime::{Effort, StopReason, Usage};
+
+/// Far above any output limit. Only a server that ignores the limit gets here.
+const ANSWER_BYTES: u64 = 32 << 20;
 
 /// What a model said in one turn.
 pub(super) struct Answer {
     /// Text, tool calls and signed reasoning, as the next turn must repeat them.
     pub content: MessageContent,
     pub reasoning: Option<String>,
+    /// Whether the next turn must repeat the reasoning too.
+    pub wants_reasoning: bool,
     pub stop: StopReason,
     pub model: Option<String>,
     pub usage: Usage,
@@ -37,29 +43,25 @@ pub(super) struct Attempt<'a> {
     prompt: &'a Prompt,
     max_tokens: u32,
     meter: Arc<Meter>,
-    /// Bytes of text and reasoning received.
-    received: u64,
     complete: bool,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(conversation: &'a Conversation<'a>, prompt: &'a Prompt, max_tokens: u32) -> Self {
-        Self {
-            conversation,
-            prompt,
-            max_tokens,
-            meter: Arc::default(),
-            received: 0,
-            complete: false,
-        }
+        Self { conversation, prompt, max_tokens, meter: Arc::default(), complete: false }
     }
 
     pub async fn send(&mut self) -> Result<Answer, Fault> {
-        // genai logs the bodies of errors, in which a server may repeat the key.
-        let end = self.stream().with_subscriber(Dispatch::none()).await;
-        let (refusal, model, counted) = {
+        let end =
+            self.stream().await.map_err(|error| Fault::new(Cause::Final, error.to_string()))?;
+        let (refusal, model, counted, wants_reasoning) = {
             let mut reading = self.meter.0.lock();
-            (reading.refusal.take(), reading.model.take(), reading.usage.is_some())
+            (
+                reading.refusal.take(),
+                reading.model.take(),
+                reading.usage.is_some(),
+                reading.wants_reasoning,
+            )
         };
         let (content, reasoning, stop) = if let Some(refusal) = refusal {
             (refusal.into(), None, StopReason::Refused)
@@ -70,15 +72,25 @@ impl<'a> Attempt<'a> {
             (end.captured_content.unwrap_or_default(), end.captured_reasoning_content, stop)
         };
         self.complete = true;
-        Ok(Answer { content, reasoning, stop, model, usage: self.usage(), counted })
+        Ok(Answer {
+            content,
+            reasoning,
+            stop,
+            model,
+            usage: self.usage(),
+            counted,
+            wants_reasoning,
+        })
     }
 
     /// Whether the provider began to answer, and so will bill the request.
     pub fn is_billed(&self) -> bool {
-        self.meter.0.lock().frames > 0
+        self.complete || self.meter.0.lock().frames > 0
     }
 
-    async fn stream(&mut self) -> genai::Result<Option<StreamEnd>> {
+    /// Reads the stream on a task of its own. All branches of a run share one task, which would
+    /// otherwise parse every stream on one core, and read none while the workflow computes.
+    fn stream(&self) -> AbortOnDropHandle<genai::Result<Option<StreamEnd>>> {
         let Conversation { model, connection, .. } = self.conversation;
         let target = ServiceTarget {
             endpoint: connection.endpoint.clone(),
@@ -86,19 +98,30 @@ impl<'a> Attempt<'a> {
             // genai drops everything up to the first `::`, which fine-tuned models have in their names.
             model: ModelIden::new(model.provider.protocol, format!("::{}", model.name)),
         };
+        let (client, meter) = (connection.client.clone(), self.meter.clone());
         let (request, options) = (self.prompt.chat(), self.options());
-        let mut stream =
-            connection.client.exec_chat_stream(target, request, Some(&options)).await?.stream;
-        while let Some(event) = stream.next().await {
-            match event? {
-                ChatStreamEvent::Chunk(chunk) | ChatStreamEvent::ReasoningChunk(chunk) => {
-                    self.received += chunk.content.len() as u64;
+        let read = async move {
+            let mut stream = client.exec_chat_stream(target, request, Some(&options)).await?.stream;
+            while let Some(event) = stream.next().await {
+                match event? {
+                    ChatStreamEvent::Chunk(chunk) | ChatStreamEvent::ReasoningChunk(chunk) => {
+                        let mut reading = meter.0.lock();
+                        reading.received += chunk.content.len() as u64;
+                        if reading.received > ANSWER_BYTES {
+                            let size = ANSWER_BYTES >> 20;
+                            return Err(genai::Error::Internal(format!(
+                                "the answer is over {size} MiB"
+                            )));
+                        }
+                    }
+                    ChatStreamEvent::End(end) => return Ok(Some(end)),
+                    _ => {}
                 }
-                ChatStreamEvent::End(end) => return Ok(Some(end)),
-                _ => {}
             }
-        }
-        Ok(None)
+            Ok(None)
+        };
+        // genai logs the bodies of errors, in which a server may repeat the key.
+        AbortOnDropHandle::new(tokio::spawn(read.with_subscriber(Dispatch::none())))
     }
 
     fn options(&self) -> ChatOptions {
@@ -145,7 +168,7 @@ impl<'a> Attempt<'a> {
     /// What the provider reported, with an estimate of whatever it did not get to report.
     fn usage(&self) -> Usage {
         let reading = self.meter.0.lock();
-        let written = self.received.div_ceil(BYTES_PER_TOKEN).max(reading.frames);
+        let written = reading.received.div_ceil(BYTES_PER_TOKEN).max(reading.frames);
         let written = written.min(self.max_tokens.into());
         match reading.usage {
             Some(usage) if self.complete => usage,

@@ -84,6 +84,7 @@ impl Fault {
             genai::Error::StreamParse { serde_error, .. } => {
                 Self::new(Cause::Passing, format!("the answer is garbled: {serde_error}"))
             }
+            genai::Error::Internal(message) => Self::new(Cause::Final, redact(message.clone())),
             other => Self::new(Cause::Final, redact(other.to_string())),
         }
     }

@@ -5,7 +5,7 @@
 
 use genai::chat::{ChatFrameSink, FrameCtx, RawFrameRef};
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use workflow_runtime::{Usage, Usd};
 
 #[derive(Default)]
@@ -15,11 +15,15 @@ pub(super) struct Meter(pub Mutex<Reading>);
 pub(super) struct Reading {
     /// Frames with data so far. Once there is one, the provider is at work.
     pub frames: u64,
+    /// Bytes of text and reasoning so far.
+    pub received: u64,
     pub usage: Option<Usage>,
     /// The cost, if the provider states it.
     pub billed: Option<Usd>,
     pub model: Option<String>,
     pub refusal: Option<String>,
+    /// Servers that send `reasoning_content` want it back in a tool loop. Others refuse the field.
+    pub wants_reasoning: bool,
 }
 
 impl ChatFrameSink for Meter {
@@ -39,12 +43,14 @@ impl Reading {
         if let Some(counts) = frame.usage {
             self.billed =
                 counts.cost.as_ref().and_then(|cost| cost.as_f64()).map(Usd::new).or(self.billed);
-            self.usage = counts.over(self.usage);
+            // Some servers fill in zeros instead of counting.
+            self.usage = counts.over(self.usage).filter(|usage| usage.total() > 0);
         }
-        let refusals =
-            frame.choices.into_iter().flatten().filter_map(|choice| choice.delta?.refusal);
+        let delta = frame.choices.into_iter().flatten().find_map(|choice| choice.delta);
+        self.wants_reasoning |= delta.as_ref().is_some_and(|it| it.reasoning_content.is_some());
+        let refusal = delta.and_then(|delta| delta.refusal);
         let blocked = frame.prompt_feedback.and_then(|feedback| feedback.block_reason);
-        for text in refusals.chain(blocked).filter(|text| !text.is_empty()) {
+        if let Some(text) = refusal.or(blocked).filter(|text| !text.is_empty()) {
             self.refusal.get_or_insert_default().push_str(&text);
         }
     }
@@ -62,7 +68,7 @@ struct Frame {
     choices: Option<Vec<Choice>>,
     #[serde(rename = "promptFeedback")]
     prompt_feedback: Option<Feedback>,
-    error: Option<serde::de::IgnoredAny>,
+    error: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +78,7 @@ struct Choice {
 
 #[derive(Deserialize)]
 struct Delta {
+    reasoning_content: Option<IgnoredAny>,
     refusal: Option<String>,
 }
 

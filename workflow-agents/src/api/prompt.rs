@@ -157,7 +157,7 @@ impl Prompt {
             .filter(|part| part.as_text().is_none_or(|text| !text.trim().is_empty()));
         let mut said =
             ChatMessage::assistant(MessageContent::from_parts(parts.collect::<Vec<_>>()));
-        if !said.content.contains_reasoning_content() {
+        if answer.wants_reasoning {
             said = said.with_reasoning_content(answer.reasoning);
         }
 

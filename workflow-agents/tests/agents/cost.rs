@@ -2,11 +2,12 @@
 
 use crate::{mock::*, support::*};
 use axum::response::Response;
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 use workflow_agents::Price;
-use workflow_runtime::{Budget, ErrorKind, Usage, Usd};
+use workflow_runtime::{Budget, ErrorKind, Event, Usage, Usd};
 
 fn mostly_cached(seen: Seen) -> Response {
     match &seen.path {
@@ -128,4 +129,24 @@ async fn an_agents_dollar_limit_shortens_its_answers_and_ends_its_loop() {
     assert_eq!(error.kind(), ErrorKind::Truncated);
     assert!(mock.seen()[0].body["max_tokens"].as_u64().unwrap() < 10_000);
     assert!((0.5..=1.0).contains(&billed()), "${}", billed());
+}
+
+#[tokio::test]
+async fn a_step_that_times_out_in_mid_stream_is_charged() {
+    let mock = Mock::new(|_| {
+        let usage = json!({ "input_tokens": 700, "output_tokens": 1 });
+        let start = frame(&json!({ "type": "message_start", "message": { "usage": usage } }));
+        let body = stream::iter([Ok::<_, Infallible>(start)]).chain(stream::pending());
+        events(axum::body::Body::from_stream(body))
+    })
+    .await;
+    let (report, reports) = std::sync::mpsc::channel();
+    let runner = builder(mock.models()).on_event(move |_, _, event| {
+        if let Event::StepFinished(step) = event {
+            report.send(step.usage).unwrap();
+        }
+    });
+    let job = Job { timeout: Some(Duration::from_secs(3)), ..Job::on("anthropic/m") };
+    let error = runner.build().unwrap().run(one::with(job)).await.unwrap_err();
+    assert_eq!((error.kind(), reports.recv().unwrap()), (ErrorKind::Timeout, Usage::new(700, 1)));
 }

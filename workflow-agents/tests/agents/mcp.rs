@@ -74,7 +74,8 @@ async fn a_server_that_does_not_start_ends_the_run_before_any_call() {
 #[cfg(unix)]
 #[tokio::test]
 #[ignore = "needs an MCP server"]
-async fn a_real_server_is_started_once_shared_and_closed() {
+async fn a_real_server_is_started_once_revived_and_closed() {
+    use rustix::process::{Pid, Signal, kill_process, test_kill_process};
     let program =
         std::env::var("WORKFLOW_TEST_MCP_SERVER").expect("WORKFLOW_TEST_MCP_SERVER is not set");
     let starts = tempfile::NamedTempFile::new().unwrap();
@@ -95,12 +96,16 @@ async fn a_real_server_is_started_once_shared_and_closed() {
             assert_eq!(done.unwrap().value, format!("Echo: {number}"));
         }
     }
-    let only_start = std::fs::read_to_string(starts).unwrap().trim().parse().unwrap();
-    let is_alive = || {
-        rustix::process::test_kill_process(rustix::process::Pid::from_raw(only_start).unwrap())
-            .is_ok()
+    let started = || {
+        let ids = std::fs::read_to_string(&starts).unwrap();
+        Vec::from_iter(ids.lines().map(|id| Pid::from_raw(id.parse().unwrap()).unwrap()))
     };
-    assert!(is_alive());
+    let [first] = started()[..] else { panic!("{:?}", started()) };
+
+    // A call that meets the dying server is told so, and this model then tries again.
+    kill_process(first, Signal::KILL).unwrap();
+    runner.run(one::with(Job::by(agent().tools(["all"])))).await.unwrap();
+    let [_, second] = started()[..] else { panic!("{:?}", started()) };
     runner.shutdown(std::time::Duration::ZERO).await.unwrap();
-    assert!(!is_alive());
+    assert!(test_kill_process(second).is_err());
 }

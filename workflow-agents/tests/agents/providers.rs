@@ -268,3 +268,44 @@ async fn a_gemini_tool_loop_returns_its_signature() {
     assert_eq!(contents[1]["parts"], json!([call]));
     assert_eq!(contents[2]["parts"][0]["functionResponse"]["name"], "read");
 }
+
+#[tokio::test]
+async fn reasoning_goes_back_only_to_a_server_that_calls_it_reasoning_content() {
+    for (field, returned) in [("reasoning_content", Some("Hm.")), ("reasoning", None)] {
+        let mock = Mock::new(move |seen| {
+            let mut said = tool_calls(&[("read", json!({ "path": "Cargo.toml" }))]);
+            said[field] = "Hm.".into();
+            if seen.number == 0 { chat(said, "tool_calls", usage(1, 1)) } else { says("done") }
+        })
+        .await;
+        ask(mock.models(), Job::by(agent().tools(["read"]))).await.unwrap();
+        assert_eq!(mock.seen()[1].body["messages"][1]["reasoning_content"].as_str(), returned);
+    }
+}
+
+/// Runs itself again in a child process, which is the only safe way to set variables.
+#[cfg(unix)]
+#[tokio::test]
+async fn the_vendors_variables_are_read_and_kept_from_the_shell() {
+    const NAME: &str = "providers::the_vendors_variables_are_read_and_kept_from_the_shell";
+    if std::env::var_os("IS_THE_CHILD").is_some() {
+        let job = Job::by(agent().model("openai/m").tools(["shell"]));
+        return assert_eq!(ask(Models::from_env(), job).await.unwrap().value, "done");
+    }
+    let command = json!({ "command": "echo \"${OPENAI_API_KEY-unset} $WORKFLOW_AGENT_STEP\"" });
+    let mock = Mock::new(move |seen| {
+        if seen.number == 0 { calls(&[("shell", command.clone())]) } else { says("done") }
+    })
+    .await;
+    let child = tokio::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", NAME])
+        .env_clear()
+        .envs([("IS_THE_CHILD", "1"), ("OPENAI_BASE_URL", &mock.url)])
+        .envs([("OPENAI_API_KEY", format!("{KEY}\r\n")), ("PATH", std::env::var("PATH").unwrap())])
+        .output();
+    let child = child.await.unwrap();
+    assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stdout));
+    let seen = mock.seen();
+    assert_eq!(seen[0].headers["authorization"], format!("Bearer {KEY}"));
+    assert_eq!(seen[1].last(), "unset a0\n[exit status: 0]");
+}

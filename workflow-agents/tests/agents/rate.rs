@@ -181,3 +181,14 @@ async fn a_limit_per_minute_holds_requests_back() {
     runner.run(many::with(jobs(5))).await.unwrap();
     assert!(start.elapsed() >= Duration::from_millis(400));
 }
+
+#[tokio::test]
+async fn an_endless_answer_is_cut_off() {
+    let mock = Mock::new(|_| {
+        let chunk = frame(&delta(json!({ "content": "x".repeat(1 << 16) })));
+        events(Body::from_stream(stream::repeat(Ok::<_, Infallible>(chunk))))
+    })
+    .await;
+    let error = ask(mock.models(), Job::new("Go.")).await.unwrap_err();
+    assert_eq!(error.message(), "openai/test: the answer is over 32 MiB");
+}
