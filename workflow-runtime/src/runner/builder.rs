@@ -135,6 +135,20 @@ impl RunnerBuilder {
         Self { max_pending, ..self }
     }
 
+    /// Builds a runner for the model test: it reads `clock`, and with a `latency` its store, which
+    /// must not block, takes that long to commit on Tokio's clock.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn __simulate(
+        self,
+        clock: impl Fn() -> std::time::SystemTime + Send + Sync + 'static,
+        latency: Option<std::time::Duration>,
+    ) -> Result<Runner, RunError> {
+        let runner = Self { clock: Clock(Arc::new(clock)), ..self }.build()?;
+        latency.into_iter().for_each(|latency| runner.shared.db.clone().simulate(latency));
+        Ok(runner)
+    }
+
     /// Builds the runner, and opens the default store if it was given none.
     pub fn build(self) -> Result<Runner, RunError> {
         let invalid = |message: String| Err(RunError::new(ErrorKind::Invalid, message));

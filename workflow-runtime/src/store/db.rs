@@ -19,6 +19,9 @@ pub(crate) struct Db {
     ready: Condvar,
     /// Writes that failed and must not be forgotten; see [`Db::insist`].
     unsent: Mutex<Vec<Write>>,
+    /// Takes the place of `ready` in [`Db::simulate`].
+    #[cfg(feature = "testing")]
+    news: tokio::sync::Notify,
 }
 
 #[derive(Default)]
@@ -49,7 +52,14 @@ impl Db {
     pub fn open(store: Arc<dyn Store>) -> Result<(Arc<Self>, Writer)> {
         let blocks = store.blocks();
         let queue = Mutex::new(Queue { closed: !blocks, ..Queue::default() });
-        let db = Arc::new(Self { store, queue, ready: Condvar::new(), unsent: Mutex::default() });
+        let db = Arc::new(Self {
+            store,
+            queue,
+            ready: Condvar::new(),
+            unsent: Mutex::default(),
+            #[cfg(feature = "testing")]
+            news: tokio::sync::Notify::new(),
+        });
         let thread = blocks.then(|| {
             let db = db.clone();
             thread::Builder::new().name("workflow-store".into()).spawn(move || db.serve())
@@ -76,6 +86,8 @@ impl Db {
         drop(queue);
         if news {
             self.ready.notify_one();
+            #[cfg(feature = "testing")]
+            self.news.notify_one();
         }
     }
 
@@ -148,12 +160,51 @@ impl Db {
             queue.urgent = false;
             drop(queue);
 
-            match self.commit(&writes) {
-                Ok(all) => acks.drain(..).zip(all).for_each(|(ack, written)| ack(Ok(written))),
-                Err(error) => acks.drain(..).for_each(|ack| ack(Err(error.clone()))),
-            }
-            writes.clear();
+            self.deliver(&mut writes, &mut acks);
         }
+    }
+
+    /// Queues writes as the thread does, but commits them in a task, so that a test on a paused
+    /// clock can crash between a write and its commit.
+    #[cfg(feature = "testing")]
+    pub fn simulate(self: Arc<Self>, latency: Duration) {
+        self.queue.lock().closed = false;
+        // Like a writer that ends, a task that is dropped leaves nothing waiting in the queue.
+        struct Task(Arc<Db>);
+        impl Task {
+            fn commit(&self) {
+                let fresh = Queue { closed: self.0.queue.lock().closed, ..Queue::default() };
+                let mut queue = mem::replace(&mut *self.0.queue.lock(), fresh);
+                if !queue.writes.is_empty() {
+                    self.0.deliver(&mut queue.writes, &mut queue.acks);
+                }
+            }
+        }
+        impl Drop for Task {
+            fn drop(&mut self) {
+                self.0.queue.lock().closed = true;
+                self.commit();
+            }
+        }
+        let task = Task(self);
+        tokio::spawn(async move {
+            loop {
+                task.0.news.notified().await;
+                if !task.0.queue.lock().urgent {
+                    let _ = tokio::time::timeout(LINGER, task.0.news.notified()).await;
+                }
+                tokio::time::sleep(latency).await;
+                task.commit();
+            }
+        });
+    }
+
+    fn deliver(&self, writes: &mut Vec<Write>, acks: &mut Vec<Ack>) {
+        match self.commit(writes) {
+            Ok(all) => acks.drain(..).zip(all).for_each(|(ack, written)| ack(Ok(written))),
+            Err(error) => acks.drain(..).for_each(|ack| ack(Err(error.clone()))),
+        }
+        writes.clear();
     }
 
     fn commit(&self, writes: &[Write]) -> Result<Vec<Written>> {
