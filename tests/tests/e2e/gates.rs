@@ -1,0 +1,197 @@
+//! Approvals and questions.
+
+use crate::support::*;
+use serde_json::json;
+use workflow_runtime::prelude::*;
+use workflow_runtime::{Decision, QuestionKind, RunState};
+
+#[workflow]
+async fn poll(ctx: &mut Ctx, voters: usize) -> Result<Vec<u8>> {
+    let votes = parallel!(ctx, 0..voters, async |ctx, voter| {
+        read(ctx, "first").await?;
+        ctx.ask::<u8>(format!("What does voter {voter} say?")).await
+    });
+    votes.concurrency(8).await?.all()
+}
+
+#[tokio::test(start_paused = true)]
+async fn all_gates_are_asked_and_each_gets_its_own_answer() {
+    let world = World::default();
+    let runner = world.runner();
+    let run = runner.start(poll::with(100)).id("r").await.unwrap();
+    assert_eq!(run.settled().await.unwrap().state, RunState::Waiting);
+    assert_eq!((runner.all_questions().await.unwrap().len(), world.state().peak), (100, 8));
+
+    let wrong = runner.answer("r", "p0/3/g1", json!(300), "tester").await.unwrap_err();
+    assert!(wrong.message().contains("255"), "{wrong}");
+    assert_eq!(
+        runner.approve("r", "p0/3/g1", "tester").await.unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+
+    let mut order: Vec<u8> = (0..100).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    for voter in order {
+        runner.answer("r", &format!("p0/{voter}/g1"), json!(voter), "tester").await.unwrap();
+        if voter % 7 == 0 {
+            run.settled().await.unwrap();
+        }
+    }
+    assert_eq!(run.await.unwrap(), Vec::from_iter(0..100));
+    assert_eq!(world.calls().len(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_decision_is_made_once_and_says_by_whom() {
+    let world = World::default();
+    let run = || world.runner().run(in_turn::with(list("g1 g2 a"))).id("r");
+    let desk = world.runner();
+    assert_eq!(run().await.unwrap_err().kind(), ErrorKind::Waiting);
+    desk.approve("r", "c0~g0", "first").await.unwrap();
+    let again = desk.reject("r", "c0~g0", "", "second").await.unwrap_err();
+    assert_eq!(again.message(), "c0~g0 has been decided already, by first");
+
+    run().await.unwrap_err();
+    desk.reject("r", "c0.1~g0", "too dear", "second").await.unwrap();
+    for _ in 0..2 {
+        let error = run().await.unwrap_err();
+        assert_eq!(
+            (error.kind(), error.message()),
+            (ErrorKind::Rejected, "rejected by second: too dear")
+        );
+    }
+    assert_eq!(world.calls().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_is_bound_to_the_action_shown() {
+    let runner = World::default().runner();
+    runner.run(in_turn::with(list("g10"))).id("r").await.unwrap_err();
+    let shown = runner.question("r", None).await.unwrap();
+    let edit = |goals| edited(&runner, in_turn::workflow(), goals);
+    edit("g20").await.unwrap_err();
+    assert_eq!(
+        runner.decide(&shown, Decision::Approve, "tester").await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+
+    let approved = runner.approve("r", &shown.key, "tester").await.unwrap();
+    assert_eq!(approved.kind, QuestionKind::Approval { risk: Risk::G3, action: json!("g20") });
+    assert_eq!(edit("g20").await.unwrap(), ["tester"]);
+    assert_eq!(edit("g30").await.unwrap_err().kind(), ErrorKind::Waiting);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_covers_one_execution() {
+    let world = World::default();
+    let runner = world.builder().register(in_turn::workflow()).build().unwrap();
+    runner.run(in_turn::with(list("g w"))).id("r").await.unwrap_err();
+    runner.approve("r", "c0~g0", "tester").await.unwrap();
+    world.crash(&["w"], runner.resume("r")).await;
+    assert_eq!(runner.fork("r").await.unwrap_err().kind(), ErrorKind::Waiting);
+    assert_eq!(runner.resume("r").await.unwrap(), json!(["tester", "w#2"]));
+
+    assert_eq!(runner.resume("r").redo("c0.1").await.unwrap_err().kind(), ErrorKind::Waiting);
+    runner.approve("r", "c0.1~a0", "tester").await.unwrap();
+    assert_eq!(runner.resume("r").await.unwrap(), json!(["tester", "w#3"]));
+}
+
+#[workflow]
+async fn risks(ctx: &mut Ctx) -> Result<Vec<String>> {
+    let risks = [Risk::G0, Risk::G1, Risk::G2, Risk::G3];
+    parallel!(ctx, risks, async |ctx, risk| Ok(ctx.approve(risk, "it").await?.by().to_owned()))
+        .await?
+        .all()
+}
+
+#[tokio::test(start_paused = true)]
+async fn policy_and_delegation_stop_short_of_g3() {
+    let runner = World::default().runner();
+    runner.run(risks::with()).id("r").await.unwrap_err();
+    assert_eq!(runner.questions("r").await.unwrap().len(), 2);
+    runner.run(risks::with()).id("r").delegate_g2("lead").await.unwrap_err();
+    assert_eq!(runner.question("r", None).await.unwrap().key, "p0/3/g0");
+    runner.approve("r", "p0/3/g0", "owner").await.unwrap();
+    assert_eq!(
+        runner.run(risks::with()).id("r").await.unwrap(),
+        ["policy", "policy", "delegation by lead", "owner"]
+    );
+}
+
+#[workflow]
+async fn fresh(ctx: &mut Ctx) -> Result<String> {
+    ctx.approve(Risk::G3, "deploy").expires_in(ms(1)).await?;
+    send(ctx, "s", "").await
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_can_expire_before_use() {
+    let world = World::default();
+    let runner = world.runner();
+    runner.run(fresh::with()).id("r").await.unwrap_err();
+    let first = runner.approve("r", "g0", "tester").await.unwrap();
+    std::thread::sleep(ms(3));
+    assert_eq!(runner.run(fresh::with()).id("r").await.unwrap_err().kind(), ErrorKind::Waiting);
+    assert!(runner.question("r", None).await.unwrap().id > first.id);
+    assert_eq!(world.calls().len(), 0);
+}
+
+#[workflow]
+async fn hurried(ctx: &mut Ctx) -> Result<ErrorKind> {
+    Ok(ctx.ask::<bool>("Anyone?").timeout(ms(50)).await.unwrap_err().kind())
+}
+
+#[tokio::test]
+async fn a_deadline_wakes_a_waiting_run() {
+    let runner = World::default().runner();
+    let run = runner.start(hurried::with()).id("r").await.unwrap();
+    assert_eq!(run.await.unwrap(), ErrorKind::Timeout);
+    assert_eq!(
+        runner.answer("r", "g0", json!(true), "late").await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+}
+
+#[workflow]
+async fn report(ctx: &mut Ctx) -> Result<usize> {
+    let found = at_once(ctx, list("a b")).await?.len();
+    Ok(*ctx.approve(Risk::G3, found).await?)
+}
+
+#[tokio::test(start_paused = true)]
+async fn waking_replays_failures_so_that_nothing_shifts() {
+    let world = World::default();
+    let runner = world.runner();
+    world.fail(&["b"]);
+    for id in ["kept", "retried"] {
+        runner.run(report::with()).id(id).await.unwrap_err();
+        runner.approve(id, "g1", "tester").await.unwrap();
+    }
+    world.fail(&[]);
+    world.calls();
+    assert_eq!((runner.run(report::with()).id("kept").await.unwrap(), world.calls().len()), (1, 0));
+    let retried = runner.run(report::with()).id("retried").retry_failed().await;
+    assert_eq!((retried.unwrap_err().kind(), world.calls()), (ErrorKind::Waiting, list("b")));
+}
+
+#[tokio::test]
+async fn a_decision_from_another_process_wakes_a_live_or_a_waiting_run() {
+    for (goals, state) in [("g+s never", RunState::Running), ("g+s", RunState::Waiting)] {
+        let world = World::default();
+        world.hang(&["never"]);
+        let (run, desk) = (
+            world.runner().start(at_once::with(list(goals))).id("r").await.unwrap(),
+            world.runner(),
+        );
+        while desk.questions("r").await.unwrap().is_empty()
+            || run.status().await.unwrap().state != state
+        {
+            tokio::time::sleep(ms(1)).await;
+        }
+        desk.approve("r", "p0/0/c0/c0~g0", "tester").await.unwrap();
+        while !world.calls().contains(&"s".into()) {
+            tokio::time::sleep(ms(1)).await;
+        }
+        assert_eq!(desk.questions("r").await.unwrap(), []);
+    }
+}
