@@ -28,6 +28,7 @@ mod budget;
 mod clock;
 mod ctx;
 mod error;
+mod estimate;
 mod event;
 mod fanout;
 mod gate;
@@ -42,6 +43,7 @@ mod step;
 pub mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod trace;
 mod workflow;
 
 #[doc(hidden)]
@@ -54,11 +56,12 @@ extern crate self as workflow_runtime;
 
 pub use agent::{
     Agent, AgentCall, AgentRuntime, AgentRuntimes, Attachment, Changes, Detailed, Effort, Executor,
-    Isolation, Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason, Workspace,
+    Isolation, Output, Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason, Workspace,
 };
 pub use budget::Budget;
 pub use ctx::Ctx;
 pub use error::{Error, ErrorKind, Result, RunError};
+pub use estimate::{Calls, Estimate};
 pub use event::{Event, StepInfo, StepReport, Why};
 pub use fanout::{FanOut, Join, Outcomes};
 pub use gate::{Approve, Approved, Ask, Decision, Question, QuestionKind, Risk};

@@ -282,3 +282,38 @@ fn runtime_ids_are_checked() {
         assert_eq!(id.parse::<RuntimeId>().unwrap_err().kind(), ErrorKind::Invalid, "{id}");
     }
 }
+
+#[step]
+async fn chatty(ctx: &StepCtx) -> Result<()> {
+    let ctx = ctx.clone();
+    tokio::spawn(async move {
+        sleep(ms(50)).await;
+        ctx.log("late");
+    });
+    Ok(())
+}
+
+#[workflow]
+async fn outlived(ctx: &mut Ctx) -> Result<()> {
+    chatty(ctx).await?;
+    ctx.approve(Risk::G3, "it").await.map(drop)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_outlives_its_step_cannot_harm_a_waiting_run() {
+    let runner = World::default().runner();
+    let run = runner.start(outlived::with()).id("r").await.unwrap();
+    sleep(ms(100)).await;
+    runner.approve("r", "g1", "tester").await.unwrap();
+    assert_eq!(run.await, Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn joining_a_live_run_never_ignores_a_tighter_cap() {
+    let runner = World::default().runner();
+    let start =
+        |cap| runner.start(in_turn::with(list("a"))).id("r").budget(Budget::new().agents(cap));
+    start(9).await.unwrap();
+    start(9).await.unwrap();
+    assert_eq!(start(1).await.unwrap_err().kind(), ErrorKind::Conflict);
+}

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::{fmt, marker::PhantomData, panic::AssertUnwindSafe, path::PathBuf};
+use std::{fmt, panic::AssertUnwindSafe, path::PathBuf};
 use std::{sync::Arc, time::Duration};
 
 impl Ctx {
@@ -27,7 +27,7 @@ impl Ctx {
     pub fn agent(&mut self, agent: &Agent, goal: impl fmt::Display) -> AgentCall<'_> {
         let spec = Spec::new(Class::Pure, &agent.name, Ok(Hash::default()));
         let request = Request::new(agent.clone(), goal.to_string());
-        AgentCall { call: Call { ctx: self, spec, request, schema: None }, output: PhantomData }
+        Call { ctx: self, spec, request, schema: None }.giving()
     }
 }
 
@@ -35,8 +35,20 @@ impl Ctx {
 #[must_use = "an agent call does nothing until it is awaited"]
 pub struct AgentCall<'c, T = String, const DETAILED: bool = false> {
     call: Call<'c>,
-    output: PhantomData<fn() -> T>,
+    /// Chosen where `T` is, so that a type which cannot be an answer is one error and not three.
+    run: fn(Call<'c>) -> BoxFuture<'c, Result<Detailed<T>>>,
 }
+
+/// A type that an agent can answer with.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an agent's answer",
+    label = "needs a schema, and a way to read it from JSON",
+    note = "add `#[derive(Deserialize, JsonSchema)]` to it"
+)]
+pub trait Output: JsonSchema + DeserializeOwned + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: JsonSchema + DeserializeOwned + Send + 'static> Output for T {}
 
 struct Call<'c> {
     ctx: &'c mut Ctx,
@@ -82,22 +94,20 @@ impl<T> Detailed<T> {
 impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
     /// Asks for JSON that fits `U`'s schema. An answer that does not is sent back for repair, twice
     /// unless the agent says otherwise.
-    pub fn output<U: JsonSchema + DeserializeOwned + 'static>(
-        mut self,
-    ) -> AgentCall<'c, U, DETAILED> {
+    pub fn output<U: Output>(mut self) -> AgentCall<'c, U, DETAILED> {
         self.call.schema = Some(Schema::of::<U>());
-        AgentCall { call: self.call, output: PhantomData }
+        self.call.giving()
     }
 
     /// Like [`output`](Self::output), with a JSON Schema that is known only at run time.
     pub fn schema(mut self, schema: Value) -> AgentCall<'c, Value, DETAILED> {
         self.call.schema = Some(Schema::new(schema));
-        AgentCall { call: self.call, output: PhantomData }
+        self.call.giving()
     }
 
     /// Gives usage, cost, attempts and whether it was replayed, along with the value.
     pub fn detailed(self) -> AgentCall<'c, T, true> {
-        AgentCall { call: self.call, output: PhantomData }
+        AgentCall { call: self.call, run: self.run }
     }
 
     /// Names it in progress and reports. A label is not part of the request.
@@ -169,30 +179,35 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
     }
 }
 
-impl<'c, T: DeserializeOwned + Send + 'c> IntoFuture for AgentCall<'c, T, true> {
+impl<'c, T: 'c> IntoFuture for AgentCall<'c, T, true> {
     type Output = Result<Detailed<T>>;
     type IntoFuture = BoxFuture<'c, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.call.run())
+        (self.run)(self.call)
     }
 }
 
-impl<'c, T: DeserializeOwned + Send + 'c> IntoFuture for AgentCall<'c, T, false> {
+impl<'c, T: 'c> IntoFuture for AgentCall<'c, T, false> {
     type Output = Result<T>;
     type IntoFuture = BoxFuture<'c, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.call.run().map_ok(|detailed| detailed.value))
+        Box::pin((self.run)(self.call).map_ok(|detailed| detailed.value))
     }
 }
 
-impl Call<'_> {
+impl<'c> Call<'c> {
+    fn giving<T: Output, const DETAILED: bool>(self) -> AgentCall<'c, T, DETAILED> {
+        AgentCall { call: self, run: |call| Box::pin(call.run()) }
+    }
+
     async fn run<T: DeserializeOwned + Send>(mut self) -> Result<Detailed<T>> {
         if self.spec.request.is_ok() {
             self.spec.request = self.prepare().await;
         }
         let mut leaf = Leaf::open(self.ctx, 'a', self.spec).await?;
+        leaf.imagine_call(&self.request);
         let mut value = leaf.recall().await?;
         let replayed = value.is_some();
         if !replayed {

@@ -50,6 +50,7 @@ pub(super) async fn execute(
         model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
         ..leaf.bill(flight)
     };
+    crate::trace::exchange(&leaf.span, &run, &request, last.as_ref());
     let transcript = transcript(request, last);
     leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await.map(drop)
 }

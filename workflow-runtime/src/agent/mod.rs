@@ -8,7 +8,7 @@ mod isolation;
 mod output;
 mod runtime;
 
-pub use call::{AgentCall, Detailed};
+pub use call::{AgentCall, Detailed, Output};
 pub use definition::{Agent, Effort, Permissions};
 pub use executor::{Attachment, Executor, Quote, Repair, Reply, Request, StopReason};
 pub use isolation::{Changes, Isolation, Workspace};

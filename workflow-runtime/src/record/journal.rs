@@ -6,6 +6,7 @@ use crate::store::{Change, Lease, Write, Written, db::Db};
 use crate::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub(crate) struct Journal {
     /// `None` in a dry resume, which stores nothing.
@@ -13,6 +14,7 @@ pub(crate) struct Journal {
     control: Arc<Control>,
     /// Held while a write is queued, so that entries reach the store in the order of their numbers.
     last: Mutex<u64>,
+    closed: AtomicBool,
 }
 
 /// Changes that are stored together or not at all.
@@ -36,12 +38,15 @@ impl Batch {
 
 impl Journal {
     pub fn new(target: Option<(Arc<Db>, Lease)>, control: Arc<Control>, last: u64) -> Self {
-        Self { target, control, last: Mutex::new(last) }
+        Self { target, control, last: Mutex::new(last), closed: AtomicBool::new(false) }
     }
 
     /// Queues changes that no step waits for. They are durable before any later write is.
     pub fn note(&self, fill: impl FnOnce(&mut Batch)) {
         let mut last = self.last.lock();
+        if self.closed.load(Relaxed) {
+            return;
+        }
         let mut batch = Batch::after(*last);
         fill(&mut batch);
         *last = batch.last;
@@ -50,6 +55,13 @@ impl Journal {
             let write = Write::Change(*lease, batch.changes);
             db.submit(write, false, move |written| drop(check(&control, written)));
         }
+    }
+
+    /// Drops all later notes. A task that has outlived its step may still log, and once the run is
+    /// released the store's refusal of that would look like a takeover.
+    pub fn close(&self) {
+        let _in_turn = self.last.lock();
+        self.closed.store(true, Relaxed);
     }
 
     pub fn note_entry(&self, entry: &Entry) {

@@ -66,9 +66,13 @@ impl Control {
         self.cancel.notify_waiters();
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(SeqCst)
+    }
+
     pub async fn cancelled(&self) -> Error {
         let cancel = self.cancel.notified();
-        if !self.cancelled.load(SeqCst) {
+        if !self.is_cancelled() {
             cancel.await;
         }
         self.error().expect("steps are cancelled only after the latch is set")

@@ -9,12 +9,13 @@ use crate::run::{Control, Ending, Run};
 use crate::step::OnceKeys;
 use crate::store::{Change, Halt, RunRow};
 use crate::workflow::Main;
-use crate::{Error, ErrorKind, Event, Preview, Result, RunState, RuntimeId, clock};
+use crate::{Error, ErrorKind, Estimate, Event, Preview, Result, RunState, RuntimeId, clock};
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use std::future::{pending, poll_fn};
 use std::{pin::pin, sync::Arc, task::Poll};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 pub(super) enum Attempted {
     Ended(Result<Arc<str>>),
@@ -34,6 +35,7 @@ impl Shared {
         ownership.run = Some(run.clone());
         live.control.raise_decisions(ownership.row.decisions);
 
+        let span = crate::trace::run(&run, &ownership.row.workflow);
         let queued = ownership.row.state == RunState::Pending;
         let work = async {
             let mut _permit = place;
@@ -52,7 +54,7 @@ impl Shared {
             run.notify(|| Event::Began { at: clock::time(self.clock.now()) });
             let unreadable = run.replay.lock().history.unreadable.clone();
             unreadable.into_iter().for_each(|entry| run.notify(|| Event::Unreadable { entry }));
-            run.drive(main).await
+            run.drive(main).instrument(span.clone()).await
         };
         let stop = stop_with(live.parent(), &run.control);
         let ending = select(pin!(stop), pin!(work)).await.factor_first().0;
@@ -61,7 +63,7 @@ impl Shared {
             // Whoever takes the run once it is released must not look like a usurper.
             live.status.send_replace(Status::Opening);
         }
-        let ended = finish(&run, ending).await;
+        let ended = finish(&run, ending, span).await;
         // If the store has failed, dropping the ownership keeps trying to release the run.
         ownership.held = ended.is_err();
         ended.unwrap_or_else(|fault| Attempted::Ended(Err(fault)))
@@ -71,7 +73,8 @@ impl Shared {
         self: &Arc<Self>,
         runtime: &RuntimeId,
         order: Order,
-    ) -> Result<Preview> {
+        makes_up: bool,
+    ) -> Result<Estimate> {
         let id =
             if let Origin::Fork(from) = &order.origin { Some(from) } else { order.id.as_ref() };
         let row = match self.row(runtime, id.map_or("", String::as_str)).await {
@@ -82,13 +85,16 @@ impl Shared {
         };
         let (prepared, _) = self.prepare(runtime, &order, row.as_ref()).await?;
         let (run, main) = self.assemble(runtime, row.as_ref(), prepared, Arc::default(), true);
+        let findings = makes_up.then(|| run.findings.get_or_init(Mutex::default));
         let (complete, error) = match run.drive(main).await {
             Ending::Returned(result) => (true, result.err()),
             Ending::Waiting => (false, None),
             Ending::Latched(error) => (false, Some(error)),
         };
         let found = run.preview.iter().map(|it| it.lock().clone()).next().unwrap_or_default();
-        Ok(Preview { replayed: run.details_now(None).summary.replayed, complete, error, ..found })
+        let replayed = run.details_now(None).summary.replayed;
+        let findings = findings.map(|it| std::mem::take(&mut *it.lock())).unwrap_or_default();
+        Ok(findings.into_estimate(Preview { replayed, complete, error, ..found }))
     }
 
     fn assemble(
@@ -116,6 +122,7 @@ impl Shared {
             gates: Board::new(prepared.questions, prepared.heard),
             replay: Mutex::new(replay),
             preview: dry.then(Mutex::default),
+            findings: Default::default(),
             details,
             orders,
             keeps_failures,
@@ -149,7 +156,7 @@ async fn stop_with(parent: Option<CancellationToken>, control: &Control) -> Endi
 }
 
 /// Stores how the attempt ended, which releases the run.
-async fn finish(run: &Run, ending: Ending) -> Result<Attempted> {
+async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
     let (state, result) = match ending {
         Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
         Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
@@ -161,12 +168,16 @@ async fn finish(run: &Run, ending: Ending) -> Result<Attempted> {
         },
     };
     let details = run.details_now(result.as_ref().and_then(|result| result.as_ref().err()));
+    crate::trace::run_ended(&span, run, state, &details.summary);
     let moot = match state {
         RunState::Completed | RunState::Waiting => run.gates.unreached(),
         _ => Vec::new(),
     };
     let entry = Entry::Ended { at: run.shared.clock.now(), state };
+    let replayed = run.replay.lock().history.replayed();
+    run.journal.close();
     let stored = run.journal.write(|batch| {
+        replayed.iter().for_each(|replayed| _ = batch.append(replayed));
         batch.append(&entry);
         batch.changes.extend(moot.into_iter().map(Change::Close));
         if let Some(Ok(output)) = &result {

@@ -25,7 +25,11 @@ enum Entered {
 impl Drop for Driver {
     fn drop(&mut self) {
         match self.otherwise.take() {
-            Some(Status::Parked) => drop(self.live.status.send_replace(Status::Parked)),
+            Some(Status::Parked) => {
+                self.live.status.send_replace(Status::Parked);
+                // News that came in the meantime found nothing to wake.
+                self.live.wake(&self.live.state.lock());
+            }
             Some(last) => self.shared.lives.leave(&self.live, last),
             None => {}
         }
@@ -102,16 +106,25 @@ impl Shared {
                 }
                 Role::Guest(live) => live,
             };
+            let came_first = matches!(*live.status.borrow(), Status::Opening);
             let status = live.until(|status| !matches!(status, Status::Opening)).await;
             if matches!(status, Status::Parked | Status::Abandoned) {
                 continue;
             }
             let row = self.row(runtime, live.id()).await?;
-            order.check_same(self, &row, &Details::of(&row)?).await?;
+            // Its end is stored, and the caller may have seen it. Joining would lose their resume.
+            if !(came_first || row.state.is_owned() || row.state == RunState::Waiting) {
+                live.until(|status| !matches!(status, Status::Owned)).await;
+                continue;
+            }
+            let details = Details::of(&row)?;
+            order.check_same(self, &row, &details).await?;
             let orders = &order.orders;
             let steers = !(order.redo.is_empty() && orders.keep.is_empty())
                 || orders.redo_all
-                || orders.keep_all;
+                || orders.keep_all
+                || order.budget.or(details.budget) != details.budget
+                || (order.model.is_some() && order.model != details.model);
             let replaces = order.origin != Origin::Start && order.input.is_some();
             if steers || replaces || matches!(order.origin, Origin::Fork(_)) {
                 return Err(conflict(format_args!("run {} is running; stop it first", row.id)));
@@ -234,4 +247,49 @@ async fn alarm(live: Arc<Live>, clock: crate::clock::Clock, deadline: Option<u64
     let moved_on = live.until(|status| !matches!(status, Status::Parked | Status::Opening));
     select(select(pin!(due), pin!(cancelled)), pin!(moved_on)).await;
     live.wake(&live.state.lock());
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Event, prelude::*, testing::Script};
+    use std::time::Duration;
+
+    #[workflow]
+    async fn ask(ctx: &mut Ctx) -> Result<String> {
+        ctx.agent(&Agent::new("agent"), "Well?").await
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn a_resume_on_the_heels_of_a_failure_is_not_lost() -> Result<()> {
+        let script = Script::new();
+        script.any().times(1).fail("overloaded");
+        script.any().text("Yes.");
+        let (tell, mut ended) = tokio::sync::mpsc::unbounded_channel();
+        let builder = Runner::builder().store(Memory::new()).executor(script);
+        // Holds the run's task between storing its end and letting go of it.
+        let builder = builder.on_event(move |_, _, event| {
+            if matches!(event, Event::Ended { .. }) && tell.send(()).is_ok() {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        });
+        let runner = builder.build()?;
+        runner.start(ask::with()).id("run").await?;
+        ended.recv().await;
+        drop(ended);
+        assert_eq!(runner.run(ask::with()).id("run").await?, "Yes.");
+        Ok(())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_cap_for_a_live_run_is_refused_and_not_ignored() -> Result<()> {
+        let script = Script::new();
+        script.any().delay(Duration::from_secs(1)).text("Yes.");
+        let runner = Runner::builder().store(Memory::new()).executor(script).build()?;
+        let start =
+            |agents| runner.start(ask::with()).id("run").budget(Budget::new().agents(agents));
+        start(9).await?;
+        assert_eq!(start(1).await.unwrap_err().kind(), ErrorKind::Conflict);
+        assert_eq!(start(9).await?.await?, "Yes.");
+        Ok(())
+    }
 }

@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{future::pending, mem, panic::AssertUnwindSafe, pin::pin, time::Duration};
+use tracing::{Instrument, Span};
 
 /// How long a step that watches for cancellation gets to clean up.
 const GRACE: Duration = Duration::from_secs(10);
@@ -21,6 +22,7 @@ pub(crate) struct Flight {
     has_effects: bool,
     /// Whether the body came to its own end, so that its bill is complete.
     returned: AtomicBool,
+    span: Span,
     _working: Counted,
 }
 
@@ -38,6 +40,7 @@ impl Leaf<'_> {
             timeout: self.timeout,
             has_effects: matches!(self.step.class, Class::Writing | Class::Once),
             returned: AtomicBool::new(true),
+            span: Span::none(),
             _working: run.working.count(),
         };
         if let Some((quote, model)) = agent {
@@ -63,6 +66,8 @@ impl Leaf<'_> {
             }
             self.close_questions();
         }
+        self.span = crate::trace::step(&run, &self.step, self.why, agent.map(|(_, model)| model));
+        flight.span = self.span.clone();
         flight.ctx.count_agent();
         flight.returned = AtomicBool::new(false);
         Ok(flight)
@@ -99,7 +104,13 @@ impl Leaf<'_> {
 impl Flight {
     /// Runs the body until it ends, panics, times out or is cancelled.
     pub async fn guard<T>(&self, body: impl Future<Output = Result<T>>) -> Result<T> {
-        let body = AssertUnwindSafe(body).catch_unwind();
+        // A stop that came while the intent was being stored must not leave the step in doubt.
+        let control = &self.ctx.run().control;
+        if control.is_cancelled() {
+            self.returned.store(true, Relaxed);
+            return Err(control.cancelled().await.not_performed());
+        }
+        let body = AssertUnwindSafe(body.instrument(self.span.clone())).catch_unwind();
         let body = pin!(body.map(|it| it.unwrap_or_else(|panic| Err(Error::panicked(panic)))));
         let (error, body) = match select(body, pin!(self.cut_off())).await {
             Either::Left((outcome, _)) => {
