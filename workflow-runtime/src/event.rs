@@ -1,12 +1,12 @@
 //! What a run reports as it goes.
 
+use crate::gate::{Decided, parse};
 use crate::record::{Class, Entry, Finished, Step};
-use crate::{Changes, Error, Question, RunState, Usage, Usd, clock};
+use crate::{Changes, Decision, Error, ErrorKind, Question, RunState, Usage, Usd, clock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::fmt;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{fmt, ops::Range, sync::Arc};
 
 /// Something that happened in a run.
 ///
@@ -40,6 +40,14 @@ pub enum Event {
     Emitted { key: Arc<str>, value: Value },
     /// A branch waits for a person.
     Asked(Question),
+    /// A gate has been passed or turned down. If its time ran out, there is no decision.
+    Decided { key: Arc<str>, decision: Option<Decision>, by: String, at: SystemTime },
+    /// The step, fan-out or gate with this cursor is reused at this key, as after an edit. Stored
+    /// only.
+    Moved { cursor: u64, key: Arc<str> },
+    /// The attempt that is ending reused the steps, fan-outs and gates with these cursors. Stored
+    /// only.
+    Replayed { cursors: Vec<Range<u64>> },
     /// The record's entry with this number is damaged, and is treated as missing.
     Unreadable { entry: u64 },
     /// The run has ended, or has begun to wait.
@@ -175,6 +183,19 @@ impl Event {
             },
             Entry::Asked { key, body } => {
                 Self::Asked(Question::read(run, number, &key, &body).ok()?)
+            }
+            Entry::Finished(it) if it.step.class == Class::Gate => {
+                let late = || Decided { decision: None, by: String::new(), at: it.started };
+                let Decided { decision, by, at } = match &it.outcome {
+                    Ok(answer) => parse(&answer.json).ok()?,
+                    Err(error) => (error.kind() == ErrorKind::Timeout).then(late)?,
+                };
+                Self::Decided { key: it.step.place.key.clone(), decision, by, at: clock::time(at) }
+            }
+            Entry::Moved { entry, to } => Self::Moved { cursor: entry, key: to.key },
+            Entry::Replayed { stretches } => {
+                let range = |(first, length): (u64, u64)| first..first.saturating_add(length);
+                Self::Replayed { cursors: stretches.into_iter().map(range).collect() }
             }
             Entry::Ended { at, state } => Self::Ended { state, at: clock::time(at) },
             _ => return None,

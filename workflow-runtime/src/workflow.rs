@@ -69,6 +69,11 @@ impl<T> Workflow<T> {
         Invocation { workflow: self.clone(), input: Ok(input.into()) }
     }
 
+    /// Says what is wrong with this input, if anything, without starting a run.
+    pub fn check(&self, input: &str) -> Result<(), crate::RunError> {
+        self.bind(input).map(drop).map_err(Error::into_std)
+    }
+
     /// The same workflow, with its result read as another type.
     pub fn output<U>(self) -> Workflow<U> {
         Workflow { name: self.name, plan: self.plan, bind: self.bind, output: PhantomData }

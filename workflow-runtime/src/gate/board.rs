@@ -139,8 +139,12 @@ impl Leaf<'_> {
         let decided = match ready {
             Some(decided) => decided,
             None if run.preview.is_some() => {
+                let decision = run.imagine_decision(&key, &kind);
                 run.foresee(|preview| preview.would_ask.push((key.to_string(), kind)));
-                self.ctx.seat.while_away(pending()).await
+                if decision.is_none() {
+                    self.ctx.seat.while_away(pending::<()>()).await;
+                }
+                Decided { decision, by: "a dry run".into(), at: run.shared.clock.now() }
             }
             None => {
                 let decided = self.ctx.seat.while_away(wait(&run, id, deadline)).await;

@@ -157,6 +157,10 @@ pub(crate) enum Entry {
         name: String,
         value: String,
     },
+    /// The earlier entries that this attempt has used, as the first and the length of each stretch.
+    Replayed {
+        stretches: Vec<(u64, u64)>,
+    },
 }
 
 impl Entry {

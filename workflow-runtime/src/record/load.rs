@@ -162,6 +162,7 @@ impl History {
             }
             Entry::Ended { state: RunState::Completed, .. } => self.redo.clear(),
             Entry::Asked { .. } | Entry::Log { .. } | Entry::Ended { .. } => {}
+            Entry::Replayed { .. } => {}
         }
     }
 
@@ -216,6 +217,16 @@ impl History {
             orphaned,
             previous,
         });
+    }
+
+    /// What this attempt has taken from the record, if anything.
+    pub fn replayed(&self) -> Option<Entry> {
+        let taken = |node: &Node| node.claimed && !node.retired;
+        // A stretch passes over entries that are no nodes, so a plain resume makes only one.
+        let stretches = self.nodes.split(|node| !taken(node));
+        let stretches = stretches.filter_map(|it| Some((it.first()?.id, it.last()?.id)));
+        let stretches: Vec<_> = stretches.map(|(first, last)| (first, last - first + 1)).collect();
+        (!stretches.is_empty()).then_some(Entry::Replayed { stretches })
     }
 
     pub(super) fn index_of(&self, id: u64) -> Option<usize> {

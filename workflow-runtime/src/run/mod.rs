@@ -43,6 +43,8 @@ pub(crate) struct Run {
     pub once: OnceKeys,
     /// Set in a dry resume.
     pub preview: Option<Mutex<Preview>>,
+    /// Set if it goes on with made-up answers.
+    pub findings: std::sync::OnceLock<Mutex<crate::estimate::Findings>>,
     pub tally: Tally,
     /// Steps and writes in flight. An ending run waits for them.
     pub working: Counter,

@@ -75,6 +75,17 @@ impl Runner {
         input.await.map_err(Error::into_std)
     }
 
+    /// The [`Plan`](crate::Plan) of the code that last started or resumed a run, as JSON. A
+    /// [dynamic](crate::Workflow::dynamic) workflow has none.
+    pub async fn plan(&self, id: &str) -> Result<Option<Value>, RunError> {
+        let plan = async {
+            let run = self.row(id).await?.lease.run;
+            let bytes = self.shared.db.read(move |store| store.blob(run, "plan")).await?;
+            Ok::<_, Error>(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
+        };
+        plan.await.map_err(Error::into_std)
+    }
+
     /// A completed run's result, read from the store.
     pub async fn output<T: DeserializeOwned>(&self, id: &str) -> Result<T, RunError> {
         let output = async {
@@ -134,10 +145,40 @@ impl Runner {
         id: &str,
         after: u64,
     ) -> BoxStream<'static, Result<(u64, Event), RunError>> {
+        self.read_events(id, after, true)
+    }
+
+    /// Like [`events`](Self::events), but it ends with the last that is stored now.
+    pub fn events_so_far(
+        &self,
+        id: &str,
+        after: u64,
+    ) -> BoxStream<'static, Result<(u64, Event), RunError>> {
+        self.read_events(id, after, false)
+    }
+
+    /// The result of the step whose [`Event::StepFinished`] has this cursor. A failed or `no_cache`
+    /// step has none.
+    pub async fn step_output(&self, id: &str, cursor: u64) -> Result<Option<Value>, RunError> {
+        let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
+        let read = self.shared.db.read(move |it| it.entries(run, cursor.saturating_sub(1), 1));
+        let entry = read.await.map_err(Error::into_std)?.pop().filter(|entry| entry.0 == cursor);
+        let Some(Entry::Finished(it)) = entry.and_then(|entry| Entry::decode(&entry.1)) else {
+            return Ok(None);
+        };
+        Ok(it.outcome.as_ref().ok().and_then(|answer| serde_json::from_str(&answer.json).ok()))
+    }
+
+    fn read_events(
+        &self,
+        id: &str,
+        after: u64,
+        follow: bool,
+    ) -> BoxStream<'static, Result<(u64, Event), RunError>> {
         let pages = stream::try_unfold(
             (self.clone(), id.to_owned(), after),
-            |(runner, id, after)| async move {
-                let page = runner.next_events(&id, after).await.map_err(Error::into_std)?;
+            move |(runner, id, after)| async move {
+                let page = runner.next_events(&id, after, follow).await.map_err(Error::into_std)?;
                 Ok(page.map(|(events, last)| (stream::iter(events).map(Ok), (runner, id, last))))
             },
         );
@@ -145,7 +186,12 @@ impl Runner {
     }
 
     /// The next page and the number of its last entry, or `None` if no more can come.
-    async fn next_events(&self, id: &str, after: u64) -> Result<Option<(Vec<(u64, Event)>, u64)>> {
+    async fn next_events(
+        &self,
+        id: &str,
+        after: u64,
+        follow: bool,
+    ) -> Result<Option<(Vec<(u64, Event)>, u64)>> {
         loop {
             let live = self.shared.lives.get(&self.runtime_id(), id);
             let control = live.as_ref().map(|live| live.control.clone()).unwrap_or_default();
@@ -161,7 +207,7 @@ impl Runner {
                 };
                 return Ok(Some((entries.iter().filter_map(event).collect(), last)));
             }
-            if live.is_none() && !row.state.is_owned() {
+            if !follow || (live.is_none() && !row.state.is_owned()) {
                 return Ok(None);
             }
             let _ = tokio::time::timeout(POLL, stored).await;

@@ -2,7 +2,7 @@
 
 use super::open::{Order, Origin};
 use super::{RunHandle, Runner, read_output};
-use crate::{Budget, Error, Invocation, Preview, RunError, Workflow};
+use crate::{Budget, Error, Estimate, Invocation, Preview, RunError, Workflow};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -150,7 +150,18 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
     /// step and stores nothing.
     pub async fn dry_run(self) -> Result<Preview, RunError> {
         let Self { runner, order, .. } = self;
-        runner.shared.rehearse(&runner.runtime_id(), order).await.map_err(Error::into_std)
+        let walk = runner.shared.rehearse(&runner.runtime_id(), order, false).await;
+        walk.map(|walk| walk.preview).map_err(Error::into_std)
+    }
+
+    /// Like [`dry_run`](Self::dry_run), but each step that would execute is given a made-up result
+    /// and each gate is passed, so that the walk reaches the end and counts the agent calls.
+    ///
+    /// A made-up list has one item and a made-up `bool` is true, so where answers decide how much
+    /// follows, the count is that of this one case.
+    pub async fn estimate(self) -> Result<Estimate, RunError> {
+        let Self { runner, order, .. } = self;
+        runner.shared.rehearse(&runner.runtime_id(), order, true).await.map_err(Error::into_std)
     }
 }
 

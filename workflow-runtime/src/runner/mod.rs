@@ -3,6 +3,7 @@
 mod attempt;
 mod builder;
 mod decide;
+mod delete;
 mod handle;
 mod host;
 mod inspect;
@@ -80,6 +81,7 @@ pub(crate) struct Shared {
     queue: Arc<Limiter>,
     pub max_depth: u32,
     pub max_branches: usize,
+    pub trace_content: bool,
     closed: tokio::sync::OnceCell<Vec<Error>>,
 }
 

@@ -47,6 +47,10 @@ pub(crate) struct Leaf<'c> {
     pub(super) once: Option<OnceGuard>,
     /// The outcome, once there is one.
     pub finished: Option<Arc<Finished>>,
+    /// Open while it executes.
+    pub span: tracing::Span,
+    /// Set in an estimate.
+    pub stand_in: Option<Box<crate::estimate::StandIn>>,
 }
 
 /// A result as it is stored, and as a replay would read it back.
@@ -84,8 +88,21 @@ impl<'c> Leaf<'c> {
             no_cache: spec.no_cache,
         };
         let (run, timeout, why) = (ctx.run.clone(), spec.timeout, Why::New);
-        let (approval, decided, once, finished) = Default::default();
-        let mut leaf = Self { ctx, run, step, timeout, why, approval, decided, once, finished };
+        let (approval, decided, once, finished, stand_in) = Default::default();
+        let span = tracing::Span::none();
+        let mut leaf = Self {
+            ctx,
+            run,
+            step,
+            timeout,
+            why,
+            approval,
+            decided,
+            once,
+            finished,
+            span,
+            stand_in,
+        };
         match request {
             Ok(_) => Ok(leaf),
             Err(error) => Box::pin(leaf.finish(Err(error))).await,
@@ -143,6 +160,7 @@ impl<'c> Leaf<'c> {
     }
 
     async fn commit(&mut self, finished: Finished, transcript: Option<Vec<u8>>) -> Result<u64> {
+        crate::trace::step_ended(&self.span, &self.run, &finished);
         let finished = Arc::new(finished);
         if let Some(fatal) = finished.outcome.as_ref().err().filter(|it| it.kind().is_run_fatal()) {
             self.run.refuse(fatal.clone());

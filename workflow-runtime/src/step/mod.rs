@@ -77,6 +77,7 @@ pub(crate) fn start<'c, T: Data>(
 ) -> BoxFuture<'c, Result<T>> {
     Box::pin(async move {
         let mut leaf = Leaf::open(ctx, 'c', spec).await?;
+        leaf.imagine_step::<T>();
         if let Some(value) = leaf.recall().await? {
             return Ok(value);
         }

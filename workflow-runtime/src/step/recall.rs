@@ -156,10 +156,14 @@ impl Leaf<'_> {
         Ok(Some(number))
     }
 
-    /// In a dry resume: lists the step, and goes on as if it gave its last answer again.
+    /// In a dry resume: lists the step, and goes on as if it gave its last answer again, or in
+    /// an estimate a made-up one.
     async fn rehearse(&mut self, read: Reader<'_>) -> Result<u64> {
         self.run.foresee(|preview| preview.would_run.push((StepInfo::of(&self.step), self.why)));
-        let last = self.run.replay.lock().last_answer(&self.step.place.key);
+        let last = match self.stand_in {
+            Some(_) => self.pretend(|json| read(json).is_ok()),
+            None => self.run.replay.lock().last_answer(&self.step.place.key),
+        };
         let fits = |last: &Recorded| last.1.outcome.as_ref().is_ok_and(|it| read(&it.json).is_ok());
         match last.filter(fits) {
             Some(Recorded(number, finished)) => {
