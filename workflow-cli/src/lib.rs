@@ -27,6 +27,7 @@ mod progress;
 mod session;
 mod signals;
 mod text;
+mod tree;
 
 pub use program::Program;
 

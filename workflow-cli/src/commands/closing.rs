@@ -38,7 +38,11 @@ pub(super) async fn report(
     (run.state, run.summary.error) = (state, error);
     progress.join_attempts(&mut run.summary);
     let questions = runner.questions(id).await?;
-    output::progress(&(summary(&run.summary, run.budget) + &next(hints, &run, &questions)));
+    let mut next = next(hints, &run, &questions);
+    if next.is_empty() {
+        next = format!("To see its steps: {}\n", hints.command("show", &[id], ""));
+    }
+    output::progress(&(summary(&run.summary, run.budget) + &next));
     Ok(exit)
 }
 
@@ -113,9 +117,7 @@ pub(super) fn next(hints: &Hints, run: &RunInfo, questions: &[Question]) -> Stri
         if questions.is_empty() { "".into() } else { format!("\n{}", hints.questions(questions)) };
     let next = match run.state {
         RunState::Pending | RunState::Running => return asked,
-        RunState::Completed if run.summary.failed == 0 => {
-            format!("To see its steps: {}", hints.command("show", &[&run.id], ""))
-        }
+        RunState::Completed if run.summary.failed == 0 => return asked,
         RunState::Completed => format!("To retry what failed: {}", resume("")),
         RunState::Failed if over_budget => {
             format!("To go on with twice the budget: {}", resume(&doubled(run)))

@@ -7,8 +7,8 @@ use crate::file;
 use crate::progress::Progress;
 use crate::session::{IfMissing, Session};
 use serde::Deserialize;
-use std::num::NonZeroUsize;
-use workflow_runtime::{Budget, ErrorKind, Launch, RunInfo, Runner, Usd, Workflow};
+use std::{num::NonZeroUsize, sync::Arc};
+use workflow_runtime::{Budget, ErrorKind, Launch, Memory, RunInfo, Runner, Usd, Workflow};
 
 /// The tag that lets a resume keep `--concurrency`.
 const CONCURRENCY: &str = "concurrency";
@@ -59,12 +59,15 @@ struct Options {
     /// Store a label with the run, for `list --tag`
     #[arg(long, value_name = "NAME=VALUE", value_parser = tag)]
     tag: Vec<(String, String)>,
+    /// Let coding agents that state no permissions of their own write. A resume keeps it
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_writes: Option<bool>,
     /// Approve this run's G2 gates in your name. G3 gates still wait
     #[arg(long)]
     delegate_g2: bool,
     #[command(flatten)]
     person: decide::Person,
-    /// Execute and store nothing; say what would run
+    /// Execute and store nothing. Estimate a new run's calls and cost, or list what a resume would do
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -120,6 +123,7 @@ impl Run {
         let Self { name, id, mut options } = self;
         let workflow = session.workflow(&name)?;
         let input = options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
+        workflow.check(&input)?;
         let known = match &id {
             Some(id) => match async { session.reader()?.status(id).await }.await {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -191,10 +195,16 @@ impl Options {
                 limits.concurrency = limits.concurrency.or(stored);
             }
         }
+        if self.allow_writes == Some(true) {
+            decide::require_person()?;
+        }
         let delegator = self.delegate_g2.then(|| self.person.name()).transpose()?;
 
         let progress = Progress::new(self.quiet);
-        let store = session.store(IfMissing::Create)?;
+        let store = match (self.dry_run, &known) {
+            (true, None) => Arc::new(Memory::new()),
+            _ => session.store(IfMissing::Create)?,
+        };
         let runner = session.runner(store, &config, |builder| {
             let builder = builder.on_event(progress.observer());
             limits.concurrency.into_iter().fold(builder, |it, calls| it.concurrency(calls.get()))
@@ -202,13 +212,17 @@ impl Options {
         let concurrency = limits.concurrency.map(|calls| (CONCURRENCY.into(), calls.to_string()));
         let mut launch = begin(&runner).workflow(workflow.clone()).budget(limits.budget());
         launch = model.into_iter().fold(launch, Launch::model);
+        launch = self.allow_writes.into_iter().fold(launch, Launch::allow_writes);
         launch = delegator.into_iter().fold(launch, Launch::delegate_g2);
         for (name, value) in self.tag.into_iter().chain(concurrency) {
             launch = launch.tag(name, value);
         }
 
         if self.dry_run {
-            return preview::resume(launch, &self.format).await;
+            return match known {
+                Some(_) => preview::resume(launch, &self.format).await,
+                None => preview::estimate(launch, &self.format).await,
+            };
         }
         let person = self.person.name().ok().filter(|_| !self.no_input);
         drive::Drive { hints: &session.hints, runner, workflow, progress, person }.run(launch).await

@@ -7,6 +7,9 @@ mod launch;
 mod list;
 mod plan;
 mod preview;
+mod prune;
+mod show;
+mod step;
 
 pub(crate) use launch::Limits;
 
@@ -23,6 +26,8 @@ pub(crate) enum Command {
     Fork(launch::Fork),
     /// List runs, newest first
     List(list::List),
+    /// Show a run's steps, or one step in full
+    Show(show::Show),
     /// Stop a run, and return once it has stopped
     Stop(decide::Stop),
     /// List what waits for a person
@@ -35,6 +40,8 @@ pub(crate) enum Command {
     Answer(decide::Answer),
     /// Print a workflow's steps without running it
     Plan(plan::Draw),
+    /// Delete finished runs
+    Prune(prune::Prune),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -48,6 +55,8 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Resume(it) => it.execute(session).await,
         Command::Fork(it) => it.execute(session).await,
         Command::List(it) => it.execute(session).await,
+        Command::Show(it) => it.execute(session).await,
+        Command::Prune(it) => it.execute(session).await,
         Command::Stop(it) => it.execute(session).await,
         Command::Questions(it) => it.execute(session).await,
         Command::Approve(it) => it.execute(session).await,

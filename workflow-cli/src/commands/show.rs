@@ -1,0 +1,159 @@
+//! `show`: a run's tree, or one step of it.
+
+use super::{Format, closing, step};
+use crate::exit::{Failure, Outcome};
+use crate::session::Session;
+use crate::text::{self, count, line, number};
+use crate::tree::{Kind, Origin, Row, State, Tree};
+use console::{StyledObject, style};
+use serde::Serialize;
+use workflow_runtime::{Decision, Question, RunInfo, RunState, Why};
+
+/// A tree with more rows than this is folded.
+const UNFOLDED: usize = 200;
+/// The children of each sort, done and not, that a folded group still shows.
+const CHILDREN: usize = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct Show {
+    /// The run
+    id: String,
+    /// A step, for its request, answer and transcript; or a part of the tree
+    key: Option<String>,
+    /// Do not fold a large tree
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    run: &'a RunInfo,
+    questions: &'a [Question],
+    steps: &'a [Row],
+}
+
+impl Show {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        let (id, runner, mut tree) = (&self.id, session.reader()?, Tree::default());
+        let (run, questions) = (runner.status(id).await?, runner.questions(id).await?);
+        tree.update(&runner, id).await?;
+        let rows = tree.rows(run.state.is_owned(), &questions);
+
+        let mut steps = rows.as_slice();
+        if let Some(key) = self.key.as_deref().map(|key| session.key(id, key)) {
+            let at = rows.iter().position(|row| &*row.key == key).ok_or_else(|| {
+                let all = session.hints.command("show", &[id], "--all");
+                Failure::usage(format_args!("run {id} has no step {key:?}; to list them: {all}"))
+            })?;
+            if !rows[at].is_group() {
+                let detail = step::Detail::read(&runner, id, &tree, &rows[at]).await?;
+                return self.format.print(&detail, || detail.text(&session.hints));
+            }
+            steps = &rows[at..=at + rows[at].descendants];
+        }
+        self.format.print(&Report { run: &run, questions: &questions, steps }, || {
+            let mut lines = Vec::new();
+            add(&mut lines, steps, !self.all && steps.len() > UNFOLDED, 0);
+            match self.key {
+                Some(_) => text::table(&lines),
+                None => page(session, &run, &questions, &text::table(&lines)),
+            }
+        })
+    }
+}
+
+fn page(session: &Session, run: &RunInfo, questions: &[Question], tree: &str) -> String {
+    let (id, state) = (style(line(&run.id, 256)).bold(), closing::paint(run.state));
+    let mut about = vec![format!("a run of {}", run.workflow)];
+    about.push(format!("started {}", text::ago(run.created)));
+    about.extend(run.forked_from.iter().map(|from| format!("forked from {from}")));
+    about.extend(run.model.clone());
+    about.extend(run.tags.iter().map(|(name, value)| format!("{name}={value}")));
+    let mut page = format!("{id} {state} ({})\n", line(&about.join(", "), 999));
+    if let Some(error) = run.summary.error.as_ref().filter(|_| run.state == RunState::Failed) {
+        page += &text::block(&closing::reason(error), "  ");
+    }
+    let summary = closing::summary(&run.summary, run.budget);
+    format!("{page}\n{tree}\n{summary}{}", closing::next(&session.hints, run, questions))
+}
+
+/// Adds sibling rows and those under them.
+fn add(lines: &mut Vec<[String; 6]>, mut rows: &[Row], fold: bool, depth: usize) {
+    let (indent, mut seen) = ("  ".repeat(depth), [0; 2]);
+    while let Some((row, rest)) = rows.split_first() {
+        let (under, rest) = rest.split_at(row.descendants);
+        let seen = &mut seen[usize::from(row.state != State::Done)];
+        (rows, *seen) = (rest, *seen + 1);
+        if fold && *seen > CHILDREN {
+            continue;
+        }
+        // A branch of one step says nothing that the step does not.
+        let shown = !(row.kind == Kind::Branch && under.len() == 1);
+        lines.extend(shown.then(|| cells(row, &indent)));
+        add(lines, under, fold, depth + usize::from(shown));
+    }
+    let [done, others] =
+        seen.map(|seen| if fold { seen.saturating_sub(CHILDREN) as u64 } else { 0 });
+    if done + others > 0 {
+        let mut more: [String; 6] = Default::default();
+        more[0] = format!("{indent}… {} more", number(done + others));
+        more[5] = format!("{} of them done; --all shows them", number(done));
+        lines.push(more);
+    }
+}
+
+fn cells(row: &Row, indent: &str) -> [String; 6] {
+    let label = match row.width {
+        Some(1) => "1 branch".into(),
+        Some(width) => format!("{} branches", number(width)),
+        None if row.kind == Kind::Gate && row.label.is_none() => "gate".into(),
+        None => line(row.label.as_deref().unwrap_or_default(), 40),
+    };
+    [
+        format!("{indent}{} {}", mark(row.state), line(&row.key, 999)),
+        label,
+        row.duration.map(text::duration).unwrap_or_default(),
+        if row.tokens > 0 { count(row.tokens, "token") } else { String::new() },
+        row.cost.map(|cost| cost.to_string()).unwrap_or_default(),
+        line(&remarks(row).join("; "), 200),
+    ]
+}
+
+pub(super) fn mark(state: State) -> StyledObject<&'static str> {
+    match state {
+        State::Done => style("✓").green(),
+        State::Failed => style("✗").red(),
+        State::Interrupted => style("!").yellow(),
+        State::Waiting => style("?").yellow(),
+        State::Running => style("▸").cyan(),
+    }
+}
+
+/// Where a step's outcome came from, and what became of it.
+pub(super) fn remarks(row: &Row) -> Vec<String> {
+    let origin = match (row.origin, row.why) {
+        (Some(Origin::Replayed), _) => Some("replayed".into()),
+        (Some(Origin::Earlier), _) => Some("from an earlier attempt".into()),
+        (_, Some(why)) if why != Why::New => Some(format!("ran again: {why}")),
+        _ => None,
+    };
+    let state = match (row.state, &row.error) {
+        _ if row.is_group() => {
+            row.phase.as_ref().filter(|_| row.depth == 0).map(|it| it.to_string())
+        }
+        (State::Running, _) => Some("running".into()),
+        (State::Waiting, _) => Some("waiting".into()),
+        (State::Interrupted, _) => Some("interrupted".into()),
+        (_, error) => error.as_ref().map(|error| format!("failed: {error}")),
+    };
+    let decision = row.decision.as_ref().map(|it| match &it.decision {
+        None => "nobody decided in time".into(),
+        Some(Decision::Reject(why)) if why.is_empty() => format!("rejected by {}", it.by),
+        Some(Decision::Reject(why)) => format!("rejected by {}: {why}", it.by),
+        Some(Decision::Answer(answer)) => format!("answered by {}: {answer}", it.by),
+        Some(_) => format!("approved by {}", it.by),
+    });
+    [origin, state, decision].into_iter().flatten().collect()
+}

@@ -1,0 +1,264 @@
+//! The tree laid out: each node before its children, with sums over them.
+
+use super::{Item, Tree, What};
+use serde::Serialize;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+use workflow_runtime::{Changes, Decision, Error, ErrorKind, Question, Usd, Why};
+
+/// A node of the tree.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Row {
+    pub key: Arc<str>,
+    pub depth: usize,
+    /// How many of the rows that follow are under this one.
+    pub descendants: usize,
+    pub kind: Kind,
+    /// Of a group, the most pressing state under it.
+    pub state: State,
+    pub label: Option<Arc<str>>,
+    pub phase: Option<Arc<str>>,
+    /// Of a step or a gate.
+    pub origin: Option<Origin>,
+    /// Why a step was executed, when it was.
+    pub why: Option<Why>,
+    pub started: Option<SystemTime>,
+    /// Of a group, from the first start to the last end among what the latest attempt executed.
+    pub duration: Option<Duration>,
+    pub tokens: u64,
+    pub cost: Option<Usd>,
+    pub model: Option<String>,
+    /// The branches of a fan-out.
+    pub width: Option<u64>,
+    /// What `Runner::transcript` and `Runner::step_output` know the step by.
+    pub cursor: Option<u64>,
+    pub error: Option<Error>,
+    pub changes: Option<Box<Changes>>,
+    /// What waits for a person here, or what a gate asked.
+    pub question: Option<Box<Question>>,
+    pub decision: Option<Box<Decided>>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Decided {
+    /// `None` if nobody decided in time.
+    pub decision: Option<Decision>,
+    pub by: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    FanOut,
+    Branch,
+    /// A workflow that another one called.
+    Call,
+    Step,
+    Gate,
+}
+
+/// From the least pressing to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum State {
+    Done,
+    Interrupted,
+    Failed,
+    Waiting,
+    Running,
+}
+
+/// What the latest attempt had to do with a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    Executed,
+    Replayed,
+    /// It is from an earlier attempt. The latest did not get here, or has not ended to say so.
+    Earlier,
+}
+
+#[derive(Default)]
+struct Node<'t> {
+    key: &'t str,
+    item: Option<(u64, &'t Item)>,
+    question: Option<&'t Question>,
+    children: Vec<usize>,
+}
+
+struct Layout<'t> {
+    tree: &'t Tree,
+    running: bool,
+    nodes: Vec<Node<'t>>,
+    by_key: HashMap<&'t str, usize>,
+}
+
+impl Tree {
+    /// The rows in the order of their keys. `running` says whether the run has an owner, and
+    /// `questions` are those that are undecided.
+    pub fn rows(&self, running: bool, questions: &[Question]) -> Vec<Row> {
+        let (nodes, by_key) =
+            (vec![Node::default()], HashMap::with_capacity(self.places.len() * 2));
+        let mut layout = Layout { tree: self, running, nodes, by_key };
+        for (key, cursor) in &self.places {
+            let index = layout.node(key);
+            layout.nodes[index].item = Some((*cursor, &self.items[cursor]));
+        }
+        for question in questions {
+            let index = layout.node(&question.key);
+            layout.nodes[index].question = Some(question);
+        }
+        let mut rows = Vec::with_capacity(layout.nodes.len());
+        for child in layout.children(0, false) {
+            layout.add(child, Kind::Call, 0, &mut rows);
+        }
+        rows
+    }
+}
+
+impl<'t> Layout<'t> {
+    fn node(&mut self, key: &'t str) -> usize {
+        if let Some(index) = self.by_key.get(key) {
+            return *index;
+        }
+        let parent = key.rsplit_once('/').map_or(0, |(parent, _)| self.node(parent));
+        let index = self.nodes.len();
+        self.nodes.push(Node { key, ..Node::default() });
+        self.nodes[parent].children.push(index);
+        self.by_key.insert(key, index);
+        index
+    }
+
+    /// Branches by index or name, and sites by number and visit.
+    fn children(&mut self, index: usize, are_branches: bool) -> Vec<usize> {
+        let mut children = std::mem::take(&mut self.nodes[index].children);
+        children.sort_by_cached_key(|child| {
+            let name = self.nodes[*child].key.rsplit('/').next().unwrap_or_default();
+            let number = |text: &str| text.parse().unwrap_or(u64::MAX);
+            if are_branches {
+                return ([number(name), 0, 0], name);
+            }
+            let (site, dynamic) = name.split_once('~').unwrap_or((name, ""));
+            let (site, visit) = site.split_once('.').unwrap_or((site, "0"));
+            let after_letter = |text: &str| text.get(1..).map_or(0, number);
+            ([after_letter(site), number(visit), after_letter(dynamic)], name)
+        });
+        children
+    }
+
+    /// Adds a node and all under it, and gives the span of what the latest attempt executed there.
+    fn add(&mut self, index: usize, kind: Kind, depth: usize, rows: &mut Vec<Row>) -> Option<Span> {
+        let (at, row) = (rows.len(), self.row(&self.nodes[index], kind, depth));
+        let executed = row.started.filter(|_| row.origin == Some(Origin::Executed));
+        let mut span = executed.map(|start| (start, start + row.duration.unwrap_or_default()));
+        let (is_group, fans_out) = (row.is_group(), row.kind == Kind::FanOut);
+        rows.push(row);
+        for child in self.children(index, fans_out) {
+            let (first, kind) = (rows.len(), if fans_out { Kind::Branch } else { Kind::Call });
+            let inner = self.add(child, kind, depth + 1, rows);
+            span = span.into_iter().chain(inner).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+            let Row { state, tokens, cost, .. } = rows[first];
+            let row = &mut rows[at];
+            if is_group {
+                (row.state, row.tokens) = (row.state.max(state), row.tokens.saturating_add(tokens));
+                row.cost = row.cost.into_iter().chain(cost).reduce(|a, b| a + b);
+            }
+        }
+        rows[at].descendants = rows.len() - at - 1;
+        if let Some((start, end)) = span.filter(|_| is_group) {
+            (rows[at].started, rows[at].duration) = (Some(start), end.duration_since(start).ok());
+        }
+        span
+    }
+
+    fn row(&self, node: &Node<'_>, kind: Kind, depth: usize) -> Row {
+        let mut row = Row::new(node.key, kind, depth);
+        if let Some((cursor, item)) = node.item {
+            let origin = match (cursor > self.tree.began, item.used == self.tree.began) {
+                (true, _) => Origin::Executed,
+                (false, true) => Origin::Replayed,
+                (false, false) => Origin::Earlier,
+            };
+            row.fill(&item.what, self.running && origin == Origin::Executed);
+            (row.cursor, row.origin) = (Some(cursor), (!row.is_group()).then_some(origin));
+        }
+        if let Some(question) = node.question {
+            if row.kind != Kind::Step {
+                row =
+                    Row { started: Some(question.asked), ..Row::new(node.key, Kind::Gate, depth) };
+            }
+            (row.state, row.question) = (State::Waiting, Some(question.clone().into()));
+        }
+        row
+    }
+}
+
+type Span = (SystemTime, SystemTime);
+
+impl Row {
+    pub fn is_group(&self) -> bool {
+        matches!(self.kind, Kind::FanOut | Kind::Branch | Kind::Call)
+    }
+
+    fn new(key: &str, kind: Kind, depth: usize) -> Self {
+        Self {
+            key: key.into(),
+            depth,
+            descendants: 0,
+            kind,
+            state: State::Done,
+            label: None,
+            phase: None,
+            origin: None,
+            why: None,
+            started: None,
+            duration: None,
+            tokens: 0,
+            cost: None,
+            model: None,
+            width: None,
+            cursor: None,
+            error: None,
+            changes: None,
+            question: None,
+            decision: None,
+        }
+    }
+
+    fn fill(&mut self, what: &What, live: bool) {
+        match what {
+            What::FanOut { width, phase } => {
+                (self.kind, self.width, self.phase) = (Kind::FanOut, Some(*width), phase.clone());
+            }
+            What::Started { step, at } => {
+                (self.kind, self.started) = (Kind::Step, Some(*at));
+                (self.label, self.phase) = (Some(step.label.clone()), step.phase.clone());
+                self.state = if live { State::Running } else { State::Interrupted };
+                self.duration = at.elapsed().ok().filter(|_| live);
+            }
+            What::Finished(it) => {
+                (self.kind, self.why) = (Kind::Step, Some(it.why));
+                (self.label, self.phase) = (Some(it.step.label.clone()), it.step.phase.clone());
+                (self.started, self.duration) = (Some(it.started), Some(it.duration));
+                (self.tokens, self.cost, self.model) =
+                    (it.usage.total(), it.cost, it.model.clone());
+                (self.error, self.changes) = (it.error.clone(), it.changes.clone());
+                self.state = match it.error.as_ref().map(Error::kind) {
+                    None => State::Done,
+                    Some(ErrorKind::Interrupted | ErrorKind::Stopped) => State::Interrupted,
+                    Some(_) => State::Failed,
+                };
+            }
+            What::Decided { question, decision, by, at } => {
+                let asked = question.as_ref().map_or(*at, |question| question.asked);
+                (self.kind, self.question) = (Kind::Gate, question.clone().map(Box::new));
+                (self.started, self.duration) = (Some(asked), at.duration_since(asked).ok());
+                if matches!(decision, None | Some(Decision::Reject(_))) {
+                    self.state = State::Failed;
+                }
+                self.decision = Some(Decided { decision: decision.clone(), by: by.clone() }.into());
+            }
+        }
+    }
+}
