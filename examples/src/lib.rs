@@ -1,5 +1,7 @@
 //! Runnable examples.
 
+pub mod helpdesk;
 #[cfg(feature = "local-model")]
 pub mod local_model;
+pub mod review;
 pub mod triage;

@@ -1,0 +1,7 @@
+//! The example programs, run as a user runs them.
+
+mod helpdesk;
+mod model;
+mod review;
+#[cfg(feature = "local-model")]
+mod triage;
