@@ -162,7 +162,7 @@ where
 /// #[workflow]
 /// async fn callers(ctx: &mut Ctx, function: String) -> Result<Sweep<String>> {
 ///     let searchers = ["its name", "its re-exports", "the tests"]
-///         .map(|way| Agent::new(way).instructions(format!("Search by {way}.")).tools(["grep"]));
+///         .map(|way| Agent::new(way).instructions(format!("Search by {way}.")).tools(["search"]));
 ///     let goal = format!("List the files that call {function}.");
 ///     multi_modal_sweep(ctx, &searchers, goal, |path: &String| path.clone()).await
 /// }
