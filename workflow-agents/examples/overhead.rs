@@ -10,11 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use std::time::Instant;
 use workflow_agents::Models;
-use workflow_runtime::{
-    Budget, RunnerBuilder,
-    prelude::*,
-    store::{Memory, Sqlite},
-};
+use workflow_runtime::{Store, prelude::*};
 
 const CALLS: usize = 10_000;
 const CONCURRENCY: usize = 64;
@@ -22,16 +18,28 @@ const ROUNDS: usize = 7;
 const INSTRUCTIONS: &str = "Answer in one word.";
 
 #[workflow]
-async fn calls(ctx: &mut Ctx) -> Result<usize> {
+async fn calls(ctx: &mut Ctx, count: usize) -> Result<usize> {
     let agent = Agent::new("bench").instructions(INSTRUCTIONS).model("openai/gpt-5");
-    let answers = parallel!(ctx, 0..CALLS, async |ctx, number| ctx.agent(&agent, number).await);
+    let answers = parallel!(ctx, 0..count, async |ctx, number| ctx.agent(&agent, number).await);
     Ok(answers.await?.all()?.iter().filter(|answer| *answer == "pong").count())
 }
 
-async fn durable(url: &str, runner: RunnerBuilder) -> Result<usize> {
+/// A run with no budget may start 1,000 agents. One with a budget also syncs before each call.
+async fn durable(url: &str, store: impl Store, budgeted: bool) -> Result<usize> {
     let models = Models::new().base_url("openai", url);
-    let runner = runner.executor(models).concurrency(CONCURRENCY).build()?;
-    Ok(runner.run(calls::with()).budget(Budget::new().agents(CALLS as u64)).await?)
+    let runner =
+        Runner::builder().store(store).executor(models).concurrency(CONCURRENCY).build()?;
+    if budgeted {
+        return Ok(runner
+            .run(calls::with(CALLS))
+            .budget(Budget::new().agents(CALLS as u64))
+            .await?);
+    }
+    let mut answered = 0;
+    for _ in 0..CALLS / 1_000 {
+        answered += runner.run(calls::with(1_000)).await?;
+    }
+    Ok(answered)
 }
 
 async fn bare(url: &str) -> Result<usize> {
@@ -97,20 +105,21 @@ async fn main() -> Result<()> {
     #[allow(deprecated, reason = "the bare client needs some provider, and never uses it")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let url = serve()?;
-    let names = ["bare client", "runner, in memory", "runner, SQLite (default)"];
+    let names = ["bare client", "in memory", "SQLite, ten runs", "SQLite, with a budget"];
     let mut seconds = names.map(|_| Vec::new());
-    // Interleaved, so that a change in the machine's load falls on all three alike.
+    // Interleaved, so that a change in the machine's load falls on all alike.
     for _ in 0..ROUNDS {
         let folder = tempfile::tempdir()?;
         for (which, seconds) in seconds.iter_mut().enumerate() {
             let start = Instant::now();
             let answered = match which {
                 0 => bare(&url).await?,
-                1 => durable(&url, Runner::builder().store(Memory::new())).await?,
+                1 => durable(&url, Memory::new(), true).await?,
                 _ => {
                     durable(
                         &url,
-                        Runner::builder().store(Sqlite::open(folder.path().join("runs.db"))?),
+                        Sqlite::open(folder.path().join(format!("{which}.db")))?,
+                        which == 3,
                     )
                     .await?
                 }

@@ -187,3 +187,30 @@ async fn a_repair_after_tools_sees_their_results_but_cannot_call_them() {
     assert!(seen[2].body.get("tools").is_none() && sent_schema(&seen[2]).is_object());
     assert!(seen[2].body["messages"][1]["content"].as_str().unwrap().contains("[package]"));
 }
+
+#[tokio::test]
+async fn ignored_failures_are_in_the_summary_with_their_reasons() {
+    let mock = Mock::new(|seen| match seen.last() {
+        "2" => chat(json!({ "content": "so far" }), "length", usage(1, 1)),
+        "7" => refuses(400, json!("the prompt is too long")),
+        _ => says("fine"),
+    })
+    .await;
+    let runner = builder(mock.models()).build().unwrap();
+    runner.run(many::with((0..10).map(Job::new).collect())).id("ten").await.unwrap();
+    let fan_out = &runner.status("ten").await.unwrap().summary.fan_outs[0];
+    assert_eq!((fan_out.succeeded, fan_out.total), (8, 10));
+    let reasons = format!("{:?}", fan_out.failures);
+    assert!(reasons.contains("cut off") && reasons.contains("too long"), "{reasons}");
+}
+
+#[tokio::test]
+async fn input_of_the_wrong_shape_is_refused_before_any_call() {
+    let mock = Mock::new(|_| says("fine")).await;
+    let mut input = json!({ "jobs": [Job::new("a"), Job::new("b")] });
+    input["jobs"][1]["goal"] = 7.into();
+    let runner = builder(mock.models()).build().unwrap();
+    let error = runner.run(many::workflow().with_json(input.to_string())).await.unwrap_err();
+    assert!(error.message().contains("jobs[1].goal"), "{error}");
+    assert!(mock.seen().is_empty());
+}
