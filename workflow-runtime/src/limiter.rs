@@ -3,10 +3,10 @@
 //! First come, first served would put an early item's second stage behind every first stage, which
 //! is a barrier, and a small run behind all of a wide one.
 
-use futures_channel::oneshot;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use tokio::{sync::oneshot, task::coop::unconstrained};
 
 /// A branch's index in each fan-out around it, outermost first.
 pub(crate) type Rank = [u32; 6];
@@ -53,7 +53,8 @@ impl Limiter {
             queue.insert((rank, state.tickets), sender);
             receiver
         };
-        granted.await.expect("a waiter leaves the queue only to be sent a permit")
+        // A whole run is one task, whose budget of polls would hold back branches that are ready.
+        unconstrained(granted).await.expect("a waiter leaves the queue only to be sent a permit")
     }
 
     /// Who gets a returned permit; if nobody waits, it becomes free.

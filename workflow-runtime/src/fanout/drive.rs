@@ -33,10 +33,12 @@ pub(super) async fn drive<I, T, F: Future<Output = Result<T>>>(
     let seat = ctx.seat.clone();
     let _back_if_dropped = SitOnDrop(&seat);
     let mut fan = Fan::begin(ctx, key, items.len(), options)?;
+    let span = crate::trace::fan_out(&fan.ctx.run, letter, &fan.place.key, fan.width);
     let mut results: Vec<Option<Result<T>>> = items.iter().map(|_| None).collect();
     let (mut items, mut running) = (items.into_iter(), FuturesUnordered::new());
 
     poll_fn(|cx| {
+        let _entered = span.enter();
         for _ in 0..BATCH {
             while let Some((index, ctx)) = fan.admit(cx) {
                 let (seat, item) = (ctx.seat.clone(), items.next().expect("one item a branch"));
@@ -60,6 +62,7 @@ pub(super) async fn drive<I, T, F: Future<Output = Result<T>>>(
     })
     .await;
 
+    crate::trace::fan_out_ended(&span, fan.failures.len());
     let skipped = fan.join()?;
     Ok(Outcomes(results.into_iter().map(|it| it.unwrap_or_else(|| Err(skipped.clone()))).collect()))
 }

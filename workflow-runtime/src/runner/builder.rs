@@ -29,6 +29,7 @@ pub struct RunnerBuilder {
     max_branches: usize,
     max_runs: usize,
     max_pending: usize,
+    trace_content: bool,
 }
 
 impl Default for RunnerBuilder {
@@ -51,6 +52,7 @@ impl Default for RunnerBuilder {
             max_branches: 4096,
             max_runs: 1024,
             max_pending: 10_000,
+            trace_content: false,
         }
     }
 }
@@ -135,6 +137,12 @@ impl RunnerBuilder {
         Self { max_pending, ..self }
     }
 
+    /// Puts prompts, answers, labels and error messages into `tracing` spans. By default they stay
+    /// out, as traces are often read by more people than the store is.
+    pub fn trace_content(self, trace_content: bool) -> Self {
+        Self { trace_content, ..self }
+    }
+
     /// Builds a runner for the model test: it reads `clock`, and with a `latency` its store, which
     /// must not block, takes that long to commit on Tokio's clock.
     #[cfg(feature = "testing")]
@@ -188,6 +196,7 @@ impl RunnerBuilder {
             queue: Limiter::new(self.max_pending),
             max_depth: self.max_depth,
             max_branches: self.max_branches,
+            trace_content: self.trace_content,
             closed: tokio::sync::OnceCell::new(),
         };
         Ok(Runner { shared: Arc::new(shared), scope: None })

@@ -239,6 +239,11 @@ impl Shared {
             changes.push(Change::Put("input".into(), input.into_bytes()));
         }
 
+        // For readers that do not have the code. A wake runs the code that was here already.
+        if let Some(plan) = workflow.plan().filter(|_| order.origin != Origin::Wake) {
+            changes.push(Change::Put("plan".into(), serde_json::to_vec(plan)?));
+        }
+
         let mut batch = Batch { changes, last: history.last };
         let mut append = |entry: Entry| {
             let number = batch.append(&entry);

@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::{Error, Result};
-use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{mem, thread, time::Duration};
+use tokio::{sync::oneshot, task::coop::unconstrained};
 
 /// How long a write that nobody awaits may wait to share a commit with one that somebody does.
 const LINGER: Duration = Duration::from_millis(20);
@@ -103,7 +103,9 @@ impl Db {
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (sender, receiver) = oneshot::channel();
         self.submit(write, true, |written| drop(sender.send(then(written))));
-        async { receiver.await.unwrap_or_else(|_| Err(broken("its writer is gone"))) }
+        async {
+            unconstrained(receiver).await.unwrap_or_else(|_| Err(broken("its writer is gone")))
+        }
     }
 
     pub async fn write(&self, write: Write) -> Result<Written> {
