@@ -100,7 +100,9 @@ fn agreeable(kit: &Kit) {
             Some("string") => json!([n.to_string()]),
             Some(_) if request.goal.contains("Already") => json!([]),
             Some(_) => json!([n]),
-            None => json!({"reason": n.to_string(), "refuted": n % 2 == 0, "score": n % 11}),
+            None => {
+                json!({"reason": n.to_string(), "refuted": n.is_multiple_of(2), "score": n % 11})
+            }
         };
         Ok(Reply::new(answer.to_string()))
     });
