@@ -1,7 +1,7 @@
 //! Fetches the model's files from the Hugging Face Hub into its usual cache.
 
 use anyhow::{Context, Result, bail};
-use reqwest::{Client, StatusCode, header::RANGE};
+use reqwest::{Client, Response, StatusCode, header::RANGE};
 use rustls_platform_verifier::BuilderVerifierExt;
 use sha2::{Digest, Sha256};
 use std::{
@@ -65,7 +65,7 @@ impl Hub {
                 .with_context(|| format!("cannot create {}", self.folder.display()))?;
             download(&url, &path, file, progress)
                 .await
-                .with_context(|| format!("cannot download {url}"))?;
+                .with_context(|| format!("cannot download {} from {endpoint}", file.name))?;
         }
         Ok(path)
     }
@@ -98,7 +98,8 @@ async fn download(
     let mut have = part.seek(std::io::SeekFrom::End(0))?;
     if have < file.size {
         let request = client()?.get(url).header(RANGE, format!("bytes={have}-"));
-        let mut response = request.send().await?.error_for_status()?;
+        let response = request.send().await.and_then(Response::error_for_status);
+        let mut response = response.map_err(reqwest::Error::without_url)?;
         if response.status() != StatusCode::PARTIAL_CONTENT {
             part.set_len(0)?;
             part.rewind()?;

@@ -1,11 +1,13 @@
 //! An executor that runs SmolLM2-360M-Instruct in this process, with no key and no server.
 //!
-//! This file is all that a new executor needs to copy; its modules are the model. `docs/executors.md`
-//! walks through it.
+//! This file is the executor, and its modules are the model. `docs/executors.md` explains the rules
+//! that it follows.
 
 mod engine;
 mod hub;
 mod network;
+#[cfg(test)]
+mod tests;
 mod vocabulary;
 
 use engine::{Engine, Progress, Prompt};
@@ -104,7 +106,7 @@ fn progress_bar(ctx: &StepCtx, size: u64) -> impl FnMut(u64) {
         let tenths = bytes * 10 / size;
         if shown.replace(tenths) != Some(tenths) {
             let bar = "##".repeat(tenths as usize);
-            let (done, all) = (bytes / 1_000_000, size / 1_000_000);
+            let (done, all) = (bytes.div_ceil(1_000_000), size.div_ceil(1_000_000));
             ctx.log(format_args!("downloading the model [{bar:20}] {done} of {all} MB"));
         }
     }

@@ -53,14 +53,16 @@ pub fn drafter() -> Agent {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Check {
-    pub offers: Offer,
+    pub promise: Promise,
 }
 
 #[derive(PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Offer {
-    Help,
+pub enum Promise {
     Money,
+    Fix,
+    Help,
+    Nothing,
 }
 
 pub fn checker() -> Agent {

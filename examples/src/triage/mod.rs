@@ -10,7 +10,7 @@ mod tests;
 mod tickets;
 
 pub use agents::Topic;
-use agents::{Check, Class, Draft, Offer};
+use agents::{Check, Class, Draft, Promise};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use workflow_runtime::prelude::*;
@@ -29,7 +29,9 @@ pub enum Report {
     Failed { ticket: String, error: String },
 }
 
-/// Answers each ticket in `folder`. A bad ticket fails only itself; the run fails if all do.
+/// Answers each support ticket in a folder.
+///
+/// A bad ticket fails only itself; the run fails if all do.
 #[workflow]
 pub async fn triage(ctx: &mut Ctx, folder: PathBuf) -> Result<Vec<Report>> {
     let (classifier, drafter, checker) =
@@ -51,7 +53,7 @@ pub async fn triage(ctx: &mut Ctx, folder: PathBuf) -> Result<Vec<Report>> {
         },
         async |ctx, (topic, reply), ticket| {
             let check = ctx.agent(&checker, format!("Reply: {reply}")).output::<Check>().await?;
-            let needs_approval = check.offers == Offer::Money;
+            let needs_approval = check.promise == Promise::Money;
             Ok(Report::Answered { ticket: ticket.name.clone(), topic, reply, needs_approval })
         },
     )

@@ -13,7 +13,7 @@ impl Executor for Scripted {
             "classify" => json!({ "topic": if refund { "payment" } else { "other" } }),
             "draft" if goal.contains("outage") => return Err("the model is down".into()),
             "draft" => json!({ "reply": goal }),
-            _ => json!({ "offers": if refund { "money" } else { "help" } }),
+            _ => json!({ "promise": if refund { "money" } else { "help" } }),
         };
         Ok(Reply::new(answer.to_string()))
     }
@@ -41,7 +41,7 @@ fn answered(ticket: &str, text: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_reply_that_offers_money_needs_approval() {
+async fn a_reply_that_promises_money_needs_approval() {
     let reports = run(SAMPLES).await.unwrap();
     let rows = reports.as_array().unwrap().iter();
     let rows =
@@ -61,7 +61,7 @@ async fn a_ticket_reads_the_same_however_it_was_saved() {
     let windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
     let utf16 = |order: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(order).collect();
     let (little, big): (Vec<_>, Vec<_>) = (utf16(u16::to_le_bytes), utf16(u16::to_be_bytes));
-    let mac = text.replace('\n', "\r");
+    let mac = text.replace('\n', " \r");
     let files: [(_, &[u8]); _] = [
         ("a plain one", text.as_bytes()),
         ("big.txt", &big),

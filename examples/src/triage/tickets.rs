@@ -96,8 +96,9 @@ fn text(file: &Path) -> Result<String> {
     if malformed || text.contains('\0') {
         return Err("it is binary or in an unknown encoding; save it as UTF-8 text".into());
     }
-    match text.trim() {
-        "" => Err("it is empty".into()),
-        text => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+    if text.trim().is_empty() {
+        return Err("it is empty".into());
     }
+    let lines = text.trim().lines().flat_map(|line| line.split('\r'));
+    Ok(lines.map(str::trim_end).collect::<Vec<_>>().join("\n"))
 }
