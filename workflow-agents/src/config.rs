@@ -1,5 +1,6 @@
 //! The settings of [`Models`](crate::Models) as data.
 
+use crate::Program;
 use serde::Deserialize;
 use std::{collections::BTreeMap, fmt, num::NonZeroU32};
 
@@ -28,6 +29,8 @@ pub struct Config {
     pub models: BTreeMap<String, ModelSettings>,
     /// Endpoints, by provider. A new name adds a provider that speaks Chat Completions.
     pub providers: BTreeMap<String, ProviderSettings>,
+    /// Programs that answer as models, by name; and how to start `claude-code` and `codex`.
+    pub commands: BTreeMap<String, Program>,
     /// MCP servers, by name. Using one takes the `mcp` feature.
     pub mcp: BTreeMap<String, McpServer>,
     /// How often a call is repeated after a passing fault; 8 unless set.

@@ -1,6 +1,6 @@
 //! Finds keys, and keeps them out of everything that is stored or shown.
 
-use crate::{Config, api::VENDORS};
+use crate::{Config, Program, api::VENDORS, coding};
 use std::collections::BTreeMap;
 
 /// Local servers are given keys such as `none`. Masking those would mangle ordinary text.
@@ -34,6 +34,11 @@ impl Keys {
             found(provider, name.as_deref().and_then(variable));
             variables.extend(name.clone());
         }
+        // A coding agent inherits these and may print them, even if the vendors' are ignored here.
+        variables.extend(coding::KEY_VARIABLES.map(str::to_owned));
+        variables.iter().for_each(|name| found(None, variable(name)));
+        let own = config.commands.values().flat_map(Program::secrets);
+        own.for_each(|secret| found(None, Some(secret.clone())));
         for (provider, key) in given {
             found(Some(provider), Some(key.trim().to_owned()));
         }

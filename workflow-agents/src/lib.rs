@@ -2,13 +2,18 @@
 //!
 //! [`Models`] answers agent calls with the model that each one names.
 
+pub mod agent_file;
 mod api;
+mod coding;
 mod config;
 mod http;
 mod keys;
 mod models;
+mod process;
 mod tools;
+pub mod worktree;
 
+pub use coding::Program;
 pub use config::{Config, McpServer, ModelSettings, Price, ProviderSettings};
 pub use models::Models;
 pub use tools::{StepDir, Tool};

@@ -1,10 +1,12 @@
 //! The executor that routes each call by its model's name.
 
 use crate::{
-    Config, McpServer, ModelSettings, Price, Tool,
+    Config, McpServer, ModelSettings, Price, Program, Tool,
     api::{Api, Conversation, Policy, check_attachments},
+    coding::Coder,
     keys::Keys,
     tools::Toolbox,
+    worktree::Worktrees,
 };
 use std::{
     collections::BTreeMap,
@@ -13,7 +15,9 @@ use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
-use workflow_runtime::{Error, ErrorKind, Executor, Quote, Reply, Request, Result, StepCtx};
+use workflow_runtime::{
+    Error, ErrorKind, Executor, Isolation, Quote, Reply, Request, Result, StepCtx,
+};
 
 /// Answers each agent call with the model that it names, such as `anthropic/claude-sonnet-5`.
 ///
@@ -55,11 +59,13 @@ impl Models {
     /// Adds the settings in `config`. Its entries replace earlier ones of the same name.
     #[must_use]
     pub fn config(mut self, config: Config) -> Self {
-        let Config { model, aliases, models, providers, mcp, retries, idle_timeout } = config;
+        let Config { model, aliases, models, providers, commands, mcp, retries, idle_timeout } =
+            config;
         self.config.model = model.or(self.config.model);
         self.config.aliases.extend(aliases);
         self.config.models.extend(models);
         self.config.providers.extend(providers);
+        self.config.commands.extend(commands);
         self.policy.retries = retries.unwrap_or(self.policy.retries);
         if let Some(seconds) = idle_timeout {
             self.policy.idle_timeout = Duration::from_secs(seconds.get().into());
@@ -133,6 +139,13 @@ impl Models {
         self
     }
 
+    /// Lets `name`, and `name/MODEL`, stand for a program.
+    #[must_use]
+    pub fn command(mut self, name: impl Into<String>, program: Program) -> Self {
+        self.config.commands.insert(name.into(), program);
+        self
+    }
+
     /// Offers a tool to the agents that name it. It replaces any other of that name.
     #[must_use]
     pub fn tool(mut self, tool: Tool) -> Self {
@@ -160,6 +173,10 @@ impl Models {
         self.keys.get_or_init(gather)
     }
 
+    fn coder<'a>(&'a self, name: &'a str) -> Option<Coder<'a>> {
+        Coder::named(name, &self.config, &self.api)
+    }
+
     /// The model that a request's name, or the lack of one, stands for.
     fn model_name<'a>(&'a self, request: &'a Request) -> Result<&'a str> {
         let name = request.agent.model.as_ref().or(self.config.model.as_ref()).ok_or_else(|| {
@@ -176,18 +193,31 @@ impl Models {
 impl Executor for Models {
     async fn prepare(&self, request: &mut Request) -> Result<()> {
         let name = self.model_name(request)?.to_owned();
+        request.agent.model = Some(name.clone());
+        if let Some(coder) = self.coder(&name) {
+            return coder.prepare(request);
+        }
         self.api.model(&name, &self.config)?;
-        request.agent.model = Some(name);
+        if request.conversation.is_some() {
+            let message = format_args!("{name} cannot continue a coding agent's conversation");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         check_attachments(&request.attachments)?;
         self.tools.prepare(request, self.keys()).await
     }
 
     fn quote(&self, request: &Request) -> Quote {
+        if let Some(coder) = self.model_name(request).ok().and_then(|name| self.coder(name)) {
+            return coder.quote(request);
+        }
         let model = self.model_name(request).and_then(|name| self.api.model(name, &self.config));
         model.map_or_else(|_| Quote::default(), |model| model.quote(request))
     }
 
     async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
+        if let Some(coder) = self.coder(self.model_name(request)?) {
+            return Box::pin(coder.execute(request, ctx, self.keys())).await;
+        }
         let model = self.api.model(self.model_name(request)?, &self.config)?;
         let keys = self.keys();
         let connection = model.provider.connect(keys, self.vendor_env)?;
@@ -196,6 +226,10 @@ impl Executor for Models {
         Conversation { model: &model, connection, policy, keys, tools: &tools, request, ctx }
             .run()
             .await
+    }
+
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        Some(&Worktrees)
     }
 
     async fn close(&self) -> Result<()> {

@@ -18,8 +18,9 @@ pub(crate) use conversation::Conversation;
 pub(crate) use prompt::check_attachments;
 pub(crate) use provider::VENDORS;
 pub(crate) use retry::Policy;
+pub(crate) use schema::Format;
 
-use crate::{Config, ModelSettings, models::unavailable};
+use crate::{Config, ModelSettings, coding, models::unavailable};
 use parking_lot::Mutex;
 use price::Tariff;
 use prompt::Size;
@@ -63,6 +64,11 @@ impl Api {
         Ok(model)
     }
 
+    /// What tokens cost at the price that is set for a name, if one is.
+    pub fn given_cost(name: &str, usage: Usage, config: &Config) -> Option<Usd> {
+        Tariff::Given(settings(name, config).price?).cost(usage, None)
+    }
+
     fn provider(&self, name: &str, config: &Config) -> Option<Arc<Provider>> {
         let provider = Provider::new(name, config)?;
         Some(self.providers.lock().entry(name.to_owned()).or_insert(provider.into()).clone())
@@ -84,6 +90,10 @@ impl Model {
     pub fn quote(&self, request: &Request) -> Quote {
         let size = prompt::size(request);
         self.tariff.quote(size.most, self.output_limit(&request.agent, size, Usd::ZERO))
+    }
+
+    pub fn cost(&self, usage: Usage) -> Option<Usd> {
+        self.tariff.cost(usage, None)
     }
 
     /// The output limit of a request, lowered to what the agent's dollar limit still pays for.
@@ -132,6 +142,8 @@ fn unknown_model(name: &str, config: &Config) -> Error {
     let providers: std::collections::BTreeSet<_> =
         vendors.chain(config.providers.keys().map(String::as_str)).collect();
     let forms = providers.iter().map(|provider| format!("{provider}/NAME"));
+    let commands = config.commands.keys().filter(|name| !coding::BUILT_IN.contains(&name.as_str()));
+    let forms = forms.chain(coding::BUILT_IN.map(str::to_owned)).chain(commands.cloned());
     let forms: Vec<_> = forms.chain(config.aliases.keys().cloned()).collect();
     unavailable(format_args!("`{name}` names no model: use one of {}", forms.join(", ")))
 }

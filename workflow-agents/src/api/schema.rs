@@ -15,7 +15,7 @@ const FORMATS: &[&str] =
     &["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
 
 /// A schema that a provider can enforce, and the way back from its answers.
-pub(super) struct Format {
+pub(crate) struct Format {
     pub schema: Value,
     wrapped: bool,
     /// Optional fields that had to be made required, for which `null` means absent.

@@ -1,0 +1,61 @@
+//! What a coding agent may do.
+
+use super::{Coder, Kind, invalid};
+use workflow_runtime::{Permissions, Request, Result};
+
+/// The built-in tools, and Claude Code's names for them.
+pub(crate) const TOOL_NAMES: [(&str, &str); 6] = [
+    ("read", "Read"),
+    ("list", "Glob"),
+    ("search", "Grep"),
+    ("write", "Write"),
+    ("edit", "Edit"),
+    ("shell", "Bash"),
+];
+
+/// Those of Claude Code's tools that are known to change nothing.
+const HARMLESS: &[&str] =
+    &["Read", "Glob", "Grep", "LS", "NotebookRead", "TodoWrite", "WebFetch", "WebSearch"];
+
+/// Claude Code's rule for a tool, such as `Bash(git log:*)` or `Read`.
+pub(super) fn rule(tool: &str) -> &str {
+    TOOL_NAMES.iter().find(|(own, _)| *own == tool).map_or(tool, |(_, theirs)| theirs)
+}
+
+/// The tool that a rule is about.
+pub(super) fn tool_of(rule: &str) -> &str {
+    rule.split('(').next().unwrap_or(rule)
+}
+
+/// The permissions that the step really has. It can always read, so it is never a pure step.
+pub(super) fn permissions(coder: &Coder<'_>, request: &Request) -> Result<Permissions> {
+    let (name, agent) = (coder.name, &request.agent);
+    for tool in &agent.tools {
+        let built_in = TOOL_NAMES.iter().any(|(own, _)| own == tool);
+        let claudes =
+            tool.starts_with(|c: char| c.is_ascii_uppercase()) || tool.starts_with("mcp__");
+        if !(built_in || (claudes && coder.kind == Kind::Claude)) {
+            return Err(invalid(format_args!(
+                "{name} brings its own tools, and cannot be given `{tool}`"
+            )));
+        }
+    }
+    let writer = agent.tools.iter().find(|tool| !HARMLESS.contains(&tool_of(rule(tool))));
+    Ok(match (agent.permissions, writer) {
+        (Permissions::Read, Some(tool)) => {
+            return Err(invalid(format_args!(
+                "agent `{}` may only read, but its tool `{tool}` can change things",
+                agent.name
+            )));
+        }
+        (Permissions::Read, None) => Permissions::Read,
+        _ if coder.kind == Kind::Command && coder.program.read_only => Permissions::Read,
+        // Nothing holds a command back, so it is assumed to write.
+        _ if coder.kind == Kind::Command => Permissions::Write,
+        (Permissions::Write, _) | (_, Some(_)) => Permissions::Write,
+        (Permissions::None, None) if request.writes_allowed && agent.tools.is_empty() => {
+            Permissions::Write
+        }
+        (Permissions::None, None) => Permissions::Read,
+    })
+}

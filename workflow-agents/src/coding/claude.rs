@@ -1,0 +1,302 @@
+//! Claude Code in print mode. It is not started with `--bare`, which rules out a subscription.
+
+use super::{
+    access::{rule, tool_of},
+    bill::{Bill, minus},
+    call::{Call, Conversation},
+    events::{Lines, Transcript, count, text},
+};
+use crate::process::Job;
+use serde_json::{Value, json};
+use std::collections::{BTreeSet, HashMap};
+use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage, Usd};
+
+const READING: &[&str] = &["Read", "Glob", "Grep"];
+const WRITING: &[&str] = &["Read", "Glob", "Grep", "Edit", "Write", "NotebookEdit", "Bash"];
+const ALIASES: &[&str] = &["default", "best", "fable", "opus", "opusplan", "sonnet", "haiku"];
+
+pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
+    if call.dollars_left() == Some(Usd::ZERO) {
+        return Ok(Reply::default().stop(StopReason::MaxTurns));
+    }
+    let (mut lines, mut session) = (Lines::default(), Session::new(call));
+    let read = |bytes: &[u8]| lines.push(bytes, call.keys, |event| session.hear(event));
+    let ended = job(call)?.run(call.ctx, call.ctx.cancelled(), read).await?;
+    match session.result.take() {
+        Some(result) => {
+            let conversation = session.settle(&result);
+            // It may report the turn that it was told to abandon as if it were done.
+            ended.code.ok_or_else(|| call.failure(ended))?;
+            session.reply(&result, conversation)
+        }
+        None => Err(call.failure(ended)),
+    }
+}
+
+/// Whether a name is one of the CLI's own. For any other model it makes a price up.
+pub(crate) fn is_claude_model(model: &str) -> bool {
+    plain_name(model).starts_with("claude-") || ALIASES.contains(&plain_name(model).as_str())
+}
+
+fn job(call: &Call<'_>) -> Result<Job> {
+    let agent = &call.request.agent;
+    // Without `client_composed`, a leading `/clear` is a command and `@path` sends that file.
+    let message = json!({ "role": "user", "content": call.message(false)? });
+    let input = json!({ "type": "user", "client_composed": true, "message": message });
+    let mut job = call.job("claude", &format!("{input}\n"))?;
+    let command = &mut job.command;
+    command.args(&call.coder.program.args);
+    command.args(["--print", "--verbose", "--include-partial-messages"]);
+    command.args(["--input-format=stream-json", "--output-format=stream-json"]);
+
+    let mut rules = match () {
+        () if call.is_repair() => Vec::new(),
+        () if !agent.tools.is_empty() => agent.tools.iter().map(|tool| rule(tool)).collect(),
+        () if call.may_write() => WRITING.to_vec(),
+        () => READING.to_vec(),
+    };
+    if !call.attachments.is_empty() && !call.is_repair() {
+        rules.push("Read");
+        command.arg("--add-dir").arg(call.scratch());
+    }
+    let (served, own): (Vec<_>, BTreeSet<_>) = (
+        rules.iter().filter(|rule| rule.starts_with("mcp__")).collect(),
+        rules.iter().filter(|rule| !rule.starts_with("mcp__")).map(|rule| tool_of(rule)).collect(),
+    );
+    command.arg(format!("--tools={}", Vec::from_iter(own).join(",")));
+    command.args(served.is_empty().then_some("--strict-mcp-config"));
+    // Whatever no rule allows is denied. Reading in the directory needs none, and a bare rule for a
+    // file tool would open the whole disk to it.
+    command.arg("--permission-mode=dontAsk");
+    for rule in rules.iter().filter(|rule| !READING.contains(rule)) {
+        let edits = ["Edit", "Write", "MultiEdit", "NotebookEdit"].contains(rule);
+        command.arg(format!("--allowedTools={}", if edits { "Edit(./**)" } else { rule }));
+    }
+    if !call.may_write() {
+        // A hook is any command, and may have come with the changes under review.
+        command.arg(r#"--settings={"disableAllHooks":true}"#);
+    }
+
+    if !agent.instructions.is_empty() {
+        let instructions = call.file("instructions", agent.instructions.as_bytes())?;
+        command.arg("--append-system-prompt-file").arg(instructions);
+    }
+    let effort = agent.effort.map(|effort| text(&json!(effort)).to_owned());
+    for (option, value) in [
+        ("model", call.coder.model.map(str::to_owned)),
+        ("effort", effort),
+        ("max-turns", agent.max_turns.map(|turns| turns.to_string())),
+        ("max-budget-usd", call.dollars_left().map(|left| left.dollars().to_string())),
+        ("json-schema", call.format.as_ref().map(|format| format.schema.to_string())),
+        ("resume", call.earlier.as_ref().map(|earlier| earlier.session.clone())),
+    ] {
+        command.args(value.map(|value| format!("--{option}={value}")));
+    }
+    if call.earlier.is_some() {
+        // With a snapshot it would keep the earlier step's instructions.
+        command.args(["--fork-session", "--system-prompt-snapshot=off"]);
+    }
+    command.envs(agent.max_tokens.map(|most| ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", most.to_string())));
+    Ok(job)
+}
+
+/// What the events of one run have said so far.
+struct Session<'a> {
+    call: &'a Call<'a>,
+    bill: Bill<'a>,
+    transcript: Transcript,
+    /// The model of each message, and what it has been charged. Several events repeat its counts.
+    messages: HashMap<String, (String, Usage)>,
+    /// The model that the CLI set out to use, and the last that answered.
+    chosen: String,
+    answered: Option<String>,
+    /// The CLI's name for the last fault.
+    fault: String,
+    last_text: String,
+    /// The last try at structured output, which the CLI may have rejected.
+    last_output: Option<String>,
+    result: Option<Value>,
+}
+
+impl<'a> Session<'a> {
+    fn new(call: &'a Call<'a>) -> Self {
+        let (transcript, messages, chosen, answered, fault, last_text, last_output, result) =
+            Default::default();
+        let bill = Bill::new(call);
+        Self {
+            call,
+            bill,
+            transcript,
+            messages,
+            chosen,
+            answered,
+            fault,
+            last_text,
+            last_output,
+            result,
+        }
+    }
+
+    fn hear(&mut self, event: Value) {
+        let message = &event["message"];
+        let blocks = message["content"].as_array().into_iter().flatten();
+        match text(&event["type"]) {
+            "system" if event["subtype"] == "init" => self.chosen = text(&event["model"]).into(),
+            "stream_event" => match text(&event["event"]["type"]) {
+                "message_start" => self.meter_message(&event["event"]["message"]),
+                "message_delta" => {
+                    self.meter(text(&event["api_message_id"]), &event["event"]["usage"])
+                }
+                _ => {}
+            },
+            "assistant" if message["model"] == "<synthetic>" => {
+                self.fault = text(&event["error"]).into();
+            }
+            "assistant" => {
+                self.meter_message(message);
+                if event["parent_tool_use_id"].is_null() {
+                    self.answered = message["model"].as_str().map(str::to_owned);
+                    blocks.for_each(|block| self.note(block));
+                }
+            }
+            "user" => blocks.filter(|it| it["type"] == "tool_result").for_each(|it| self.note(it)),
+            "result" => self.result = Some(event),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, block: &Value) {
+        match text(&block["type"]) {
+            "text" => {
+                self.last_text = text(&block["text"]).into();
+                self.transcript.add("assistant", None, &self.last_text);
+            }
+            "thinking" => self.transcript.add("reasoning", None, text(&block["thinking"])),
+            "tool_use" => {
+                let input = block["input"].to_string();
+                self.transcript.add("call", block["name"].as_str(), &input);
+                if block["name"] == "StructuredOutput" {
+                    self.last_output = Some(input);
+                }
+            }
+            "tool_result" => {
+                let parts = block["content"].as_array().into_iter().flatten();
+                let said: String = parts.map(|part| text(&part["text"])).collect();
+                self.transcript.add("tool", None, block["content"].as_str().unwrap_or(&said));
+            }
+            _ => {}
+        }
+    }
+
+    fn meter_message(&mut self, message: &Value) {
+        let (id, model) = (text(&message["id"]), text(&message["model"]));
+        self.messages.entry(id.into()).or_insert_with(|| (model.into(), Usage::default()));
+        self.meter(id, &message["usage"]);
+    }
+
+    fn meter(&mut self, id: &str, counts: &Value) {
+        let Some((model, charged)) = self.messages.get_mut(id) else { return };
+        let so_far = Usage {
+            cache_read: count(&counts["cache_read_input_tokens"]),
+            cache_write: count(&counts["cache_creation_input_tokens"]),
+            ..Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]))
+        };
+        let new = minus(so_far, *charged);
+        *charged = *charged + new;
+        self.bill.add(model, new);
+    }
+
+    /// Goes by `modelUsage`, since `usage` misses the last call of a run that hits a limit.
+    fn settle(&mut self, result: &Value) -> Conversation {
+        let models = || result["modelUsage"].as_object().into_iter().flatten().map(|(_, it)| it);
+        let usage = models().fold(Usage::default(), |sum, counts| {
+            let reasoning = count(&counts["thinkingTokens"]);
+            sum + Usage {
+                input: count(&counts["inputTokens"]),
+                cache_read: count(&counts["cacheReadInputTokens"]),
+                cache_write: count(&counts["cacheCreationInputTokens"]),
+                output: count(&counts["outputTokens"]).saturating_sub(reasoning),
+                reasoning,
+            }
+        });
+        let cost = result["total_cost_usd"].as_f64().map(Usd::new);
+        // A guess is better than nothing where a cap has been told that there will be a figure.
+        let trusted = models().all(|counts| counts["costBasis"] != "unknown")
+            || self.call.coder.model.is_none_or(is_claude_model);
+        self.bill.settle(&self.chosen, usage, cost.filter(|_| trusted));
+        let (agent, session) = (self.call.coder.name.into(), text(&result["session_id"]).into());
+        Conversation { agent, session, usage, cost: cost.unwrap_or_default() }
+    }
+
+    /// An API error or a refusal also has the subtype `success`, with its message as the result.
+    fn reply(self, result: &Value, conversation: Conversation) -> Result<Reply> {
+        let (subtype, said) = (text(&result["subtype"]), text(&result["result"]));
+        let stop = match (subtype, text(&result["stop_reason"])) {
+            ("error_max_turns" | "error_max_budget_usd", _) => StopReason::MaxTurns,
+            (_, "refusal") => StopReason::Refused,
+            (_, "max_tokens" | "model_context_window_exceeded") => StopReason::MaxTokens,
+            ("success", _) if result["is_error"] == false => StopReason::Completed,
+            // The runtime checks the last try against the real schema, and has it repaired.
+            ("error_max_structured_output_retries", _) => StopReason::Completed,
+            _ if self.fault == "max_output_tokens" => StopReason::MaxTokens,
+            _ if result["terminal_reason"] == "prompt_too_long" => StopReason::MaxTokens,
+            _ => return Err(self.error(result)),
+        };
+        let answer = match &result["structured_output"] {
+            _ if stop != StopReason::Completed && !self.last_text.is_empty() => self.last_text,
+            Value::Null if subtype == "success" => said.to_owned(),
+            Value::Null => self.last_output.unwrap_or_default(),
+            output => output.to_string(),
+        };
+
+        let mut reply = Reply::new(self.call.restore(answer)).stop(stop);
+        let asked = self.call.coder.model.filter(|it| it.starts_with("claude-"));
+        let asked = plain_name(asked.unwrap_or(&self.chosen));
+        reply.drifted = self.answered.as_ref().is_some_and(|it| plain_name(it) != asked);
+        (reply.model, reply.conversation) = (self.answered, conversation.id());
+        reply.transcript = self.transcript.finish();
+        Ok(reply)
+    }
+
+    fn error(&self, result: &Value) -> Error {
+        let errors = result["errors"].as_array().into_iter().flatten().chain([&result["result"]]);
+        let errors: Vec<_> = errors.filter_map(Value::as_str).collect();
+        let said =
+            if errors.is_empty() { text(&result["subtype"]).into() } else { errors.join("; ") };
+        // It has retried a rate limit already, so what is left is a plan's allowance.
+        let shut_out = ["authentication_failed", "billing_error", "rate_limit"]
+            .contains(&&*self.fault)
+            || matches!(count(&result["api_error_status"]), 401..=403 | 429);
+        let kind = if shut_out { ErrorKind::Quota } else { ErrorKind::Failed };
+        Error::new(kind, format_args!("{}: {said}", self.call.coder.name))
+    }
+}
+
+/// A model's name without its region, date, revision or context size.
+fn plain_name(model: &str) -> String {
+    let model = &model[model.find("claude-").unwrap_or(0)..];
+    let parts = model.split(['[', '@']).next().unwrap_or(model).split('-');
+    let is_revision = |part: &&str| {
+        let digits = part.bytes().filter(u8::is_ascii_digit).count();
+        digits == 8 || *part == "latest" || (part.starts_with('v') && digits > 0)
+    };
+    Vec::from_iter(parts.take_while(|part| !is_revision(part))).join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::plain_name;
+
+    #[test]
+    fn spellings_of_one_model_are_no_drift() {
+        for name in [
+            "claude-sonnet-4-5-20250929",
+            "claude-sonnet-4-5[1m]",
+            "claude-sonnet-4-5@20250929",
+            "us.anthropic.claude-sonnet-4-5-v1:0",
+        ] {
+            assert_eq!(plain_name(name), "claude-sonnet-4-5");
+        }
+        assert_eq!(plain_name("claude-sonnet-4-20250514"), "claude-sonnet-4");
+    }
+}

@@ -1,0 +1,140 @@
+//! Coding agents: programs that run their own tool loop in a directory.
+//!
+//! A [`Coder`] is what a model's name stands for, and a `call` is one start of its program.
+//! `claude`, `codex` and `command` each know one program's arguments and output.
+
+mod access;
+mod bill;
+mod call;
+mod claude;
+mod codex;
+mod command;
+mod events;
+mod program;
+mod rollout;
+
+pub(crate) use access::TOOL_NAMES;
+pub(crate) use claude::is_claude_model;
+pub use program::Program;
+
+use crate::{Config, api::Api, keys::Keys};
+use call::{Call, Conversation};
+use serde_json::json;
+use std::{fmt, sync::LazyLock};
+use workflow_runtime::{Error, ErrorKind, Quote, Reply, Request, Result, StepCtx, Usage, Usd};
+
+/// The names that need no configuration.
+pub(crate) const BUILT_IN: [&str; 2] = ["claude-code", "codex"];
+
+/// Variables with which only the CLIs sign in.
+pub(crate) const KEY_VARIABLES: [&str; 3] =
+    ["ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_API_KEY"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Claude,
+    Codex,
+    Command,
+}
+
+/// The coding agent that `NAME` or `NAME/MODEL` stands for.
+pub(crate) struct Coder<'a> {
+    kind: Kind,
+    full_name: &'a str,
+    name: &'a str,
+    model: Option<&'a str>,
+    program: &'a Program,
+    config: &'a Config,
+    api: &'a Api,
+}
+
+impl<'a> Coder<'a> {
+    pub fn named(full_name: &'a str, config: &'a Config, api: &'a Api) -> Option<Self> {
+        static PLAIN: LazyLock<Program> = LazyLock::new(Program::default);
+        let (name, model) = match full_name.split_once('/') {
+            Some((_, model)) if model.trim().is_empty() => return None,
+            Some((name, model)) => (name, Some(model)),
+            None => (full_name, None),
+        };
+        let configured = config.commands.get(name);
+        let kind = match name {
+            "claude-code" => Kind::Claude,
+            "codex" => Kind::Codex,
+            _ => configured.map(|_| Kind::Command)?,
+        };
+        Some(Self {
+            kind,
+            full_name,
+            name,
+            model,
+            program: configured.unwrap_or(&PLAIN),
+            config,
+            api,
+        })
+    }
+
+    pub fn prepare(&self, request: &mut Request) -> Result<()> {
+        request.agent.permissions = access::permissions(self, request)?;
+        request.conversation.as_deref().map(|id| Conversation::read(id, self)).transpose()?;
+        // Where a CLI is installed does not decide its answer.
+        let command = self.program.command.as_ref().filter(|_| self.kind == Kind::Command);
+        request.extra.insert("command".into(), json!([command, self.program.args]));
+        if self.kind == Kind::Command {
+            command::prepare(request);
+        }
+        Ok(())
+    }
+
+    pub fn quote(&self, request: &Request) -> Quote {
+        let sample = self.cost(self.model.unwrap_or_default(), Usage::new(1000, 1000));
+        let priced = match self.kind {
+            Kind::Claude => sample.is_some() || self.model.is_none_or(is_claude_model),
+            Kind::Codex => sample.is_some(),
+            // It reports no tokens, so only a price of zero can be true.
+            Kind::Command => sample == Some(Usd::ZERO),
+        };
+        Quote { priced, max_tokens: None, max_usd: request.agent.max_usd }
+    }
+
+    pub async fn execute(&self, request: &Request, ctx: &StepCtx, keys: &Keys) -> Result<Reply> {
+        if request.agent.max_usd.is_some() && !self.quote(request).priced {
+            let name = self.full_name;
+            return Err(invalid(format_args!(
+                "the agent's dollar limit cannot be kept, because {name} has no price"
+            )));
+        }
+        let call = Call::new(self, request, ctx, keys)?;
+        let reply = match self.kind {
+            Kind::Claude => claude::run(&call).await?,
+            Kind::Codex => codex::run(&call).await?,
+            Kind::Command => command::run(&call).await?,
+        };
+        if let Some(answered) = reply.model.as_ref().filter(|_| reply.drifted) {
+            ctx.log(format_args!("{} was asked for, but {answered} answered", self.full_name));
+        }
+        Ok(reply)
+    }
+
+    /// What tokens cost at the price that is set for this agent, if there is one.
+    fn given_cost(&self, usage: Usage) -> Option<Usd> {
+        [self.full_name, self.name]
+            .iter()
+            .find_map(|name| Api::given_cost(name, usage, self.config))
+    }
+
+    /// The same, or else at the vendor's price for `model`.
+    fn cost(&self, model: &str, usage: Usage) -> Option<Usd> {
+        self.given_cost(usage).or_else(|| {
+            let vendor = match self.kind {
+                Kind::Claude => "anthropic",
+                Kind::Codex => "openai",
+                Kind::Command => return None,
+            };
+            self.api.model(&format!("{vendor}/{model}"), self.config).ok()?.cost(usage)
+        })
+    }
+}
+
+fn invalid(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}

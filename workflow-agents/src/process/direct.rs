@@ -1,0 +1,33 @@
+//! Stands in for the keeper where there are no sessions or signals: the program is its own root.
+
+use std::{fs::File, io, path::Path, process::Stdio};
+use tokio::process::{Child, Command};
+
+pub(super) fn command(program: &Path, input: Option<&Path>) -> io::Result<Command> {
+    let mut command = Command::new(program);
+    command.stdin(input.map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
+    Ok(command)
+}
+
+pub(super) struct Keeper {
+    pub child: Child,
+}
+
+impl Keeper {
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        Ok(Self { child: command.spawn()? })
+    }
+
+    pub async fn exit(&mut self) -> i32 {
+        self.child.wait().await.ok().and_then(|status| status.code()).unwrap_or(-1)
+    }
+
+    pub fn terminate(&mut self) {
+        self.kill();
+    }
+
+    pub fn kill(&mut self) {
+        // It fails only if the program is already gone.
+        let _ = self.child.start_kill();
+    }
+}

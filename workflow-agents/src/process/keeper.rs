@@ -1,0 +1,88 @@
+//! The parent of a supervised program: a shell that outlives it.
+//!
+//! On Linux the keeper adopts every orphan below it, so that even a daemon that has wiped its
+//! environment is still its descendant. Its standard input is a socket to this process. It reports
+//! the program's exit status there, and if this process is killed, it tells the program to stop.
+
+use rustix::process::{Pid, Signal, kill_process_group, setsid};
+use std::{io, os::fd::OwnedFd, path::Path};
+use tokio::{
+    io::AsyncReadExt,
+    net::UnixStream,
+    process::{Child, Command},
+};
+
+/// `trap :` and not `trap ''` comes first, because a program inherits an ignored signal.
+const SCRIPT: &str = r#"
+trap : TERM
+exec 3<&0 <"$1"
+shift
+(trap '' TERM; read -r _ <&3; kill -s TERM 0) >/dev/null 2>&1 &
+(exec "$@" 3<&-)
+set -- "$?"
+trap '' TERM
+echo "$1" >&3
+read -r _ <&3
+"#;
+
+pub(super) fn command(program: &Path, input: Option<&Path>) -> io::Result<Command> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", SCRIPT, "workflow"]).arg(input.unwrap_or(Path::new("/dev/null")));
+    command.arg(program);
+    Ok(command)
+}
+
+pub(super) struct Keeper {
+    pub child: Child,
+    socket: UnixStream,
+}
+
+impl Keeper {
+    pub fn spawn(mut command: Command) -> io::Result<Self> {
+        let (socket, theirs) = std::os::unix::net::UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let socket = UnixStream::from_std(socket)?;
+        command.stdin(OwnedFd::from(theirs));
+        let detach = || {
+            // With no terminal, Ctrl-C does not reach it and a password prompt fails at once.
+            setsid()?;
+            #[cfg(target_os = "linux")]
+            rustix::process::set_child_subreaper(Some(Pid::INIT))?;
+            Ok(())
+        };
+        // SAFETY: `detach` only makes system calls. It neither allocates nor takes a lock.
+        #[expect(unsafe_code)]
+        unsafe {
+            command.pre_exec(detach)
+        };
+        Ok(Self { child: command.spawn()?, socket })
+    }
+
+    /// The program's exit status.
+    pub async fn exit(&mut self) -> i32 {
+        const KILLED: i32 = 128 + Signal::KILL.as_raw();
+        let mut line = [0; 8];
+        let read = tokio::select! {
+            biased;
+            read = self.socket.read(&mut line) => read.unwrap_or(0),
+            _ = self.child.wait() => 0,
+        };
+        String::from_utf8_lossy(&line[..read]).trim().parse().unwrap_or(KILLED)
+    }
+
+    /// Asks the program to stop, which lets a coding agent end its tools and close its session.
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+    }
+
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(group) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            // It fails only if the group is already gone.
+            let _ = kill_process_group(group, signal);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Runs a program for a step, so that nothing that it starts outlives it.
+//!
+//! A process group is not enough: coding agents put each tool in its own, and daemons leave it. So
+//! a `keeper` adopts what is orphaned, and a `sweep` finds the whole tree.
+
+mod excerpt;
+#[cfg_attr(not(unix), path = "direct.rs")]
+mod keeper;
+mod sweep;
+
+pub(crate) use excerpt::Excerpt;
+pub(crate) use sweep::end_earlier_workers;
+
+use futures_util::{FutureExt, future::join};
+use keeper::Keeper;
+use std::{path::Path, process::Stdio, time::Duration};
+use sweep::Mark;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::Command,
+    sync::oneshot,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+use workflow_runtime::{AGENT_MARKER, Result, StepCtx};
+
+/// How long a program has between SIGTERM and SIGKILL. A cancelled step has ten seconds in all.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// How much of each end of standard error is kept.
+const STDERR_END_BYTES: usize = 1000;
+
+/// Git sets these for its hooks. They would point every git command at the hook's repository.
+pub(crate) const GIT_VARIABLES: &[&str] =
+    &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+/// A program that is ready to [run](Job::run).
+pub(crate) struct Job {
+    /// For its arguments, directory and environment.
+    pub command: Command,
+}
+
+pub(crate) struct Ended {
+    /// `None` if it was told to stop. Death by a signal gives 128 and the signal's number.
+    pub code: Option<i32>,
+    pub stderr: String,
+}
+
+impl Job {
+    /// `input` is the file that becomes its standard input.
+    pub fn new(program: &Path, input: Option<&Path>) -> Result<Self> {
+        let mut command = keeper::command(program, input)?;
+        GIT_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        Ok(Self { command })
+    }
+
+    /// A command line for `sh`, with its standard error joined to its output.
+    pub fn shell(line: &str, directory: &Path) -> Result<Self> {
+        let mut job = Self::new(Path::new("sh"), None)?;
+        job.command.args(["-c", &format!("exec 2>&1\n{line}")]).current_dir(directory);
+        Ok(job)
+    }
+
+    /// Runs it until it exits or `stop` completes, and then ends whatever it has started. Dropping
+    /// the future does that too, at once.
+    pub async fn run(
+        mut self,
+        ctx: &StepCtx,
+        stop: impl Future<Output = ()>,
+        stdout: impl FnMut(&[u8]),
+    ) -> Result<Ended> {
+        if ctx.epoch() > 1 {
+            let (run, epoch) = (ctx.run_fingerprint(), ctx.epoch());
+            spawn_blocking(move || end_earlier_workers(&run, Some(epoch))).await??;
+        }
+        let mark = Mark::new(&ctx.run_fingerprint(), ctx.epoch());
+        self.command.env(AGENT_MARKER, ctx.key()).env(&mark.name, &mark.value);
+        self.command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut keeper = Keeper::spawn(self.command)?;
+        let pipes = (keeper.child.stdout.take(), keeper.child.stderr.take());
+        let mut tree = Tree { mark: Some(mark), keeper };
+
+        let mut stderr = Excerpt::new(STDERR_END_BYTES);
+        let (gone, all_gone) = oneshot::channel();
+        let live = async {
+            let code = tokio::select! {
+                biased;
+                code = tree.keeper.exit() => Some(code),
+                () = stop => {
+                    tree.keeper.terminate();
+                    let _ = timeout(GRACE, tree.keeper.exit()).await;
+                    None
+                }
+            };
+            tree.end().await.unwrap_or_else(|error| ctx.log(error));
+            let _ = gone.send(());
+            code
+        };
+        let read = async {
+            let both = join(drain(pipes.0, stdout), drain(pipes.1, |bytes| stderr.push(bytes)));
+            // A pipe can be handed to a process outside the tree, which might hold it for ever.
+            tokio::select! { biased; _ = both => {}, () = all_gone.then(|_| sleep(GRACE)) => {} }
+        };
+        let (code, ()) = join(live, read).await;
+        Ok(Ended { code, stderr: stderr.text() })
+    }
+}
+
+async fn drain(pipe: Option<impl AsyncRead + Unpin>, mut take: impl FnMut(&[u8])) {
+    let Some(mut pipe) = pipe else { return };
+    let mut buffer = vec![0; 16 * 1024];
+    while let Ok(read @ 1..) = pipe.read(&mut buffer).await {
+        take(&buffer[..read]);
+    }
+}
+
+/// A keeper and all that descends from it.
+struct Tree {
+    keeper: Keeper,
+    /// Taken once the tree has been ended.
+    mark: Option<Mark>,
+}
+
+impl Tree {
+    async fn end(&mut self) -> Result<()> {
+        let (mark, root) = (self.mark.clone(), self.keeper.child.id());
+        let ended = spawn_blocking(move || mark.map_or(Ok(()), |mark| mark.end(root))).await?;
+        self.mark = None;
+        self.keeper.kill();
+        let _ = self.keeper.child.wait().await;
+        ended
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if let Some(mark) = self.mark.take() {
+            // This blocks for a few milliseconds, so that nothing is left when a stop returns.
+            let _ = mark.end(self.keeper.child.id());
+            self.keeper.kill();
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Calls the `git` program.
+
+use crate::process::GIT_VARIABLES;
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+use workflow_runtime::{AGENT_MARKER, Error, Result};
+
+const SETTINGS: &[&str] = &[
+    // A hook or a monitor may be a file that an agent has just written.
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    // A commit must be on disk before the record says that it exists.
+    "core.fsync=committed,reference",
+    "core.quotePath=false",
+    "maintenance.auto=false",
+    "gc.auto=0",
+    "submodule.recurse=false",
+];
+
+#[derive(Clone)]
+pub(super) struct Git {
+    directory: PathBuf,
+    git_dir: Option<PathBuf>,
+}
+
+impl Git {
+    pub fn at(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into(), git_dir: None }
+    }
+
+    /// For a worktree whose `.git` file may have been deleted or replaced.
+    pub fn pinned(directory: &Path, git_dir: &Path) -> Self {
+        Self { directory: directory.into(), git_dir: Some(git_dir.into()) }
+    }
+
+    /// Runs a command that answers with its exit status, 0 for yes and 1 for no.
+    pub fn ask(&self, args: &[&str]) -> Result<(bool, Vec<u8>)> {
+        let output = self.run(args)?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok((code == 0, output.stdout)),
+            _ => Err(self.failure(args, &output)),
+        }
+    }
+
+    pub fn bytes(&self, args: &[&str]) -> Result<Vec<u8>> {
+        let output = self.run(args)?;
+        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(args, &output)) }
+    }
+
+    pub fn text(&self, args: &[&str]) -> Result<String> {
+        line(self.bytes(args)?)
+    }
+
+    /// The one line that a command prints, unless it says no.
+    pub fn look_up(&self, args: &[&str]) -> Result<Option<String>> {
+        let (found, text) = self.ask(args)?;
+        found.then(|| line(text)).transpose()
+    }
+
+    /// The fields of a command that was given `-z`.
+    pub fn fields(&self, args: &[&str]) -> Result<Vec<String>> {
+        Ok(fields(&self.bytes(args)?))
+    }
+
+    /// The id of the commit that `name` stands for.
+    pub fn commit(&self, name: &str) -> Result<Option<String>> {
+        let name = format!("{name}^{{commit}}");
+        self.look_up(&["rev-parse", "--quiet", "--verify", "--end-of-options", &name])
+    }
+
+    pub fn require_commit(&self, name: &str) -> Result<String> {
+        let missing = || format!("{} has no commit {name}", self.directory.display());
+        Ok(self.commit(name)?.ok_or_else(missing)?)
+    }
+
+    pub fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool> {
+        Ok(ancestor == of || self.ask(&["merge-base", "--is-ancestor", ancestor, of])?.0)
+    }
+
+    pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>> {
+        self.fields(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
+    }
+
+    fn run(&self, args: &[&str]) -> Result<Output> {
+        let mut git = Command::new("git");
+        git.arg("-C").arg(&self.directory).args(SETTINGS.iter().flat_map(|it| ["-c", it]));
+        if let Some(git_dir) = &self.git_dir {
+            git.arg("--git-dir").arg(git_dir).arg("--work-tree=.");
+        }
+        GIT_VARIABLES.iter().for_each(|name| _ = git.env_remove(name));
+        // Not the user's name: they did not write this, and a build machine has none.
+        for role in ["AUTHOR", "COMMITTER"] {
+            git.env(format!("GIT_{role}_NAME"), "workflow");
+            git.env(format!("GIT_{role}_EMAIL"), "workflow@localhost");
+        }
+        git.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_TERMINAL_PROMPT", "0");
+        // An agent can set a filter in the repository's configuration, which git then runs.
+        git.env(AGENT_MARKER, "git");
+        // Ctrl-C lets steps finish, so it must not reach git in the middle of a merge.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut git, 0);
+        git.args(args).output().map_err(|error| Error::from(error).context("cannot run git"))
+    }
+
+    fn failure(&self, args: &[&str], output: &Output) -> Error {
+        let said = String::from_utf8_lossy(&output.stderr);
+        let said = &said[said.ceil_char_boundary(said.len().saturating_sub(2000))..];
+        let (command, directory) = (args[0], self.directory.display());
+        Error::msg(format_args!("git {command} failed in {directory}: {}", said.trim()))
+    }
+}
+
+fn line(bytes: Vec<u8>) -> Result<String> {
+    let text = String::from_utf8(bytes).map_err(|_| "the repository's path is not UTF-8")?;
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+}
+
+pub(super) fn fields(bytes: &[u8]) -> Vec<String> {
+    String::from_utf8_lossy(bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// One of the user's checkouts.
+#[derive(Clone)]
+pub(super) struct Repository {
+    pub top: String,
+    /// The git directory that all of the repository's worktrees share.
+    pub common: String,
+    /// The way from `top` to the directory that it was found from.
+    pub prefix: String,
+}
+
+impl Repository {
+    pub fn around(directory: &Path) -> Result<Self> {
+        let git = Git::at(std::path::absolute(directory)?);
+        let parts = ["--show-toplevel", "--git-common-dir", "--show-prefix"];
+        let text = git.text(&[&["rev-parse", "--path-format=absolute"], &parts[..]].concat())?;
+        match <[_; 3]>::try_from(Vec::from_iter(text.split('\n').map(str::to_owned))) {
+            Ok([top, common, prefix]) => Ok(Self { top, common, prefix }),
+            Err(_) => Err("worktrees need git 2.38 or later, and paths without line breaks".into()),
+        }
+    }
+
+    pub fn git(&self) -> Git {
+        Git::at(&self.top)
+    }
+}
+
+/// Waits for a lock that is shared by every process that works on a repository.
+pub(super) fn lock(common: &str, name: &str) -> Result<File> {
+    let directory = Path::new(common).join("workflow");
+    let locked = fs::create_dir_all(&directory).and_then(|()| {
+        let file = File::create(directory.join(name).with_extension("flock"))?;
+        file.lock().map(|()| file)
+    });
+    locked.map_err(|error| Error::from(error).context(directory.display()))
+}

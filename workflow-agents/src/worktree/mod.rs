@@ -1,0 +1,120 @@
+//! Git worktrees for [isolated](workflow_runtime::AgentCall::isolate) steps, and steps that test
+//! and merge their changes.
+//!
+//! ```
+//! use workflow_agents::worktree::{merge, run_command};
+//! use workflow_runtime::prelude::*;
+//!
+//! #[workflow]
+//! async fn fix(ctx: &mut Ctx, bug: String) -> Result<bool> {
+//!     let fixer = Agent::new("fixer").model("claude-code").permissions(Permissions::Write);
+//!     let fixed = ctx.agent(&fixer, bug).isolate().detailed().await?;
+//!     let tested = run_command(ctx, fixed.changes()?, "cargo test").await?;
+//!     Ok(tested.passed() && merge(ctx, fixed.changes()?).await?.is_merged())
+//! }
+//! ```
+
+mod checkout;
+mod command;
+mod git;
+mod merge;
+mod prune;
+mod site;
+mod snapshot;
+
+pub use command::{Ran, run_command};
+pub use merge::{Conflict, ConflictWith, Merge, merge, merge_into};
+pub use prune::{Unmerged, prune, unmerged};
+
+use checkout::{Checkout, Purpose};
+use futures_util::future::BoxFuture;
+use git::Repository;
+use std::path::Path;
+use workflow_runtime::{Changes, Isolation, Request, Result, StepCtx, Workspace};
+
+/// Isolation by git worktrees. [`Models`](crate::Models) offers it, and any executor can.
+///
+/// ```
+/// use workflow_agents::worktree::Worktrees;
+/// use workflow_runtime::{Executor, Isolation, Reply, Request, Result, StepCtx};
+///
+/// struct Scribe;
+///
+/// impl Executor for Scribe {
+///     async fn execute(&self, request: &Request, _: &StepCtx) -> Result<Reply> {
+///         let directory = request.cwd.clone().unwrap_or_default();
+///         std::fs::write(directory.join("NOTES.md"), &request.goal)?;
+///         Ok(Reply::new("Noted."))
+///     }
+///
+///     fn isolation(&self) -> Option<&dyn Isolation> {
+///         Some(&Worktrees)
+///     }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Worktrees;
+
+impl Isolation for Worktrees {
+    fn open<'a>(
+        &'a self,
+        request: &'a Request,
+        ctx: &'a StepCtx,
+    ) -> BoxFuture<'a, Result<Box<dyn Workspace>>> {
+        Box::pin(async move {
+            let (cwd, earlier) = (request.cwd.clone(), request.builds_on.clone());
+            let repository = blocking(move || locate(cwd.as_deref(), earlier.as_ref())).await?;
+            let start = match &request.builds_on {
+                Some(earlier) => earlier.clone(),
+                None => recorded_head(&repository, ctx).await?,
+            };
+            let checkout = Checkout::open(repository, start, Purpose::Work, ctx).await?;
+            Ok(Box::new(checkout) as Box<dyn Workspace>)
+        })
+    }
+
+    fn holds(&self, changes: &Changes) -> Result<bool> {
+        let repository = Path::new(&changes.repository);
+        Ok(repository.exists() && git::Git::at(repository).commit(&changes.commit)?.is_some())
+    }
+}
+
+/// The changes as a patch, binary files included. Bytes that are not UTF-8 are replaced.
+///
+/// It is not a step, since the same commits always give the same patch.
+pub async fn diff(changes: &Changes) -> Result<String> {
+    let Changes { repository, base, commit, .. } = changes.clone();
+    blocking(move || {
+        let git = git::Git::at(repository);
+        let (base, commit) = (git.require_commit(&base)?, git.require_commit(&commit)?);
+        let patch = git.bytes(&["diff-tree", "-r", "-p", "-M", "--binary", &base, &commit])?;
+        Ok(String::from_utf8_lossy(&patch).into_owned())
+    })
+    .await
+}
+
+/// The repository of a step, and the directory within it that the agent starts in.
+fn locate(cwd: Option<&Path>, earlier: Option<&Changes>) -> Result<Repository> {
+    let here = Repository::around(cwd.unwrap_or(Path::new(".")));
+    match earlier.filter(|_| cwd.is_none()) {
+        Some(earlier) if !here.as_ref().is_ok_and(|it| it.top == earlier.repository) => {
+            Repository::around(Path::new(&earlier.repository))
+        }
+        _ => here,
+    }
+}
+
+/// The commit that the checkout was at when the run first isolated a step from it.
+async fn recorded_head(repository: &Repository, ctx: &StepCtx) -> Result<Changes> {
+    let (git, top) = (repository.git(), &repository.top);
+    let head = blocking(move || git.commit("HEAD")).await?;
+    let head = head.ok_or_else(|| format!("{top} has no commit yet"))?;
+    Ok(Changes::none(top, ctx.remember(&format!("git head {top}"), &head).await?))
+}
+
+/// Git is run synchronously, so that a stop cannot drop an operation halfway.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

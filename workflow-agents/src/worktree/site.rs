@@ -1,0 +1,157 @@
+//! What one run has in one repository: its refs, and a note for each worktree that is in use.
+//!
+//! A note is written before its worktree is made and deleted after it is removed, so the notes are
+//! all that a later attempt needs in order to clear up after a crash.
+
+use super::git::{self, Git, Repository};
+use serde::{Deserialize, Serialize};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+use workflow_runtime::{Changes, Error, Result, StepCtx};
+
+/// How the name of a remembered site begins.
+pub(super) const REMEMBERED: &str = "git site ";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Site {
+    pub run: String,
+    pub run_fingerprint: String,
+    pub top: String,
+    pub common: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Note {
+    /// The name of the worktree's directory, and of this note.
+    pub name: String,
+    pub key: String,
+    pub epoch: u64,
+    pub path: String,
+    pub start: Changes,
+    /// The worktree's own git directory, while the worktree may hold work. One that is half made or
+    /// half removed must not be mistaken for files that an agent deleted.
+    pub in_use: Option<PathBuf>,
+}
+
+impl Site {
+    /// The run remembers it, so that it can be pruned from any directory.
+    pub async fn enter(repository: &Repository, ctx: &StepCtx) -> Result<Self> {
+        let (run, run_fingerprint) = (ctx.run_id().to_owned(), ctx.run_fingerprint());
+        let (top, common) = (repository.top.clone(), repository.common.clone());
+        let site = Self { run, run_fingerprint, top, common };
+        let name = format!("{REMEMBERED}{} {}", site.run_fingerprint, site.common);
+        ctx.remember(&name, &serde_json::to_string(&site)?).await?;
+        Ok(site)
+    }
+
+    pub fn git(&self) -> Git {
+        Git::at(&self.common)
+    }
+
+    /// Git's list of worktrees is not safe to change from two processes at once.
+    pub fn lock(&self) -> Result<File> {
+        git::lock(&self.common, "worktrees")
+    }
+
+    pub fn refs(&self) -> String {
+        format!("refs/workflow/{}", self.name())
+    }
+
+    /// Plans a worktree for the step of `ctx`.
+    pub fn note(&self, start: Changes, ctx: &StepCtx) -> Result<Note> {
+        let (key, epoch) = (ctx.key().to_owned(), ctx.epoch());
+        let name = format!("{}-{}-{epoch}", slug(&key), &ctx.idempotency_key()[..8]);
+        let path = self.root()?.join(self.name()).join(&name).into_os_string().into_string();
+        let path = path.map_err(|path| format!("the path {path:?} is not UTF-8"))?;
+        Ok(Note { name, key, epoch, path, start, in_use: None })
+    }
+
+    pub fn write(&self, note: &Note) -> Result<()> {
+        fs::create_dir_all(self.notes_directory())?;
+        let mut file = tempfile::NamedTempFile::new_in(self.notes_directory())?;
+        file.write_all(&serde_json::to_vec(note)?)?;
+        file.as_file().sync_data()?;
+        file.persist(self.path_of(note))?;
+        Ok(())
+    }
+
+    pub fn notes(&self) -> Result<Vec<Note>> {
+        let files = match fs::read_dir(self.notes_directory()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            files => files?.flatten().map(|file| file.path()),
+        };
+        let files = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
+        // A sibling may delete its note at any time.
+        Ok(files.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect())
+    }
+
+    /// Removes a worktree whose work is saved. If that fails, the worktree is left alone for good.
+    pub fn remove(&self, note: &Note) -> Result<()> {
+        let path = Path::new(&note.path);
+        let removed = || -> Result<()> {
+            if let Some(git_dir) = &note.in_use {
+                if git_dir.join("locked").exists() {
+                    return Err("it is locked".into());
+                }
+                self.write(&Note { in_use: None, ..note.clone() })?;
+            }
+            // Outside the lock: build output can take long to delete.
+            let existed = path.exists();
+            if existed {
+                fs::remove_dir_all(path)?;
+            }
+            let _lock = self.lock()?;
+            let forgotten = self.git().bytes(&["worktree", "remove", "-f", "-f", &note.path]);
+            forgotten.map(drop).or_else(|error| if existed { Err(error) } else { Ok(()) })
+        };
+        let removed = removed();
+        self.forget(note)?;
+        removed.map_err(|error| error.context(format_args!("the worktree {} is left", note.path)))
+    }
+
+    pub fn forget(&self, note: &Note) -> Result<()> {
+        let _lock = self.lock()?;
+        let _ = fs::remove_file(self.path_of(note));
+        // These fail for as long as the run has another worktree.
+        let _ = fs::remove_dir(self.notes_directory());
+        let _ = Path::new(&note.path).parent().map(fs::remove_dir);
+        Ok(())
+    }
+
+    /// Not under the checkout, where tools would find the user's own files by looking upwards; not
+    /// under `.git`, where coding agents refuse to write; and not where a restart would clear it.
+    fn root(&self) -> Result<PathBuf> {
+        let setting = ["config", "--type=path", "--get", "workflow.worktrees"];
+        if let Some(root) = self.git().look_up(&setting)? {
+            return Ok(Path::new(&self.top).join(root));
+        }
+        let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+        let state = state.filter(|it| it.is_absolute());
+        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+        let message = "there is no home directory; run `git config workflow.worktrees DIRECTORY`";
+        Ok(state.ok_or_else(|| Error::msg(message))?.join("workflow/worktrees"))
+    }
+
+    fn name(&self) -> String {
+        format!("{}-{}", slug(&self.run), self.run_fingerprint.get(..12).unwrap_or_default())
+    }
+
+    fn notes_directory(&self) -> PathBuf {
+        Path::new(&self.common).join("workflow").join(self.name())
+    }
+
+    fn path_of(&self, note: &Note) -> PathBuf {
+        self.notes_directory().join(format!("{}.json", note.name))
+    }
+}
+
+/// A short form of any text that every file system and git accept as part of a name.
+pub(super) fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut slug = Vec::from_iter(words).join("-").to_ascii_lowercase();
+    slug.truncate(48);
+    if slug.is_empty() { "run".into() } else { slug }
+}
