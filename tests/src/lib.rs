@@ -1,1 +1,5 @@
 //! End-to-end tests and benchmarks.
+
+mod postgres;
+
+pub use postgres::PostgresServer;

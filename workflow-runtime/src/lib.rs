@@ -63,13 +63,15 @@ pub use ctx::Ctx;
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use estimate::{Calls, Estimate};
 pub use event::{Event, StepInfo, StepReport, Why};
-pub use fanout::{FanOut, Join, Outcomes};
+pub use fanout::{Ended, FanOut, Join, OpenFanOut, Outcomes, Trail};
 pub use gate::{Approve, Approved, Ask, Decision, Question, QuestionKind, Risk};
 pub use money::{Spend, Usage, Usd};
 pub use plan::{Param, Plan, Site, SiteKind};
 pub use run::{FanOutSummary, Preview, RunInfo, RunState, Summary};
 pub use runner::{AGENT_MARKER, Launch, RunFilter, RunHandle, Runner, RunnerBuilder};
 pub use step::{Step, StepCtx};
+#[cfg(feature = "postgres")]
+pub use store::Postgres;
 #[cfg(feature = "sqlite")]
 pub use store::Sqlite;
 pub use store::{Memory, Store};

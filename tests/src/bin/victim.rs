@@ -17,6 +17,11 @@ async fn send(_: &StepCtx, name: &str) -> Result<u64> {
 
 #[workflow]
 async fn victim(ctx: &mut Ctx) -> Result<()> {
+    if std::env::args().nth(2).is_some_and(|mode| mode == "nap") {
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        println!("napping");
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    }
     let items = parallel!(ctx, 0..40, async |ctx, item| {
         for stage in 0..3 {
             let name = format!("{item}.{stage}");
@@ -30,8 +35,14 @@ async fn victim(ctx: &mut Ctx) -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let path = std::env::args_os().nth(1).ok_or("usage: victim STORE")?;
-    let runner = Runner::builder().store(Sqlite::open(path)?).build()?;
+    let runner = match std::env::args().nth(1).ok_or("usage: victim STORE [nap]")? {
+        #[cfg(feature = "postgres")]
+        url if url.starts_with("postgres:") => {
+            Runner::builder().store(workflow_runtime::Postgres::connect(&url)?)
+        }
+        path => Runner::builder().store(Sqlite::open(path)?),
+    };
+    let runner = runner.build()?;
     loop {
         match runner.run(victim::with()).id("r").await {
             Err(error) if error.kind() == ErrorKind::Waiting => {}

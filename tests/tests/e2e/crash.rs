@@ -5,17 +5,17 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-const VICTIM: &str = env!("CARGO_BIN_EXE_victim");
+pub const VICTIM: &str = env!("CARGO_BIN_EXE_victim");
 
 /// What the victim has printed over all its lives.
 #[derive(Default)]
-struct Witness {
-    seen: HashMap<String, String>,
+pub struct Witness {
+    pub seen: HashMap<String, String>,
     effects: Vec<String>,
 }
 
 impl Witness {
-    fn hear(&mut self, line: &str) {
+    pub fn hear(&mut self, line: &str) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["ran", step] => {
                 assert!(!self.seen.contains_key(step), "{step} was seen, and ran again")

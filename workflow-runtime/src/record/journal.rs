@@ -15,6 +15,8 @@ pub(crate) struct Journal {
     /// Held while a write is queued, so that entries reach the store in the order of their numbers.
     last: Mutex<u64>,
     closed: AtomicBool,
+    /// The store's [tenure](crate::Store::tenure) when the run was last known to be ours.
+    tenure: Mutex<Option<u64>>,
 }
 
 /// Changes that are stored together or not at all.
@@ -38,7 +40,8 @@ impl Batch {
 
 impl Journal {
     pub fn new(target: Option<(Arc<Db>, Lease)>, control: Arc<Control>, last: u64) -> Self {
-        Self { target, control, last: Mutex::new(last), closed: AtomicBool::new(false) }
+        let (closed, tenure) = Default::default();
+        Self { target, control, last: Mutex::new(last), closed, tenure }
     }
 
     /// Queues changes that no step waits for. They are durable before any later write is.
@@ -55,6 +58,20 @@ impl Journal {
             let write = Write::Change(*lease, batch.changes);
             db.submit(write, false, move |written| drop(check(&control, written)));
         }
+    }
+
+    /// Fails if another owner has taken the run while this process was paused or cut off.
+    pub async fn confirm_ownership(&self) -> Result<()> {
+        while let Some((db, _)) = &self.target {
+            let tenure = db.store.tenure();
+            // A store without leases stays at 0, and needs no first check.
+            if tenure == Some(0) || (tenure.is_some() && tenure == *self.tenure.lock()) {
+                break;
+            }
+            self.write(|_| {}).await?;
+            *self.tenure.lock() = tenure;
+        }
+        Ok(())
     }
 
     /// Drops all later notes. A task that has outlived its step may still log, and once the run is

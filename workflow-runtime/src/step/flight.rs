@@ -1,6 +1,7 @@
 //! A step while it executes: its intent, its time limit, its cancellation and its bill.
 
 use super::{Leaf, StepCtx};
+use crate::fanout::Reins;
 use crate::record::{Answer, Class, Entry, Finished};
 use crate::run::Counted;
 use crate::store::Change;
@@ -8,7 +9,7 @@ use crate::{Error, ErrorKind, Quote, Result};
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{future::pending, mem, panic::AssertUnwindSafe, pin::pin, time::Duration};
+use std::{future::pending, mem, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 use tracing::{Instrument, Span};
 
 /// How long a step that watches for cancellation gets to clean up.
@@ -18,6 +19,7 @@ pub(crate) struct Flight {
     pub ctx: StepCtx,
     started: u64,
     timeout: Option<Duration>,
+    reins: Option<Arc<Reins>>,
     /// Whether a result that comes after cancellation still counts.
     has_effects: bool,
     /// Whether the body came to its own end, so that its bill is complete.
@@ -33,11 +35,16 @@ impl Leaf<'_> {
         if let Some(hold) = &run.shared.under_test {
             hold().await;
         }
+        let reins = self.ctx.path.leash.as_ref().map(|leash| leash.reins.clone());
+        if let Some(reins) = &reins {
+            self.executing = Some(reins.enter().await);
+        }
         run.admit().map_err(|error| self.refuse(error))?;
         let mut flight = Flight {
             ctx: StepCtx::new(run.clone(), &self.step),
             started: 0,
             timeout: self.timeout,
+            reins,
             has_effects: matches!(self.step.class, Class::Writing | Class::Once),
             returned: AtomicBool::new(true),
             span: Span::none(),
@@ -47,6 +54,8 @@ impl Leaf<'_> {
             let reserved = flight.ctx.reserve(1, quote, model).await;
             reserved.and_then(|()| run.admit()).map_err(|error| self.refuse(error))?;
         }
+
+        run.journal.confirm_ownership().await.map_err(|error| self.refuse(error))?;
 
         flight.started = run.shared.clock.now();
         let (at, owed) = (flight.started, flight.ctx.owed());
@@ -136,7 +145,14 @@ impl Flight {
             Box::pin(tokio::time::sleep(limit)).await;
             Error::new(ErrorKind::Timeout, format_args!("timed out after {limit:?}"))
         };
-        select(pin!(self.ctx.run().control.cancelled()), pin!(timeout)).await.factor_first().0
+        let unwanted = async {
+            let reins = self.reins.as_ref().filter(|_| !self.has_effects);
+            let Some(reins) = reins else { return pending().await };
+            Box::pin(reins.cut.cancelled()).await;
+            Error::new(ErrorKind::Skipped, "cancelled, because nothing waits for it any more")
+        };
+        let own = async { select(pin!(timeout), pin!(unwanted)).await.factor_first().0 };
+        select(pin!(self.ctx.run().control.cancelled()), pin!(own)).await.factor_first().0
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where runs are kept: the [`Store`] trait, SQLite and memory.
+//! Where runs are kept: the [`Store`] trait, SQLite, Postgres and memory.
 //!
 //! A store holds rows and bytes and decides races. What the bytes mean, and grouping writes into
 //! commits, is the runtime's business, so a new store needs neither.
@@ -7,10 +7,14 @@
 pub mod conformance;
 pub(crate) mod db;
 mod memory;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 pub use memory::Memory;
+#[cfg(feature = "postgres")]
+pub use postgres::Postgres;
 #[cfg(feature = "sqlite")]
 pub use sqlite::Sqlite;
 
@@ -57,6 +61,13 @@ pub trait Store: Send + Sync + 'static {
     fn blocks(&self) -> bool {
         true
     }
+
+    /// For a store whose owners live by a lease: `None` while this one's may have run out, and
+    /// after that a new number. The runtime then checks that it still has a run before it starts
+    /// another step. It is called for every step, and must not block.
+    fn tenure(&self) -> Option<u64> {
+        Some(0)
+    }
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -82,6 +93,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn blocks(&self) -> bool {
         S::blocks(self)
+    }
+
+    fn tenure(&self) -> Option<u64> {
+        S::tenure(self)
     }
 }
 
@@ -169,6 +184,19 @@ pub enum Halt {
     Drain,
     /// Cancel the steps in flight too.
     Stop,
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+impl Halt {
+    /// From the number that SQL stores keep: 0 for none, and then in order.
+    fn from_rank(rank: u8) -> Option<Self> {
+        (rank > 0).then_some(if rank == 1 { Self::Drain } else { Self::Stop })
+    }
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn other_format(found: i32, ours: i32) -> String {
+    format!("it has format {found} and this program reads format {ours}; use a newer release")
 }
 
 /// A stored run.

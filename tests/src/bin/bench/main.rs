@@ -16,7 +16,8 @@ use std::time::Instant;
 use workflow_runtime::prelude::*;
 use workloads::{Probe, fanout, seq, staged};
 
-const USAGE: &str = "usage: bench [sqlite|relaxed|memory seq|fanout|pipeline|replay|runs|cold N]";
+const USAGE: &str =
+    "usage: bench [sqlite|relaxed|memory|postgres seq|fanout|pipeline|replay|runs|cold N]";
 const SAMPLES: usize = 5;
 const SUITE: &[(&str, &str, usize)] = &[
     ("sqlite", "seq", 1000),
@@ -59,11 +60,13 @@ fn suite() -> Result<()> {
 
 fn sample(store: &str, workload: &str, n: usize) -> Result<Value> {
     let folder = tempfile::tempdir()?;
+    let server = (store == "postgres").then(workflow_tests::PostgresServer::start);
+    let place = server.as_ref().map_or(folder.path().join("runs.db"), |it| it.url().into());
     let spawn = |workload: &str| -> Result<(Option<Value>, f64)> {
         let start = Instant::now();
         let mut child = Command::new(std::env::current_exe()?)
             .arg("child")
-            .arg(folder.path().join("runs.db"))
+            .arg(&place)
             .args([store, workload, &n.to_string()])
             .stdout(Stdio::piped())
             .spawn()?;
@@ -100,6 +103,8 @@ async fn child(path: &str, store: &str, workload: &str, n: usize) -> Result<()> 
         "sqlite" => runner.store(Sqlite::open(path)?),
         "relaxed" => runner.store(Sqlite::open(path)?.relax_sync()?),
         "memory" => runner.store(Memory::new()),
+        #[cfg(feature = "postgres")]
+        "postgres" => runner.store(workflow_runtime::Postgres::connect(path)?),
         _ => return Err(USAGE.into()),
     }
     .build()?;

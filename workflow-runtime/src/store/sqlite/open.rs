@@ -107,10 +107,7 @@ fn is_blank(db: &Connection) -> Outcome<bool> {
     let header = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match (header("application_id")?, header("user_version")?) {
         (APPLICATION, FORMAT) => Ok(false),
-        (APPLICATION, format) => Err(format!(
-            "it has format {format} and this program reads format {FORMAT}; use a newer release"
-        )
-        .into()),
+        (APPLICATION, format) => Err(crate::store::other_format(format, FORMAT).into()),
         (0, 0) if !db.prepare("SELECT 1 FROM sqlite_schema")?.exists([])? => Ok(true),
         _ => Err("it is some other program's database; choose another path".into()),
     }

@@ -60,11 +60,7 @@ fn run_row(row: &Row<'_>, owners: &Owners) -> Outcome<RunRow> {
         id: row.get(3)?,
         workflow: row.get(4)?,
         state: if orphaned { RunState::Interrupted } else { state },
-        halt: match row.get(7)? {
-            0 => None,
-            1 => Some(Halt::Drain),
-            _ => Some(Halt::Stop),
-        },
+        halt: Halt::from_rank(row.get(7)?),
         decisions: row.get(8)?,
         created: row.get(9)?,
         updated: row.get(10)?,

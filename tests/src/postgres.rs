@@ -1,0 +1,89 @@
+//! A PostgreSQL server of a test's own.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const PASSWORD: &str = "s3cret";
+
+/// A new cluster on a loopback port, stopped and removed on drop.
+///
+/// It needs the server's programs in the folder that `pg_config --bindir` names.
+pub struct PostgresServer {
+    folder: tempfile::TempDir,
+    programs: PathBuf,
+    port: u16,
+}
+
+impl PostgresServer {
+    /// Makes and starts one. Panics if it cannot.
+    pub fn start() -> Self {
+        let programs = run(Command::new("pg_config").arg("--bindir")).trim().into();
+        let port = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap().port();
+        let server = Self { folder: tempfile::tempdir().unwrap(), programs, port };
+        std::fs::write(server.folder().join("password"), PASSWORD).unwrap();
+        if is_root() {
+            run(Command::new("chown").args(["-R", "nobody"]).arg(server.folder()));
+        }
+        let init = "-D data -U tester --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N";
+        run(server.command("initdb").args(init.split(' ')));
+        server.control("start", "");
+        server
+    }
+
+    /// Its URL, with the password.
+    pub fn url(&self) -> String {
+        format!("postgres://tester:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    /// The folder that it runs in. Its data is in `data`.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Runs `pg_ctl` with `start`, `stop` or `restart`, which are as abrupt as a crash, and more
+    /// options for the server.
+    pub fn control(&self, action: &str, options: &str) {
+        run(&mut self.pg_ctl(action, options));
+    }
+
+    /// Runs SQL, and gives what it prints.
+    pub fn sql(&self, sql: &str) -> String {
+        run(self.command("psql").args([&self.url(), "-XAtc", sql])).trim().into()
+    }
+
+    /// A program that runs as the server's user, in its folder. Postgres refuses to run as root.
+    pub fn as_owner(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(if is_root() { "runuser" } else { "env" });
+        command.args(is_root().then_some(["-u", "nobody", "--"]).into_iter().flatten());
+        command.arg(program).current_dir(self.folder());
+        command
+    }
+
+    fn command(&self, program: &str) -> Command {
+        self.as_owner(self.programs.join(program))
+    }
+
+    fn pg_ctl(&self, action: &str, options: &str) -> Command {
+        let options = format!("-h 127.0.0.1 -p {} -k '' {options}", self.port);
+        let mut command = self.command("pg_ctl");
+        command.args([action, "-D", "data", "-l", "log", "-m", "immediate", "-o", &options]);
+        command
+    }
+}
+
+impl Drop for PostgresServer {
+    fn drop(&mut self) {
+        let _ = self.pg_ctl("stop", "").output();
+    }
+}
+
+fn is_root() -> bool {
+    run(Command::new("id").arg("-u")).trim() == "0"
+}
+
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into()
+}

@@ -1,0 +1,148 @@
+//! The Postgres store on a real server, with lost connections, restarts and paused owners.
+#![cfg(all(unix, feature = "postgres"))]
+
+use crate::crash::{VICTIM, Witness};
+use crate::support::*;
+use std::io::{BufRead, BufReader, Read, Write as _};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::{sync::Arc, thread};
+use workflow_runtime::prelude::*;
+use workflow_runtime::store::{Postgres, conformance};
+use workflow_tests::PostgresServer;
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn postgres_keeps_the_contract() {
+    let server = PostgresServer::start();
+    conformance::check(|| {
+        server.sql("DROP SCHEMA IF EXISTS workflow CASCADE");
+        || Postgres::connect(&server.url()).unwrap()
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl"]
+fn connecting_is_safe_and_tells_no_secrets() {
+    let server = PostgresServer::start();
+    let url = server.url();
+    let refusal = |url: &str| {
+        let error = Postgres::connect(url).err().unwrap().to_string();
+        assert!(!error.contains("s3c"), "{error}");
+        error
+    };
+    assert_eq!(Postgres::connect_existing(&url).err().unwrap().kind(), ErrorKind::NotFound);
+    thread::scope(|scope| {
+        (0..8).for_each(|_| drop(scope.spawn(|| Postgres::connect(&url).unwrap())))
+    });
+    assert!(refusal(&url.replace("s3cret", "s3cwrong")).contains("password authentication failed"));
+    for password in ["s3c/ret", "s3c#ret", "s3c?ret", "1/s3c"] {
+        assert!(refusal(&url.replace("s3cret", password)).contains("percent-encode"), "{password}");
+    }
+    assert!(refusal(&format!("{url}?sslmode=require")).contains("does not support TLS"));
+
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout data/server.key -out data/server.crt \
+                   -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    assert!(server.as_owner("openssl").args(request.split(' ')).output().unwrap().status.success());
+    server.control("restart", "-c ssl=on");
+    assert!(refusal(&format!("{url}?sslmode=require")).contains("UnknownIssuer"));
+    let root = server.folder().join("data/server.crt");
+    Postgres::connect(&format!("{url}?sslmode=verify-full&sslrootcert={}", root.display()))
+        .unwrap();
+
+    server.sql("UPDATE workflow.format SET version = 99");
+    assert!(refusal(&url).contains("format 99"));
+}
+
+/// Forwards to the server, but hangs up in place of every seventh commit's answer.
+fn lossy_proxy(url: &str, lost: Arc<AtomicUsize>) -> String {
+    let server = url.split(['@', '/']).nth(3).unwrap().to_owned();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = url.replace(&server, &listener.local_addr().unwrap().to_string());
+    let answers = Arc::new(AtomicUsize::new(0));
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let mut server = TcpStream::connect(&server).unwrap();
+            let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+            thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both)));
+            let (answers, lost, mut buffer) = (answers.clone(), lost.clone(), [0; 65536]);
+            thread::spawn(move || {
+                while let Ok(size @ 1..) = server.read(&mut buffer) {
+                    let is_commit = buffer[..size].windows(7).any(|it| it == b"commit\0");
+                    if is_commit && answers.fetch_add(1, SeqCst) % 7 == 0 {
+                        lost.fetch_add(1, SeqCst);
+                        break;
+                    }
+                    let _ = client.write_all(&buffer[..size]);
+                }
+                client.shutdown(Shutdown::Both)
+            });
+        }
+    });
+    url
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_commit_whose_answer_is_lost_is_applied_once() {
+    let (server, world, lost) = (PostgresServer::start(), World::default(), Arc::default());
+    let store = Postgres::connect(&lossy_proxy(&server.url(), Arc::clone(&lost))).unwrap();
+    let runner = world.builder().store(store).build().unwrap();
+    let goals: Vec<_> = (0..20).map(|n| format!("s{n}")).collect();
+    runner.run(in_turn::with(goals.clone())).await.unwrap();
+    assert_eq!(
+        (world.calls(), server.sql("SELECT id FROM workflow.runs")),
+        (goals, "in_turn:1".into())
+    );
+    assert!(lost.load(SeqCst) >= 5);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_restart_of_the_server_loses_and_repeats_nothing() {
+    let server = PostgresServer::start();
+    let mut victim = Command::new(VICTIM).arg(server.url()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut witness, mut executed) = (Witness::default(), 0);
+    for (index, line) in
+        BufReader::new(victim.stdout.take().unwrap()).lines().map(Result::unwrap).enumerate()
+    {
+        witness.hear(&line);
+        executed += usize::from(!line.starts_with("saw"));
+        if index == 5 {
+            server.control("restart", "");
+        }
+    }
+    assert!(victim.wait().unwrap().success());
+    assert_eq!((witness.seen.len(), executed), (120, 120));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_owner_paused_past_its_lease_starts_no_other_step() {
+    let server = PostgresServer::start();
+    let url = format!("{}?lease=2", server.url());
+    // The pause comes in a sleep, where no write is due that would give the takeover away.
+    let mut paused = Command::new(VICTIM)
+        .args([&url, "nap"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let signal = |name: &str, id: u32| {
+        assert!(Command::new("kill").args([name, &id.to_string()]).status().unwrap().success())
+    };
+    let mut lines = BufReader::new(paused.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "napping");
+    signal("-STOP", paused.id());
+
+    let successor = || Command::new(VICTIM).arg(&url).output().unwrap();
+    while server.sql("SELECT state FROM workflow.live_runs") == "running" {
+        thread::sleep(ms(100));
+    }
+    assert!(successor().status.success());
+    signal("-CONT", paused.id());
+    assert_eq!(lines.collect::<Vec<_>>(), [""; 0]);
+    let errors = paused.wait_with_output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&errors).contains("another owner has taken over"));
+}

@@ -1,0 +1,250 @@
+//! A store that many machines share.
+
+mod batch;
+mod connect;
+mod owner;
+
+use super::*;
+use batch::Batch;
+use connect::Pool;
+use owner::Owner;
+use parking_lot::Mutex;
+use ::postgres::Row;
+use ::postgres::types::{ToSql, Type};
+use std::{sync::mpsc, thread, time::Duration};
+
+/// How long a request is tried again while the server is away.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// A store in the schema `workflow` of a PostgreSQL database (feature `postgres`).
+///
+/// ```no_run
+/// use workflow_runtime::{Postgres, Runner};
+///
+/// let store = Postgres::connect("postgres://workflow@db.example.com/workflow")?;
+/// let runner = Runner::builder().store(store).build()?;
+/// # Ok::<(), workflow_runtime::RunError>(())
+/// ```
+pub struct Postgres {
+    /// The URL without its secrets.
+    place: String,
+    owner: Arc<Owner>,
+    /// The number of the last batch sent.
+    batches: Mutex<i64>,
+    /// Taken only on drop.
+    open: Option<(Arc<Pool>, mpsc::Sender<()>, thread::JoinHandle<()>)>,
+}
+
+impl Postgres {
+    /// How long an owner may be silent before its runs can be taken over.
+    pub const DEFAULT_LEASE: Duration = Duration::from_secs(15);
+
+    /// Connects, and creates the tables if need be. It blocks while it does.
+    ///
+    /// The password may be in `PGPASSWORD`. Connections beyond this machine use TLS unless the URL
+    /// says `sslmode=disable`, and the certificate is always checked: against the file in
+    /// `sslrootcert`, or else the system's store. `lease=SECONDS` sets the lease.
+    pub fn connect(url: &str) -> StoreResult<Self> {
+        Self::open(url, true)
+    }
+
+    /// Like [`connect`](Self::connect), but if the tables are missing the error's kind is `NotFound`.
+    pub fn connect_existing(url: &str) -> StoreResult<Self> {
+        Self::open(url, false)
+    }
+
+    /// The URL in a form that is safe to show: without its password and parameters.
+    pub fn redact(url: &str) -> String {
+        connect::redact(url)
+    }
+
+    fn open(url: &str, create: bool) -> StoreResult<Self> {
+        let place = Self::redact(url);
+        let (url, lease) = explain(&place, split_lease(url))?;
+        // The client drives a runtime of its own, which cannot be done on an async thread.
+        let pool = thread::spawn(move || Pool::open(&url, create)).join();
+        let pool = explain(&place, pool.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
+        let missing =
+            || RunError::new(ErrorKind::NotFound, format_args!("there is no store at {place}"));
+        let (pool, owner) = (Arc::new(pool.ok_or_else(missing)?), Arc::new(Owner::new(lease)));
+
+        let (alive, closed) = mpsc::channel();
+        let beat = (pool.clone(), owner.clone());
+        let thread = thread::Builder::new().name("workflow-heartbeat".into());
+        let thread = thread.spawn(move || beat.1.beat(&beat.0, &closed));
+        let open = Some((pool, alive, explain(&place, thread.map_err(Into::into))?));
+        Ok(Self { place, owner, batches: Mutex::new(0), open })
+    }
+
+    fn query<T>(
+        &self,
+        sql: &str,
+        parameters: &[Parameter<'_>],
+        read: impl Fn(&Row) -> Outcome<T>,
+    ) -> StoreResult<Vec<T>> {
+        let (pool, ..) = self.open.as_ref().expect("the store is open until it is dropped");
+        let rows = pool.with(PATIENCE, |client| client.query_typed(sql, parameters));
+        explain(&self.place, rows.and_then(|rows| rows.iter().map(read).collect()))
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // The heartbeat's thread is left with the last handle, to close the connections there.
+        if let Some((pool, alive, thread)) = self.open.take() {
+            drop((pool, alive));
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Store for Postgres {
+    fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
+        let (batch, mut number) = (Batch::of(writes), self.batches.lock());
+        *number += 1;
+        let lease = self.owner.lease.as_secs_f64();
+        let head: [Parameter<'_>; 3] =
+            [(&self.owner.name, Type::TEXT), (&lease, Type::FLOAT8), (&*number, Type::INT8)];
+        let parameters = [&head[..], &batch.columns()].concat();
+        let read = |row: &Row| {
+            let written =
+                row.try_get::<_, Vec<&str>>(0)?.into_iter().map(|written| match written {
+                    "done" => Ok(Written::Done),
+                    "refused" => Ok(Written::Refused),
+                    run => Ok(Written::Owner(Box::new(run_row(run)?))),
+                });
+            written.collect::<Outcome<Vec<_>>>()
+        };
+        let sql = "SELECT workflow.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+        Ok(self.owner.report(|| self.query(sql, &parameters, read))?.pop().unwrap_or_default())
+    }
+
+    fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>> {
+        let numbers =
+            query.numbers.as_ref().map(|it| it.iter().copied().map(signed).collect::<Vec<_>>());
+        let states =
+            query.states.as_ref().map(|it| it.iter().map(|it| it.as_str()).collect::<Vec<_>>());
+        // Each request is planned with its values, so the unused conditions fall away.
+        self.query(
+            "SELECT to_json(r)::text FROM workflow.live_runs r
+             WHERE ($1 IS NULL OR number = ANY ($1)) AND ($2 IS NULL OR runtime = $2)
+               AND ($3 IS NULL OR id = $3) AND ($4 IS NULL OR workflow = $4)
+               AND ($5 IS NULL OR state = ANY ($5))
+             ORDER BY number DESC LIMIT $6",
+            &[
+                (&numbers, Type::INT8_ARRAY),
+                (&query.runtime, Type::TEXT),
+                (&query.id, Type::TEXT),
+                (&query.workflow, Type::TEXT),
+                (&states, Type::TEXT_ARRAY),
+                (&query.limit.map(|limit| signed(limit as u64)), Type::INT8),
+            ],
+            |row| run_row(row.try_get(0)?),
+        )
+    }
+
+    fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
+        let values = [run, after, limit as u64].map(signed);
+        self.query(
+            "SELECT number, entry FROM workflow.entries WHERE run = $1 AND number > $2
+             ORDER BY number LIMIT $3",
+            &values.each_ref().map(|value| (value as _, Type::INT8)),
+            |row| Ok((unsigned(row, 0)?, row.try_get(1)?)),
+        )
+    }
+
+    fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {
+        let sql = "SELECT bytes FROM workflow.blobs WHERE run = $1 AND name = $2";
+        let parameters: [Parameter<'_>; 2] = [(&signed(run), Type::INT8), (&name, Type::TEXT)];
+        Ok(self.query(sql, &parameters, |row| Ok(row.try_get(0)?))?.pop())
+    }
+
+    fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
+        self.query(
+            "SELECT run, id, key, body, decision, closed FROM workflow.questions
+             WHERE ($1 IS NULL OR (SELECT runtime FROM workflow.runs WHERE number = run) = $1)
+               AND ($2 IS NULL OR run = $2) AND ($3 IS NULL OR key = $3)
+               AND NOT ($4 AND closed) AND ($5 IS NULL OR decided > $5)
+             ORDER BY run, id",
+            &[
+                (&query.runtime, Type::TEXT),
+                (&query.run.map(signed), Type::INT8),
+                (&query.key, Type::TEXT),
+                (&query.open, Type::BOOL),
+                (&query.decided_after.map(signed), Type::INT8),
+            ],
+            |row| {
+                Ok(QuestionRow {
+                    run: unsigned(row, 0)?,
+                    id: unsigned(row, 1)?,
+                    key: row.try_get(2)?,
+                    body: row.try_get(3)?,
+                    decision: row.try_get(4)?,
+                    closed: row.try_get(5)?,
+                })
+            },
+        )
+    }
+
+    fn tenure(&self) -> Option<u64> {
+        self.owner.tenure()
+    }
+}
+
+fn run_row(json: &str) -> Outcome<RunRow> {
+    #[derive(serde::Deserialize)]
+    struct Run {
+        number: u64,
+        epoch: u64,
+        runtime: String,
+        id: String,
+        workflow: String,
+        state: RunState,
+        halt: u8,
+        decisions: u64,
+        created: u64,
+        updated: u64,
+        details: String,
+    }
+    let Run {
+        number,
+        epoch,
+        runtime,
+        id,
+        workflow,
+        state,
+        halt,
+        decisions,
+        created,
+        updated,
+        details,
+    } = serde_json::from_str(json)?;
+    let (lease, halt) = (Lease { run: number, epoch }, Halt::from_rank(halt));
+    Ok(RunRow { lease, runtime, id, workflow, state, halt, decisions, created, updated, details })
+}
+
+/// Takes our own `lease` parameter out of a URL.
+fn split_lease(url: &str) -> Outcome<(String, Duration)> {
+    let (base, query) = url.split_once('?').unwrap_or((url, ""));
+    let (lease, rest): (Vec<_>, Vec<_>) = query.split('&').partition(|it| it.starts_with("lease="));
+    let lease = lease.last().map_or(Some(Postgres::DEFAULT_LEASE), |lease| {
+        let seconds = lease["lease=".len()..].parse().ok().filter(|it| (1.0..=3600.0).contains(it));
+        seconds.map(Duration::from_secs_f64)
+    });
+    Ok((format!("{base}?{}", rest.join("&")), lease.ok_or("`lease` must be 1 to 3600 seconds")?))
+}
+
+fn explain<T>(place: &str, outcome: Outcome<T>) -> StoreResult<T> {
+    outcome.map_err(|error| fault(format_args!("the store {place}: {}", crate::Error::from(error))))
+}
+
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+fn unsigned(row: &Row, column: usize) -> Outcome<u64> {
+    Ok(row.try_get::<_, i64>(column)?.try_into()?)
+}
