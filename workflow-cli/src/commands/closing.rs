@@ -112,15 +112,14 @@ fn is_halt(error: &Error) -> bool {
 /// What a person can do about the run now.
 pub(super) fn next(hints: &Hints, run: &RunInfo, questions: &[Question]) -> String {
     let resume = |options: &str| hints.command("resume", &[&run.id], options);
-    let over_budget = run.summary.error.as_ref().is_some_and(|it| it.kind() == ErrorKind::Budget);
     let asked =
         if questions.is_empty() { "".into() } else { format!("\n{}", hints.questions(questions)) };
     let next = match run.state {
         RunState::Pending | RunState::Running => return asked,
         RunState::Completed if run.summary.failed == 0 => return asked,
         RunState::Completed => format!("To retry what failed: {}", resume("")),
-        RunState::Failed if over_budget => {
-            format!("To go on with twice the budget: {}", resume(&doubled(run)))
+        RunState::Failed if let Some(option) = doubled(run) => {
+            format!("To go on with a higher budget: {}", resume(&option))
         }
         RunState::Waiting if !questions.is_empty() => format!("Then: {}", resume("")),
         _ => format!("To go on: {}", resume("")),
@@ -128,13 +127,17 @@ pub(super) fn next(hints: &Hints, run: &RunInfo, questions: &[Question]) -> Stri
     format!("{asked}{next}\n")
 }
 
-fn doubled(run: &RunInfo) -> String {
+/// The option that doubles the cap which ended the run, and no other.
+fn doubled(run: &RunInfo) -> Option<String> {
+    let error = run.summary.error.as_ref().filter(|error| error.kind() == ErrorKind::Budget)?;
+    let ended_by = |cap: String| error.message().contains(&format!("budget of {cap} is used up"));
     let Budget { agents, tokens, usd } = run.budget;
-    let agents = agents.or((run.budget == Budget::new()).then_some(run.summary.spent.agents));
-    let options = [
-        usd.map(|usd| format!("--max-usd {}", (usd + usd).dollars())),
-        tokens.map(|tokens| format!("--max-tokens {}", tokens.saturating_mul(2))),
-        agents.map(|agents| format!("--max-agents {}", agents.saturating_mul(2))),
-    ];
-    options.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    let counted = |cap: Option<u64>, noun| {
+        let cap = cap.filter(|cap| ended_by(format!("{cap} {noun}")))?;
+        Some(format!("--max-{noun} {}", cap.saturating_mul(2).max(1)))
+    };
+    let usd = usd.filter(|usd| ended_by(usd.to_string()));
+    usd.map(|usd| format!("--max-usd {}", (usd + usd).dollars().max(0.01)))
+        .or(counted(tokens, "tokens"))
+        .or(counted(agents.or(Some(run.summary.spent.agents)), "agents"))
 }

@@ -25,8 +25,14 @@ pub(super) struct Drive<'a> {
 
 impl Drive<'_> {
     pub async fn run(mut self, launch: Launch<Value>) -> Outcome {
-        let ended = self.attend(launch).await;
+        let mut signals = Signals::listen()?;
+        let ended = self.attend(launch, &mut signals).await;
         self.progress.finish();
+        // A handler cannot be removed, and a full pipe or a slow executor may yet hold things up.
+        tokio::spawn(async move {
+            signals.next().await;
+            std::process::exit(Exit::Interrupted as i32)
+        });
         let ended = ended?;
         if let Err(error) = self.runner.shutdown(Duration::ZERO).await {
             output::note(format_args!("warning: {}", crate::text::line(&error.to_string(), 1000)));
@@ -41,10 +47,10 @@ impl Drive<'_> {
         printed.and(exit)
     }
 
-    async fn attend(&mut self, launch: Launch<Value>) -> Outcome<Ended> {
+    async fn attend(&mut self, launch: Launch<Value>, signals: &mut Signals) -> Outcome<Ended> {
         // In a task of its own, so that a step which blocks its thread cannot block Ctrl-C.
         let spawn = |launch: Launch<Value>| tokio::spawn(launch.output().into_future());
-        let (mut signals, mut interrupts) = (Signals::listen()?, 0);
+        let mut interrupts = 0;
         let mut prompt = self.person.take().map(Prompt::new);
         let mut attempt = spawn(launch);
         // Set while the run has ended its attempt and waits for the person at this terminal.
@@ -77,6 +83,7 @@ impl Drive<'_> {
             let asking = prompt.as_ref().and_then(Prompt::line);
             match (waiting.take(), id) {
                 (Some(_), Some(id)) if news => {
+                    self.progress.forget_run();
                     attempt = spawn(self.runner.resume(id).workflow(self.workflow.clone()));
                 }
                 (Some(error), _) if asking.is_none() => return Ok(Err(error)),

@@ -23,7 +23,10 @@ pub(super) struct Board {
     /// The models that are being waited for, and until when.
     pub back_offs: HashMap<String, Instant>,
     pub budget: Budget,
-    pub spent: Spend,
+    /// What the store said had been spent when it was first asked, and when it was last.
+    stored: Option<(Spend, Spend)>,
+    /// What the steps that this command has finished cost.
+    counted: Spend,
     /// The steps that this command has executed with success, and what they cost.
     done: (u64, Spend),
     /// The same, as of the start of the latest attempt.
@@ -65,6 +68,8 @@ impl Board {
             }
             Event::Log { text, .. } => self.tell(text::block(text, "  ").trim_end()),
             Event::FanOut { key, width, phase } => self.fan_out(key, *width, phase),
+            // A branch that the run's end turned away is still to do.
+            Event::BranchEnded { error: Some(error), .. } if error.kind().is_run_fatal() => {}
             Event::BranchEnded { key, .. } => self.end_branch(key),
             Event::StepStarted { step, at } => {
                 self.running.insert(step.key.clone(), (step.label.clone(), *at));
@@ -85,14 +90,21 @@ impl Board {
             Event::Asked(question) => {
                 self.tell(format_args!("? {} waits for a person", line(&question.key, 200)));
             }
+            // A run that is interrupted at once never says that it began.
+            Event::Ended { .. } => self.run = Some(run.into()),
             _ => {}
         }
     }
 
-    /// The stored spend lags by a second, and the one counted here lacks earlier attempts.
     pub fn learn(&mut self, run: &RunInfo) {
         self.budget = run.budget;
-        self.spent = self.spent + (run.summary.spent - self.spent);
+        self.stored.get_or_insert((run.summary.spent, Spend::default())).1 = run.summary.spent;
+    }
+
+    /// The greater on each axis of two figures: the store's lags, and events omit steps in flight.
+    pub fn spent(&self) -> Spend {
+        let (before, stored) = self.stored.unwrap_or_default();
+        stored + (before + self.counted - stored)
     }
 
     pub fn say(&mut self, text: impl Display) {
@@ -116,7 +128,8 @@ impl Board {
     }
 
     fn begin(&mut self, run: &str) {
-        if self.run.replace(run.into()).is_none() {
+        self.run = Some(run.into());
+        if self.attempts == 0 {
             self.tell(format_args!("Running {}", line(run, 256)));
         }
         (self.attempts, self.carried) = (self.attempts + 1, self.done);
@@ -161,7 +174,7 @@ impl Board {
         self.running.remove(&report.step.key);
         let (agents, usd) = (u64::from(report.attempts > 0), report.cost.unwrap_or_default());
         let spend = Spend { agents, tokens: report.usage.total(), usd };
-        self.spent = self.spent + spend;
+        self.counted = self.counted + spend;
         match report.error.as_ref().map(|error| error.kind()) {
             // A step that was cancelled has not failed; it is still to do.
             Some(ErrorKind::Interrupted | ErrorKind::Stopped) => return,

@@ -46,6 +46,11 @@ impl Progress {
         self.board.lock().run.clone()
     }
 
+    /// Another attempt is about to begin, unless another process gets there first.
+    pub fn forget_run(&self) {
+        self.board.lock().run = None;
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.began.elapsed()
     }

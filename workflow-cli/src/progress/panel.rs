@@ -38,7 +38,7 @@ pub(super) fn lines(board: &Board, elapsed: Duration, rows: usize) -> Vec<String
     lines.extend(steps.lines().map(|step| style(step).for_stderr().dim().to_string()));
 
     let (run, running) = (style(line(run, 40)).for_stderr().bold(), number(running.len() as u64));
-    let (time, spent) = (text::duration(elapsed), against(board.spent, board.budget));
+    let (time, spent) = (text::duration(elapsed), against(board.spent(), board.budget));
     lines.push(format!("{run}  {time}  {running} running  {spent}"));
     lines.split_off(lines.len().saturating_sub(rows))
 }

@@ -133,8 +133,14 @@ impl<'t> Layout<'t> {
     /// Branches by index or name, and sites by number and visit.
     fn children(&mut self, index: usize, are_branches: bool) -> Vec<usize> {
         let mut children = std::mem::take(&mut self.nodes[index].children);
+        let name = |child: &usize| self.nodes[*child].key.rsplit('/').next().unwrap_or_default();
+        // Sites in other macros are numbered apart, so only the record says where they belong.
+        if !are_branches && children.iter().any(|child| name(child).starts_with('m')) {
+            children.sort_by_cached_key(|child| self.first_cursor(*child));
+            return children;
+        }
         children.sort_by_cached_key(|child| {
-            let name = self.nodes[*child].key.rsplit('/').next().unwrap_or_default();
+            let name = name(child);
             let number = |text: &str| text.parse().unwrap_or(u64::MAX);
             if are_branches {
                 return ([number(name), 0, 0], name);
@@ -145,6 +151,12 @@ impl<'t> Layout<'t> {
             ([after_letter(site), number(visit), after_letter(dynamic)], name)
         });
         children
+    }
+
+    fn first_cursor(&self, index: usize) -> Option<u64> {
+        let Node { item, question, children, .. } = &self.nodes[index];
+        let own = item.map(|item| item.0).or(question.map(|question| question.id));
+        children.iter().filter_map(|child| self.first_cursor(*child)).chain(own).min()
     }
 
     /// Adds a node and all under it, and gives the span of what the latest attempt executed there.

@@ -18,6 +18,8 @@ fn the_printed_commands_settle_each_gate() {
     folder.paste(&run.hint("resume")).exits(1).says("rejected by Kim: not bob");
     assert_eq!(folder.log("sent"), ["ann"]);
     folder.line("show m").prints("rejected by Kim: not bob").prints("approved by");
+    let shown = folder.line("show m p0/0").out;
+    assert!(shown.find("writer") < shown.find("gate") && shown.find("gate") < shown.find("send"));
 }
 
 #[test]

@@ -132,6 +132,17 @@ fn a_budget_holds_across_resumes_until_it_is_raised() {
 }
 
 #[test]
+fn only_the_cap_that_was_hit_is_offered_a_raise() {
+    for (caps, raise) in [
+        ("--max-usd 5 --max-agents 1", "shout:1 --max-agents 2\n"),
+        ("--max-tokens 20 --max-agents 9", "shout:1 --max-tokens 40\n"),
+    ] {
+        let line = format!("run shout --args {} {caps}", goals(&["a", "b"]));
+        Folder::new().line(&line).exits(1).says(raise);
+    }
+}
+
+#[test]
 fn printed_commands_lead_back_to_the_same_run() {
     for id in ["-x", "it's $HOME; `ls` \"é\" *"] {
         let folder = Folder::new();

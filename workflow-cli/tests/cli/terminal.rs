@@ -81,7 +81,7 @@ fn the_panel_has_bars_running_steps_and_the_budget() {
     let (folder, input) = (Folder::new(), goals(&["a", "hold x"]));
     let mut run = Terminal::start(&folder, &["run", "shout", "--args", &input, "--max-usd", "1"]);
     run.shows("Shout  ━━━━━━━━━━──────────  1/2  1 step").shows("crier  p0/1/a0");
-    run.shows("1 running  $0.01 of $1.00");
+    run.shows("1 running  $0.01 of $1.00, 15 tokens");
     folder.write("x.go", "");
     assert_eq!(run.exits(0), "[\"A\",\"HOLD X\"]\n");
 }

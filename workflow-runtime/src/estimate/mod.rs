@@ -2,6 +2,8 @@
 
 mod from_schema;
 mod from_type;
+#[cfg(test)]
+mod tests;
 
 use crate::record::{Answer, Finished, Recorded};
 use crate::run::Run;
