@@ -3,5 +3,6 @@
 pub mod helpdesk;
 #[cfg(feature = "local-model")]
 pub mod local_model;
+pub mod migrate;
 pub mod review;
 pub mod triage;

@@ -1,6 +1,8 @@
 //! The example programs, run as a user runs them.
 
 mod helpdesk;
+#[cfg(unix)]
+mod migrate;
 mod model;
 mod review;
 #[cfg(feature = "local-model")]

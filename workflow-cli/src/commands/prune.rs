@@ -4,12 +4,10 @@ use super::{Format, list};
 use crate::exit::{Failure, Outcome};
 use crate::session::Session;
 use crate::text::{count, line};
-use futures_util::TryStreamExt;
 use serde::Serialize;
 use std::collections::HashSet;
-use std::process::{Command, Stdio};
 use std::time::Duration;
-use workflow_runtime::{Changes, ErrorKind, Event, RunFilter, RunInfo, RunState, Runner};
+use workflow_runtime::{ErrorKind, RunFilter, RunInfo, RunState, Runner};
 
 #[derive(clap::Args)]
 pub(crate) struct Prune {
@@ -77,7 +75,7 @@ impl Prune {
         let (mut chosen, mut spared) = (Vec::new(), Vec::new());
         for run in listed.into_iter().filter(|run| run.updated.elapsed().unwrap_or_default() >= age)
         {
-            match unmerged(runner, &run.id).await? {
+            match unmerged(runner, &run.id, self.yes).await? {
                 Some(work) => {
                     spared.push(Spared { id: run.id, reason: format!("{work} is not merged") })
                 }
@@ -97,27 +95,19 @@ impl Prune {
     }
 }
 
-/// The ref of some isolated step's work that has not been merged.
-async fn unmerged(runner: &Runner, id: &str) -> Outcome<Option<String>> {
-    let mut events = runner.events_so_far(id, 0);
-    while let Some((_, event)) = events.try_next().await? {
-        if let Event::StepFinished(report) = event
-            && let Some(changes) = report.changes.filter(|changes| !is_settled(changes))
-        {
-            return Ok(changes.reference);
-        }
-    }
-    Ok(None)
+/// Where some of a run's unmerged work is. With `clear`, a run that has none loses its refs.
+#[cfg(feature = "models")]
+async fn unmerged(runner: &Runner, id: &str, clear: bool) -> Outcome<Option<String>> {
+    use workflow_agents::worktree;
+    let work = match clear {
+        true => worktree::prune(runner, id).await?,
+        false => worktree::unmerged(runner, id).await?,
+    };
+    Ok(work.into_iter().next().map(|work| work.location))
 }
 
-/// Whether the work is on a branch, or a person has deleted its ref. In doubt it is not.
-fn is_settled(Changes { repository, commit, reference, .. }: &Changes) -> bool {
-    let Some(reference) = reference else { return true };
-    let refs = |args: &[&str]| {
-        let mut git = Command::new("git");
-        git.args(["-C", repository, "for-each-ref", "--count=1"]).args(args).stdin(Stdio::null());
-        git.output().ok().filter(|it| it.status.success()).map(|it| !it.stdout.is_empty())
-    };
-    refs(&["--", reference]) == Some(false)
-        || refs(&[&format!("--contains={commit}"), "refs/heads", "refs/remotes"]) == Some(true)
+/// Without git support any refs simply stay.
+#[cfg(not(feature = "models"))]
+async fn unmerged(_: &Runner, _: &str, _: bool) -> Outcome<Option<String>> {
+    Ok(None)
 }
