@@ -17,6 +17,7 @@ const TINY: &str = "Using SmolLM2-360M on this CPU. It is tiny and often wrong: 
                     For those, pass --model, such as --model openai/gpt-5-mini.";
 
 fn main() -> ExitCode {
+    use_half_the_cores();
     if std::env::args_os().nth(1).is_some_and(|word| word == "--help" || word == "-h") {
         println!("{USAGE}\n");
     }
@@ -25,6 +26,17 @@ fn main() -> ExitCode {
         .models(|named| Router { named, local: LocalModel::default(), warning: Once::new() })
         .shorthand(run_triage)
         .main()
+}
+
+/// candle starts a thread for every core, whatever a container allows, and they spin while they
+/// wait for each other. One that loses its core to another program then stalls them all.
+#[allow(unsafe_code, reason = "candle takes its thread count only from the environment")]
+fn use_half_the_cores() {
+    if std::env::var_os("RAYON_NUM_THREADS").is_none() {
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+        // SAFETY: `main` calls this first, while the process has one thread.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.clamp(1, 8).to_string()) };
+    }
 }
 
 /// Turns `[FOLDER] [OPTIONS]` into the whole `run` command.

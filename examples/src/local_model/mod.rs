@@ -53,7 +53,7 @@ impl Executor for LocalModel {
         let engine = self.engine.get_or_try_init(|| load(ctx)).await;
         // No other step could do without the model either, so this kind ends the run.
         let engine = engine.map_err(|e| Error::new(ErrorKind::Unavailable, format!("{e:#}")))?;
-        // One answer keeps every core busy, so calls take turns.
+        // One answer keeps all of candle's threads busy, so calls take turns.
         let mut engine = Arc::clone(engine).lock_owned().await;
 
         // A cancelled step drops this future and `reports` with it, which stops the thread.
