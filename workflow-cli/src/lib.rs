@@ -21,6 +21,8 @@ mod config;
 mod exit;
 mod file;
 mod hint;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod output;
 mod program;
 mod progress;
@@ -28,6 +30,8 @@ mod session;
 mod signals;
 mod text;
 mod tree;
+#[cfg(feature = "ui")]
+mod ui;
 
 pub use program::Program;
 

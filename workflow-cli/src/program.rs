@@ -165,6 +165,11 @@ impl Program {
             Ok(args) => args,
             Err(error) => return output::clap_error(&error).into(),
         };
+        #[cfg(feature = "otlp")]
+        let _export = match crate::otlp::Export::start(&mut self) {
+            Ok(export) => export,
+            Err(failure) => return failure.report().into(),
+        };
         let done = commands::dispatch(&mut Session::new(self, args.place), args.command).await;
         done.unwrap_or_else(Failure::report).into()
     }

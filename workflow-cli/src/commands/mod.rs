@@ -12,6 +12,8 @@ mod show;
 mod step;
 
 pub(crate) use launch::Limits;
+#[cfg(feature = "ui")]
+pub(crate) use {decide::Person, step::Detail};
 
 use crate::exit::Outcome;
 use crate::{args, output, session::Session};
@@ -42,6 +44,9 @@ pub(crate) enum Command {
     Plan(plan::Draw),
     /// Delete finished runs
     Prune(prune::Prune),
+    /// Serve the inspector: a page that shows and steers runs
+    #[cfg(feature = "ui")]
+    Ui(crate::ui::Ui),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -63,6 +68,8 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Reject(it) => it.execute(session).await,
         Command::Answer(it) => it.execute(session).await,
         Command::Plan(it) => it.execute(session),
+        #[cfg(feature = "ui")]
+        Command::Ui(it) => it.execute(session).await,
         Command::Completions { shell } => {
             let (mut command, mut script) = (args::definition(session.workflows()), Vec::new());
             let name = command.get_name().to_owned();

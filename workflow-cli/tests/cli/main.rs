@@ -3,6 +3,8 @@
 mod gates;
 mod input;
 mod lifecycle;
+#[cfg(all(feature = "otlp", feature = "ui"))]
+mod otlp;
 mod prune;
 mod real_model;
 mod reports;

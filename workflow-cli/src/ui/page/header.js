@@ -1,0 +1,73 @@
+// A run at a glance: its state, its counts, its bill, and what to do next.
+
+import { byId, h, update } from "./dom.js";
+import { ago, date, duration, millis, number, tokens, usd } from "./format.js";
+import { link, route } from "./route.js";
+
+/** @import { Model, State, Status } from "./types" */
+
+/** @type {State[]} */
+const STATES = ["running", "waiting", "failed", "interrupted", "done"];
+
+/** @param {string} state */
+export function isOwned(state) {
+  return state === "running" || state === "pending";
+}
+
+/** A count that filters the timeline. @param {State} state @param {number} steps */
+function counter(state, steps) {
+  const chosen = route().state === state;
+  const attributes = {
+    class: `stat ${steps ? state : "none"}`,
+    href: link({ view: "", site: "", state: chosen ? "" : state }),
+    "aria-current": chosen,
+    "data-state": state,
+  };
+  const sign = h("span", { class: `mark ${state}`, "aria-hidden": true });
+  return h("a", attributes, h("span", "caption", sign, state), h("strong", "", number(steps)));
+}
+
+/** @param {string} title @param {number} used @param {number | null} cap @param {(n: number) => string} format */
+function gauge(title, used, cap, format) {
+  const share = cap === null ? 0 : Math.min(used / cap || 0, 1);
+  return h(
+    "div",
+    "stat",
+    h("span", "caption", title),
+    h("strong", "", format(used), cap !== null && h("small", "", ` of ${format(cap)}`)),
+    cap !== null && h("span", share > 0.9 ? "meter low" : "meter", h("i", { style: `width:${share * 100}%` })),
+  );
+}
+
+/** @param {Status} status */
+function next({ run: { state, summary, workflow }, questions, resume }) {
+  if (isOwned(state) || state === "completed" || (state === "waiting" && questions.length > 0)) return [];
+  const reason = state === "failed" && summary.error;
+  const how = resume ? h("code", "", resume) : `resume it with the program that defines ${workflow}.`;
+  return [reason && h("p", "why", reason.message), h("p", "", "To go on: ", how)];
+}
+
+/** @param {Status} status @param {Model} model */
+export function showHeader(status, { tally, fresh }) {
+  const { id, state, workflow, created, updated, budget, forked_from: parent, summary } = status.run;
+  document.title = `${status.questions.length ? `(${status.questions.length}) ` : ""}${id} · ${state}`;
+  update(byId("title"), id);
+  update(byId("state"), h("span", `pill ${state}`, state));
+  const about = [workflow, `started ${ago(created)}`, parent && `forked from ${parent}`];
+  update(byId("about"), h("span", { title: date(created) }, about.filter(Boolean).join(" · ")));
+  byId("stop").hidden = !isOwned(state) && state !== "waiting" && state !== "interrupted";
+
+  // The stored summary of a running run lags behind its steps.
+  const { spent } = summary;
+  update(
+    byId("figures"),
+    ...STATES.map((it) => (it !== "interrupted" || tally[it] > 0) && counter(it, tally[it])),
+    gauge("spent", Math.max(spent.usd, fresh.cost), budget.usd, usd),
+    gauge("tokens", Math.max(spent.tokens, fresh.tokens), budget.tokens, tokens),
+    budget.agents !== null && gauge("agents", spent.agents, budget.agents, number),
+    gauge("elapsed", (isOwned(state) ? Date.now() : millis(updated)) - millis(created), null, duration),
+  );
+  const advice = next(status);
+  byId("next").hidden = advice.length === 0;
+  update(byId("next"), ...advice);
+}

@@ -1,0 +1,163 @@
+// A run's rows, tied to the sites of its plan, with the sums that the views show.
+
+/** @import { Model, Plan, PlanSite, Row, Site, Steps, Tally } from "./types" */
+
+export const HUES = 6;
+/** A script numbers each call anew. Past this many on one level, they share a site. */
+const MOST_SITES = 60;
+
+/** @type {Record<string, string>} */
+const KINDS = { a: "agent", p: "parallel", q: "pipeline", g: "gate", c: "call" };
+
+/** @returns {Tally} */
+export function emptyTally() {
+  return { done: 0, interrupted: 0, failed: 0, waiting: 0, running: 0, steps: 0, tokens: 0, cost: 0, unpriced: 0 };
+}
+
+/** @param {Tally} tally @param {Row} row */
+export function add(tally, row) {
+  tally[row.state] += 1;
+  tally.steps += 1;
+  tally.tokens += row.tokens;
+  tally.cost += row.cost ?? 0;
+  if (row.cost === null && row.tokens > 0) tally.unpriced += 1;
+}
+
+/** @param {Row} row */
+export function isLeaf(row) {
+  return row.kind === "step" || row.kind === "gate";
+}
+
+/** What to call a site: its steps know the agent's name, and the plan only the variable's. @param {Site} site */
+export function siteLabel(site) {
+  return site.shared || site.label || site.kind;
+}
+
+/** @param {string} name @param {string} path @returns {Site} */
+function newSite(name, path) {
+  const kind = KINDS[name.charAt(name.lastIndexOf("~") + 1)] ?? "call";
+  return { name, path, kind, label: "", line: 0, levels: [], tally: emptyTally(), shared: null, hue: 0 };
+}
+
+/** @param {Site} parent @param {number} branch @param {string} name */
+function siteUnder(parent, branch, name) {
+  parent.levels[branch] ??= new Map();
+  const level = parent.levels[branch];
+  const known = level.get(name);
+  if (known) return known;
+  const key = name.includes("~") && level.size >= MOST_SITES ? "…" : name;
+  const site = level.get(key) ?? newSite(key, `${parent.path}/${branch}/${key}`);
+  level.set(key, site);
+  return site;
+}
+
+/** @param {Site} parent @param {PlanSite[][]} levels */
+function plant(parent, levels) {
+  levels.forEach((sites, branch) => {
+    parent.levels[branch] = new Map();
+    for (const { kind, number, label, line, branches } of sites) {
+      const letter = Object.keys(KINDS).find((it) => KINDS[it] === kind);
+      plant(Object.assign(siteUnder(parent, branch, `${letter}${number}`), { label, line }), branches);
+    }
+  });
+}
+
+/** @param {string} key @param {Row | null} parent @param {Site} root */
+function siteOf(key, parent, root) {
+  const cut = key.lastIndexOf("/");
+  const around = parent?.site ?? root;
+  let name = key.slice(cut + 1);
+  if (name.includes(".")) name = name.replace(/\.\d+/, "");
+  // Only the branches of a tuple have code of their own.
+  const branch = around.levels.length > 1 ? Number(key.slice(key.lastIndexOf("/", cut - 1) + 1, cut)) : 0;
+  return siteUnder(around, branch < around.levels.length ? branch : 0, name);
+}
+
+/** @param {Site} site @returns {Site[]} */
+function stagesOf(site) {
+  const inner = site.levels.flatMap((level) => [...level.values()].flatMap(stagesOf));
+  return site.tally.steps > 0 && site.kind !== "gate" ? [site, ...inner] : inner;
+}
+
+/** @param {Model} model @param {Row} row */
+function count(model, row) {
+  const { site, phase, start, end } = row;
+  model.leaves.push(row);
+  add(model.tally, row);
+  add(site.tally, row);
+  site.shared = site.shared === null || site.shared === row.label ? row.label : "";
+  if (row.kind === "gate") return;
+  const span = model.phases.get(phase) ?? { ...emptyTally(), start, end };
+  if (span.steps === 0) model.phases.set(phase, span);
+  add(span, row);
+  stretch(span, row);
+  if (!row.reused) {
+    model.fresh.tokens += row.tokens;
+    model.fresh.cost += row.cost ?? 0;
+  }
+}
+
+/** @param {{start: number, end: number}} span @param {Row} row */
+function stretch(span, row) {
+  span.start = Math.min(span.start, row.start);
+  span.end = Math.max(span.end, row.end);
+}
+
+/** @param {Steps} steps @param {Plan | null} plan @returns {Model} */
+export function buildModel([, epoch, texts, wire], plan) {
+  const root = newSite("", "");
+  plant(root, [plan?.sites ?? []]);
+  /** @type {Model} */
+  const model = {
+    rows: [],
+    leaves: [],
+    root,
+    stages: [],
+    tally: emptyTally(),
+    phases: new Map(),
+    fresh: { tokens: 0, cost: 0 },
+  };
+  /** @type {Row[]} */
+  const path = [];
+  for (const [key, depth, kind, state, label, phase, by, error, at, micros, tokens, cost, width, reused] of wire) {
+    const parent = path[depth - 1] ?? null;
+    const timed = at !== null && (kind === "step" || kind === "gate");
+    const start = timed ? epoch + at / 1000 : Infinity;
+    const goesOn = state === "running" || (state === "waiting" && kind === "gate");
+    /** @type {Row} */
+    const row = {
+      key,
+      index: model.rows.length,
+      after: model.rows.length + 1,
+      children: 0,
+      parent,
+      depth,
+      kind,
+      state,
+      label: texts[label] ?? "",
+      phase: texts[phase] ?? "",
+      model: texts[by] ?? "",
+      error: texts[error] ?? "",
+      start,
+      end: timed ? (goesOn ? Infinity : start + micros / 1000) : -Infinity,
+      tokens,
+      cost,
+      width,
+      reused: reused === 1,
+      site: parent && kind === "branch" ? parent.site : siteOf(key, parent, root),
+    };
+    path[depth] = row;
+    if (parent) parent.children += 1;
+    model.rows.push(row);
+    if (isLeaf(row)) count(model, row);
+    for (let group = parent; group; group = group.parent) {
+      group.after = row.after;
+      stretch(group, row);
+    }
+  }
+  model.stages = stagesOf(root);
+  model.stages.forEach((site, index) => {
+    site.hue = index % HUES;
+  });
+  return model;
+}

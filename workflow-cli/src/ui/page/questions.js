@@ -1,0 +1,149 @@
+// What waits for a person. A card is made once for its question, and decides only that one.
+
+import { messageOf, post } from "./api.js";
+import { block, byId, fill, h, toast } from "./dom.js";
+import { count, date, words } from "./format.js";
+
+/** @import { Question } from "./types" */
+
+const MOST_CARDS = 20;
+/** Milliseconds in which cards ignore clicks after they move, so that none lands on one unread. */
+const SETTLE = 600;
+const RISKS = {
+  G0: "It only reads.",
+  G1: "It changes only local things.",
+  G2: "It changes shared state.",
+  G3: "It touches production or cannot be undone.",
+};
+
+const [section, more] = [byId("questions"), h("p", "muted")];
+/** @type {Map<string, HTMLElement>} */
+const cards = new Map();
+let settling = 0;
+
+function unsettle() {
+  /** @param {string} value */
+  const disable = (value) => {
+    for (const button of section.querySelectorAll(".actions > button")) button.ariaDisabled = value;
+  };
+  disable("true");
+  clearTimeout(settling);
+  settling = setTimeout(() => disable("false"), SETTLE);
+}
+
+/** What is asked, as a title and the exact subject. @param {Question} question @returns {[string, HTMLElement]} */
+export function asked(question) {
+  switch (question.kind) {
+    case "approval":
+      return [`Approve this ${question.risk} action? ${RISKS[question.risk]}`, block(question.action)];
+    case "answer": {
+      const { $schema: _, title: __, ...schema } = question.schema;
+      return [question.question, h("pre", "", `The answer must fit ${JSON.stringify(schema)}`)];
+    }
+    case "rerun":
+      return [`Run ${question.label} again?`, block(`It has had its effect, but since then: ${words(question.why)}.`)];
+    case "in_doubt":
+      return [`Did ${question.label}${question.once ? ` for ${question.once}` : ""} happen?`, block(question.cause)];
+  }
+}
+
+/** The text as JSON, untouched, so that no number is rounded. @param {string} text */
+function json(text) {
+  try {
+    JSON.parse(text);
+  } catch {
+    throw new Error('That is not JSON. Write text in "quotes".');
+  }
+  return text;
+}
+
+/** The field's hint, and each button with the JSON of its decision.
+ * @param {Question} question @returns {[string, Record<string, (typed: string) => string>]} */
+function choices(question) {
+  /** @param {string} typed */
+  const reject = (typed) => JSON.stringify({ reject: typed });
+  /** @param {string} typed */
+  const answer = (typed) => `{"answer":${json(typed)}}`;
+  switch (question.kind) {
+    case "approval":
+      return ["Reason, if you reject it", { Approve: () => '"approve"', Reject: reject }];
+    case "answer":
+      return question.schema.type === "string"
+        ? ["Your answer", { Answer: (typed) => answer(JSON.stringify(typed)), Reject: reject }]
+        : ["Your answer, as JSON", { Answer: answer, Reject: reject }];
+    case "rerun":
+      return ["", { "Keep its result": () => '"keep"', "Run it again": () => '"redo"' }];
+    case "in_doubt":
+      return [
+        "Its result as JSON, if it has one",
+        { "It happened": (typed) => (typed.trim() ? answer(typed) : '"keep"'), "Run it again": () => '"redo"' },
+      ];
+  }
+}
+
+/** @param {Question} question @param {() => void} decided */
+function card(question, decided) {
+  const [[title, subject], [hint, decisions]] = [asked(question), choices(question)];
+  const input = h("textarea", { rows: 1, placeholder: hint, "aria-label": hint });
+  const problem = h("p", { class: "why", role: "alert" });
+  let sending = false;
+  const buttons = Object.entries(decisions).map(([label, decision], index) => {
+    /** @param {Event} event */
+    const click = async ({ currentTarget }) => {
+      if (sending || /** @type {Element} */ (currentTarget).ariaDisabled === "true") return;
+      sending = true;
+      try {
+        const verdict = `{"question":${question.id},"decision":${decision(input.value)}}`;
+        await post("decide", { run: question.run, key: question.key }, verdict);
+        toast(`${label}: recorded for ${question.key}`);
+      } catch (error) {
+        fill(problem, messageOf(error));
+        toast(messageOf(error));
+        sending = false;
+      }
+      decided();
+    };
+    return h("button", { type: "button", class: index === 0 ? "primary" : undefined, click }, label);
+  });
+  const deadline = question.deadline && ` · decide by ${date(question.deadline)}`;
+  return h(
+    "article",
+    { class: "question", tabindex: -1 },
+    h("div", "asked", h("h2", "", title), subject),
+    h(
+      "div",
+      "reply",
+      h("span", "key", question.key, deadline),
+      hint && input,
+      h("div", "actions", ...buttons),
+      problem,
+    ),
+  );
+}
+
+/** @param {Question[]} questions @param {() => void} decided */
+export function showQuestions(questions, decided) {
+  const wanted = new Map(questions.slice(0, MOST_CARDS).map((it) => [JSON.stringify(it), it]));
+  const hadFocus = section.contains(document.activeElement);
+  let moved = section.hidden;
+  for (const [identity, element] of cards) {
+    if (wanted.has(identity)) continue;
+    element.remove();
+    cards.delete(identity);
+    moved = true;
+  }
+  if (!more.isConnected) section.append(more);
+  for (const [identity, question] of wanted) {
+    if (cards.has(identity)) continue;
+    const element = card(question, decided);
+    cards.set(identity, element);
+    more.before(element);
+  }
+  if (moved) unsettle();
+  const rest = questions.length - wanted.size;
+  fill(more, rest > 0 && `${count(rest, "more question")} after these`);
+  section.hidden = questions.length === 0;
+  if (hadFocus && !section.contains(document.activeElement)) {
+    (cards.values().next().value ?? byId("rows")).focus();
+  }
+}

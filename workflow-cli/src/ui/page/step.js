@@ -1,0 +1,132 @@
+// One step in full: its answer, request, transcript and diff.
+
+import { get, messageOf } from "./api.js";
+import { block, byId, fill, h, mark } from "./dom.js";
+import { count, date, duration, number, usd, words } from "./format.js";
+import { asked } from "./questions.js";
+import { go } from "./route.js";
+
+/** @import { Child } from "./dom.js" */
+/** @import { Detail, Row } from "./types" */
+
+/** The lines of a diff that are coloured. */
+const COLOURED = 3000;
+
+const drawer = byId("step");
+/** What is shown or being fetched. */
+let showing = "";
+
+export function closeStep() {
+  if (drawer.contains(document.activeElement)) byId("rows").focus();
+  go({ step: "" });
+}
+
+/** @param {string} title @param {Child[]} body */
+function section(title, ...body) {
+  return body.some(Boolean) && h("section", "", h("h3", "", title), ...body);
+}
+
+/** @param {string} title @param {unknown} value @param {boolean} open */
+function part(title, value, open = true) {
+  const empty = value === null || value === undefined || value === "" || (Array.isArray(value) && !value.length);
+  return !empty && h("details", { open: open || undefined }, h("summary", "", title), block(value));
+}
+
+/** @param {Detail} step */
+function facts({ state, origin, why, model, phase, started, duration: took, tokens, cost }) {
+  const again = why && why !== "new" && `ran again: ${words(why)}`;
+  const from = origin === "replayed" ? "replayed" : origin === "earlier" ? "from an earlier attempt" : again;
+  const all = {
+    State: [state, from].filter(Boolean).join(", "),
+    Model: model,
+    Phase: phase,
+    Started: started && date(started),
+    Time: state !== "running" && took && duration(took.secs * 1000 + took.nanos / 1e6),
+    Tokens: tokens > 0 && number(tokens),
+    Cost: cost !== null && usd(cost),
+  };
+  const known = Object.entries(all).filter(([, value]) => value);
+  return h("dl", "", ...known.flatMap(([name, value]) => [h("dt", "", name), h("dd", "", value)]));
+}
+
+/** An executor's transcript is any JSON. Ours are lists of turns. @param {unknown} transcript */
+function turns(transcript) {
+  if (!Array.isArray(transcript)) return [part("Exchange", transcript)];
+  return transcript.map((turn) => {
+    if (typeof turn?.role !== "string" || typeof turn.text !== "string") return block(turn);
+    const title = [turn.role, turn.name, turn.arguments && JSON.stringify(turn.arguments)];
+    return part(title.filter(Boolean).join(" "), turn.text || "(empty)", turn.text.length < 600);
+  });
+}
+
+/** @param {string} patch */
+function coloured(patch) {
+  const lines = patch.split(/(?<=\n)/);
+  let inHunk = false;
+  const spans = lines.slice(0, COLOURED).map((line) => {
+    inHunk = line.startsWith("@@") || (inHunk && !line.startsWith("diff "));
+    const kind = inHunk ? { "+": "added", "-": "removed", "@": "hunk" }[line.charAt(0)] : "file";
+    return h("span", kind ?? "", line);
+  });
+  const rest = lines.slice(COLOURED).join("");
+  return [h("pre", "diff", ...spans), rest && block(rest)];
+}
+
+/** @param {string} run @param {Detail} step */
+async function diff(run, { key, changes }) {
+  if (!changes) return false;
+  if (changes.files.length === 0) return section("Diff", h("p", "muted", "It changed no file."));
+  const failed = (/** @type {unknown} */ error) => [h("p", "why", messageOf(error)), block(changes.files.join("\n"))];
+  const patch = await get("diff", { run, key }).then((text) => coloured(String(text)), failed);
+  return section(`Diff · ${count(changes.files.length, "file")} · ${changes.commit.slice(0, 10)}`, ...patch);
+}
+
+/** @param {string} run @param {string} key @returns {Promise<Child[]>} */
+async function body(run, key) {
+  /** @type {Detail} */
+  const step = await get("step", { run, key });
+  const { exchange, error, question, decision, output, state } = step;
+  const repairs = exchange?.repairs.flatMap(({ reply, message }) => [
+    ...turns(reply.transcript),
+    part("An answer that did not fit", reply.text),
+    part("Repair", message),
+  ]);
+  const [title, subject] = question ? asked(question) : [];
+  return [
+    facts(step),
+    state === "running" && h("p", "muted", "Its request and transcript are stored when it ends."),
+    error && section(`Error · ${words(error.kind)}`, h("div", "why", block(error.message))),
+    section("Question", title && h("p", "", title), subject),
+    decision && section(`Decision${decision.by && ` by ${decision.by}`}`, block(decision.decision ?? "None in time")),
+    output !== null && section("Answer", block(output)),
+    output === null && section("Last reply", exchange?.reply?.text && block(exchange.reply.text)),
+    await diff(run, step),
+    exchange &&
+      section(
+        "Request",
+        part("Goal", exchange.goal),
+        part("Instructions", exchange.agent.instructions),
+        part("Tools", exchange.agent.tools.join(", ")),
+        part("Attachments", exchange.attachments),
+        part("Directory", exchange.cwd, false),
+        part("Schema", exchange.schema, false),
+      ),
+    section("Transcript", ...(repairs ?? []), ...turns(exchange?.reply?.transcript)),
+    section("Log", step.logs.length > 0 && block(step.logs.join("\n"))),
+  ];
+}
+
+/** @param {string} run @param {Row | undefined} row */
+export async function showStep(run, row) {
+  const wanted = row ? [run, row.key, row.state, row.start, row.reused].join("\n") : "";
+  if (wanted === showing) return;
+  showing = wanted;
+  drawer.hidden = !row;
+  if (!row) return;
+  const content = await body(run, row.key).catch((error) => [h("p", "why", messageOf(error))]);
+  if (wanted !== showing) return;
+  const close = h("button", { type: "button", class: "close", "aria-label": "Close", click: closeStep }, "×");
+  const title = h("div", "title", mark(row.state), h("h2", "", row.label || row.kind), close);
+  fill(drawer, title, h("p", "key", row.key), ...content);
+  drawer.scrollTop = 0;
+}

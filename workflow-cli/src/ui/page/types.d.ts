@@ -1,0 +1,148 @@
+/** What the server sends, and the page's own model of a run. */
+
+export type Time = { secs_since_epoch: number; nanos_since_epoch: number };
+export type Failure = { kind: string; message: string };
+export type Spend = { agents: number; tokens: number; usd: number };
+export type State = "done" | "interrupted" | "failed" | "waiting" | "running";
+export type Kind = "fan_out" | "branch" | "call" | "step" | "gate";
+
+export type Run = {
+  id: string;
+  workflow: string;
+  state: string;
+  created: Time;
+  updated: Time;
+  budget: { [Axis in keyof Spend]: number | null };
+  forked_from: string | null;
+  summary: { spent: Spend; saved: Spend; replayed: number; error: Failure | null };
+};
+
+export type Question = { run: string; id: number; key: string; deadline: Time | null } & (
+  | { kind: "approval"; risk: "G0" | "G1" | "G2" | "G3"; action: unknown }
+  | { kind: "answer"; question: string; schema: Record<string, unknown> }
+  | { kind: "rerun"; label: string; why: string }
+  | { kind: "in_doubt"; label: string; once: string | null; cause: string }
+);
+
+export type Status = { run: Run; questions: Question[]; resume: string | null };
+export type Listing = { runs: Run[]; asking: [run: string, questions: number][] };
+export type Log = { earlier: number; lines: [key: string, text: string][] };
+
+export type PlanSite = { kind: string; number: number; label: string; line: number; branches: PlanSite[][] };
+export type Plan = { name: string; doc: string; file: string; sites: PlanSite[] };
+
+/** Texts are positions in `texts`. Times are microseconds after `epoch`, which is in milliseconds. */
+export type Steps = [
+  version: string,
+  epoch: number,
+  texts: string[],
+  rows: [
+    key: string,
+    depth: number,
+    kind: Kind,
+    state: State,
+    label: number,
+    phase: number,
+    model: number,
+    error: number,
+    started: number | null,
+    duration: number,
+    tokens: number,
+    cost: number | null,
+    width: number,
+    reused: 0 | 1,
+  ][],
+];
+
+export type Reply = {
+  text: string;
+  transcript: unknown;
+};
+
+export type Detail = {
+  key: string;
+  state: State;
+  label: string | null;
+  phase: string | null;
+  origin: string | null;
+  why: string | null;
+  started: Time | null;
+  duration: { secs: number; nanos: number } | null;
+  tokens: number;
+  cost: number | null;
+  model: string | null;
+  error: Failure | null;
+  changes: { files: string[]; commit: string } | null;
+  question: Question | null;
+  decision: { decision: unknown; by: string } | null;
+  output: unknown;
+  logs: string[];
+  exchange: {
+    agent: { instructions: string; tools: string[] };
+    goal: string;
+    attachments: unknown[];
+    cwd: string | null;
+    schema: unknown;
+    repairs: { reply: Reply; message: string }[];
+    reply: Reply | null;
+  } | null;
+};
+
+export type Tally = Record<State, number> & { steps: number; tokens: number; cost: number; unpriced: number };
+
+/** A place in the code, with what happened there in every branch and visit. */
+export type Site = {
+  name: string;
+  /** `name`, after those of the sites around it. */
+  path: string;
+  kind: string;
+  label: string;
+  line: number;
+  /** One for a call or a fan-out over items, and one for each branch of a tuple. */
+  levels: Map<string, Site>[];
+  tally: Tally;
+  /** The label that all its steps have, or "" if they differ. */
+  shared: string | null;
+  /** Its colour in the timeline, once it has a step. */
+  hue: number;
+};
+
+/** Times are milliseconds since 1970. What is still going on ends at `Infinity`. */
+export type Row = {
+  key: string;
+  index: number;
+  /** The index after the last row under it. */
+  after: number;
+  children: number;
+  parent: Row | null;
+  depth: number;
+  kind: Kind;
+  state: State;
+  label: string;
+  phase: string;
+  model: string;
+  error: string;
+  start: number;
+  end: number;
+  tokens: number;
+  cost: number | null;
+  width: number;
+  reused: boolean;
+  site: Site;
+};
+
+export type Model = {
+  rows: Row[];
+  /** The rows that are steps or gates. */
+  leaves: Row[];
+  root: Site;
+  /** The sites that have steps, in the order of the code. */
+  stages: Site[];
+  tally: Tally;
+  phases: Map<string, Tally & { start: number; end: number }>;
+  /** What the latest attempt's steps have cost. */
+  fresh: { tokens: number; cost: number };
+};
+
+/** Where the page is, as its address says. */
+export type Route = { run: string; view: string; step: string; state: string; site: string };

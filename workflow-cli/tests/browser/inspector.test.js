@@ -1,0 +1,251 @@
+// The inspector as a person uses it, on real runs in a real store.
+
+import assert from "node:assert/strict";
+import { after, test } from "node:test";
+import axe from "axe-core";
+import { Scale } from "../../src/ui/page/scale.js";
+import { Folder, launch } from "./support.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+function scenario(name, body) {
+  test(name, { timeout: 180_000 }, async (t) => {
+    const folder = new Folder();
+    t.after(() => folder.close());
+    await body(folder);
+  });
+}
+
+/** A run that waits at a gate, with one failed branch. */
+async function audit(folder, options) {
+  assert.equal((await folder.run("audit", "pr/7 é", { files: 12 })).code, 3);
+  const page = await folder.open(browser, options);
+  await page.locator(".question").waitFor();
+  return page;
+}
+
+const bar = (page, key) => page.locator(`.bar[data-key="${key}"]`);
+const button = (page, name) => page.getByRole("button", { name, exact: true });
+const tab = (page, name) => page.getByRole("tab", { name }).click();
+const counted = (page, state, n) => page.locator(`[data-state=${state}] strong`, { hasText: new RegExp(`^${n}$`) });
+const rows = (page) => page.locator(".row").evaluateAll((all) => all.map((row) => row.dataset.key));
+
+scenario("the timeline, plan and costs agree with the store", async (folder) => {
+  const page = await audit(folder);
+  const { run, steps } = await folder.json("show", "pr/7 é", "--json");
+  await Promise.all([counted(page, "done", 34).waitFor(), counted(page, "failed", 1).waitFor()]);
+
+  const stages = await Promise.all([0, 1, 2].map((n) => bar(page, `q1/api_client.rs/a${n}`).boundingBox()));
+  assert.ok(stages.every((box, n) => n === 0 || (box.y === stages[0].y && box.x > stages[n - 1].x)));
+  assert.deepEqual(await page.locator(".phase .label").allTextContents(), ["Plan", "Review", "Report"]);
+
+  await bar(page, "q1/api_client.rs/a0").click();
+  await page.locator("#step h3").first().waitFor();
+  assert.match(
+    await page.locator("#step").innerText(),
+    /Answer.*lock is held.*Request.*api_client.*Transcript.*read_file/s,
+  );
+
+  await page.locator("[data-state=failed]").click();
+  await page.locator("[data-state=failed][aria-current=true]").waitFor();
+  assert.deepEqual(await rows(page), ["q1/auth_limits.rs/a0"]);
+  assert.match(await page.locator(".reason").innerText(), /overloaded/);
+
+  await tab(page, "Cost");
+  const large = steps.filter((step) => step.model === "sim/large").reduce((sum, step) => sum + step.cost, 0);
+  assert.equal(await page.locator("tr:has-text('sim/large') td").last().innerText(), `$${large.toFixed(4)}`);
+  assert.ok((await page.locator("#figures").innerText()).includes(`$${run.summary.spent.usd.toFixed(4)}`));
+
+  await tab(page, "Plan");
+  await page.locator(".graph").waitFor();
+  assert.deepEqual(await page.locator(".pipeline .node strong").allTextContents(), [
+    "finder",
+    "skeptic",
+    "writer",
+    "approve",
+  ]);
+});
+
+scenario("a decision lets the run go on, in the name of who made it", async (folder) => {
+  const page = await audit(folder);
+  await button(page, "Approve").click();
+  await page.locator("#next", { hasText: "resume" }).waitFor();
+  assert.equal((await folder.json("resume", "pr/7 é")).length, 11);
+  await page.locator(".pill.completed").waitFor();
+  await bar(page, "q1/auth_session.rs/g3").click();
+  await page.getByText("Decision by tester").waitFor();
+  await tab(page, "Log");
+  await page.getByText("files left out: 1").waitFor();
+});
+
+scenario("a double click approves one action, not the next as well", async (folder) => {
+  await folder.run("audit", "two", { files: 48 }, "--concurrency", "48");
+  const page = await folder.open(browser);
+  const first = button(page, "Approve").first();
+  // The second click comes the moment that the next card has moved up.
+  await page.evaluate(() => {
+    const again = new MutationObserver((changes) => {
+      if (!changes.some((change) => change.removedNodes.length > 0)) return;
+      again.disconnect();
+      document.querySelector(".primary").click();
+    });
+    again.observe(document.getElementById("questions"), { childList: true });
+  });
+  await first.click();
+  await counted(page, "waiting", 1).waitFor();
+  await page.waitForResponse(/api\/steps/);
+  assert.equal((await folder.json("questions", "two", "--json")).length, 1);
+});
+
+scenario("a rejection keeps what was typed while the page polls", async (folder) => {
+  const page = await audit(folder);
+  await page.getByRole("textbox", { name: "Reason" }).fill("a duplicate");
+  await page.waitForResponse(/api\/steps/);
+  await page.waitForResponse(/api\/steps/);
+  await button(page, "Reject").click();
+  await page.locator("#next").waitFor();
+  assert.equal((await folder.json("resume", "pr/7 é")).length, 10);
+  const gate = await folder.json("show", "pr/7 é", "q1/auth_session.rs/g3", "--json");
+  assert.deepEqual(gate.decision.decision, { reject: "a duplicate" });
+});
+
+scenario("markup stays text everywhere, a diff is shown, and an answer keeps its digits", async (folder) => {
+  const note = '<img src=x onerror="document.title=1"> **bold** \u202Egnp.exe';
+  folder.makeRepository();
+  assert.equal((await folder.run("edit", "<b>id</b>", { note }, "--allow-writes")).code, 3);
+  const page = await folder.open(browser);
+  await bar(page, "a0").click();
+  const spelled = note.replace("\u202E", "\\u{202e}");
+  assert.equal((await page.locator(".diff .added").innerText()).trim(), `+${spelled}`);
+  assert.equal(await page.locator("h1").innerText(), "<b>id</b>");
+  assert.equal(await page.locator("main img, aside img, b").count(), 0);
+  assert.ok(!(await page.locator("body").textContent()).includes("\u202E"));
+
+  const answer = async (text) => {
+    await page.getByRole("textbox", { name: "Your answer" }).fill(text);
+    await button(page, "Answer").click();
+  };
+  await answer("seven");
+  await page.locator(".question .why", { hasText: "not JSON" }).waitFor();
+  await answer('"seven"');
+  await page.locator(".question .why", { hasText: "does not fit" }).waitFor();
+  await answer("9007199254740993");
+  await page.locator("#next").waitFor();
+  assert.equal((await folder.start("resume", "<b>id</b>").ended).out, "9007199254740993\n");
+  await tab(page, "Input and result");
+  await page.locator("#panel pre", { hasText: "9007199254740993" }).waitFor();
+});
+
+scenario("a run in another process is followed and stopped", async (folder) => {
+  await folder.run("wide", "first", { items: 1 });
+  const page = await folder.open(browser);
+  await page.locator("h1", { hasText: "first" }).waitFor();
+  const running = folder.run("audit", "live", { files: 300 }, "--concurrency", "2");
+  await page.getByRole("link", { name: /live/ }).click();
+  await counted(page, "running", 2).waitFor();
+  await page.locator(".bar.running").first().waitFor();
+  await button(page, "Stop").click();
+  await button(page, "Stop the run").click();
+  assert.equal((await running).code, 1);
+  await page.locator(".pill.stopped").waitFor();
+  await counted(page, "running", 0).waitFor();
+
+  folder.server.kill();
+  await page.getByRole("alert").filter({ hasText: "not answering" }).waitFor();
+});
+
+scenario("the link's token is in no address or request but its own, and works once", async (folder) => {
+  const page = await audit(folder);
+  const [origin, token] = folder.link.split("/#token=");
+  assert.ok(!page.url().includes(token));
+  await page.reload();
+  await page.locator(".question").waitFor();
+  const all = await Promise.all(folder.requests.map(async (it) => [it.url(), await it.allHeaders()]));
+  assert.ok(all.every(([url, headers]) => url.startsWith(origin) && !headers.referer && !headers.cookie));
+  const told = all.filter((request) => JSON.stringify(request).includes(token));
+  assert.deepEqual(
+    told.map(([url]) => url),
+    [`${origin}/api/session`],
+  );
+
+  const other = await browser.newPage();
+  await other.goto(folder.link);
+  await other.getByText("Each link works once").waitFor();
+  assert.equal(await other.locator(".run").count(), 0);
+  await other.close();
+});
+
+scenario("a keyboard is enough", async (folder) => {
+  const page = await audit(folder);
+  const press = async (...keys) => {
+    for (const key of keys) await page.keyboard.press(key);
+  };
+  const tabTo = async (selector) => {
+    for (let n = 0; !(await page.locator(`${selector}:focus`).count()); n++) {
+      assert.ok(n < 40, `Tab does not reach ${selector}`);
+      await press("Tab");
+    }
+  };
+  await tabTo("#rows");
+  await press("ArrowDown", "ArrowDown", "ArrowDown", "ArrowRight", "ArrowDown", "ArrowDown", "Enter");
+  await page.locator("#step h2", { hasText: "skeptic" }).waitFor();
+  await press("Escape", "+");
+  await page.locator("#step").waitFor({ state: "hidden" });
+  await button(page, "Show all time").waitFor();
+  await press("0", "/");
+  await page.keyboard.type("overloaded");
+  assert.deepEqual(await rows(page), ["q1/auth_limits.rs/a0"]);
+  await tabTo("[role=tab]");
+  await press("ArrowRight");
+  await page.locator(".graph").waitFor();
+  await tabTo(".primary");
+  await page.locator(".primary[aria-disabled=false]").waitFor();
+  await press("Enter");
+  await page.locator("#next").waitFor();
+});
+
+for (const colorScheme of ["light", "dark"]) {
+  scenario(`axe finds no fault in ${colorScheme}`, async (folder) => {
+    const page = await audit(folder, { colorScheme, viewport: { width: 1600, height: 900 } });
+    await page.evaluate(axe.source);
+    await bar(page, "a0").click();
+    await page.locator("#step h3").first().waitFor();
+    for (const view of ["Timeline", "Plan", "Cost"]) {
+      await tab(page, view);
+      await page.getByRole("tabpanel", { name: view }).waitFor();
+      const { violations } = await page.evaluate(() => globalThis.axe.run({ preload: false }));
+      assert.deepEqual(
+        violations.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html}`)),
+        [],
+      );
+    }
+  });
+}
+
+scenario("only the rows in view exist, and they are the right ones", async (folder) => {
+  await folder.run("wide", "wide", { items: 3000 }, "--max-agents", "6000", "--concurrency", "256");
+  const page = await folder.open(browser);
+  await counted(page, "done", "6,000").waitFor();
+  for (const first of [1500, 1490, 1520, 100]) {
+    await page.locator("#rows").evaluate((list, row) => list.scrollTo(0, row * 26), first);
+    await page.waitForFunction((row) => document.querySelector(".row").id === `row-${row - 12}`, first);
+    const keys = await rows(page);
+    assert.ok(keys.length < 80);
+    assert.deepEqual(
+      keys,
+      Array.from(keys, (_, n) => `q0/${first - 13 + n}`),
+    );
+  }
+  await page.locator("#rows").press("End");
+  assert.equal(await page.locator(".cursor").getAttribute("data-key"), "q0/2999");
+});
+
+test("a pause of days takes little of the axis", () => {
+  const day = 86_400_000;
+  const steps = [0, 3 * day].map((start) => ({ kind: "step", start, end: start + 10_000 }));
+  const scale = new Scale(steps, 9 * day);
+  const shares = [0, 10_000, day, 3 * day, 3 * day + 10_000, Infinity].map((time) => scale.at(time));
+  assert.deepEqual(shares, shares.toSorted());
+  assert.ok(shares[1] > 0.45 && shares[3] < 0.55 && shares[5] === 1, `${shares}`);
+});
