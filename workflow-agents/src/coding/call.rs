@@ -90,6 +90,11 @@ impl<'a> Call<'a> {
         !self.request.repairs.is_empty()
     }
 
+    /// Whether it continues a conversation that cannot have been held in this worktree.
+    fn has_moved(&self) -> bool {
+        self.request.isolated && self.request.conversation.is_some()
+    }
+
     /// A repair may not, so that it cannot do the task again.
     pub fn may_write(&self) -> bool {
         self.request.agent.permissions == Permissions::Write && !self.is_repair()
@@ -107,6 +112,13 @@ impl<'a> Call<'a> {
         if !(self.is_repair() && self.earlier.is_some()) {
             if with_instructions && !agent.instructions.is_empty() {
                 write!(text, "{}\n\n", agent.instructions)?;
+            }
+            if let Some(cwd) = self.request.cwd.as_ref().filter(|_| self.has_moved()) {
+                write!(
+                    text,
+                    "Your working directory is now {}. Use no earlier one.\n\n",
+                    cwd.display()
+                )?;
             }
             text.push_str(goal);
             for (attachment, path) in attachments.iter().zip(&self.attachments) {

@@ -9,12 +9,11 @@ mod keeper;
 mod sweep;
 
 pub(crate) use excerpt::Excerpt;
-pub(crate) use sweep::end_earlier_workers;
+pub(crate) use sweep::{Mark, end_earlier_workers};
 
 use futures_util::{FutureExt, future::join};
 use keeper::Keeper;
 use std::{path::Path, process::Stdio, time::Duration};
-use sweep::Mark;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::Command,
@@ -34,6 +33,9 @@ const STDERR_END_BYTES: usize = 1000;
 pub(crate) const GIT_VARIABLES: &[&str] =
     &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
 
+/// With these an agent could reach the store, and approve its own work there.
+const STORE_VARIABLES: &[&str] = &["WORKFLOW_STORE", "PGPASSWORD", "TEMPORAL_API_KEY"];
+
 /// A program that is ready to [run](Job::run).
 pub(crate) struct Job {
     /// For its arguments, directory and environment.
@@ -50,7 +52,7 @@ impl Job {
     /// `input` is the file that becomes its standard input.
     pub fn new(program: &Path, input: Option<&Path>) -> Result<Self> {
         let mut command = keeper::command(program, input)?;
-        GIT_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        GIT_VARIABLES.iter().chain(STORE_VARIABLES).for_each(|name| _ = command.env_remove(name));
         Ok(Self { command })
     }
 

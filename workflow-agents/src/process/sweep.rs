@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// An environment variable that the processes of one tree inherit. Each tree has its own name, so
 /// that a workflow which an agent runs adds to the marks and does not replace them.
 #[derive(Clone)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub name: String,
     /// Whose the tree is, for a later attempt at the run to read.
     pub value: String,
@@ -29,7 +29,7 @@ impl Mark {
     }
 
     /// Kills the tree, all but its `root`, which has to live on to adopt the orphans that this makes.
-    pub fn end(&self, root: Option<u32>) -> Result<()> {
+    pub(super) fn end(&self, root: Option<u32>) -> Result<()> {
         kill_all(|name, _| name == self.name, root.map(Pid::from_u32))
     }
 }

@@ -37,7 +37,7 @@ impl Checkout {
         let (site, ctx) = (Site::enter(&repository, ctx).await?, ctx.clone());
         blocking(move || {
             if ctx.epoch() > 1 {
-                salvage(&site, Some(ctx.epoch()), &|text| ctx.log(text))?;
+                salvage(&site, &|text| ctx.log(text))?;
             }
             let note = site.note(resolve(&repository, start)?, &ctx)?;
             let directory = Path::new(&note.path).join(repository.prefix.trim_end_matches('/'));
@@ -53,12 +53,11 @@ impl Checkout {
 
     fn make(&self, repository: &Repository, mut note: Note, purpose: Purpose) -> Result<Note> {
         let (path, commit) = (&note.path, &note.start.commit);
-        let lock = self.site.lock()?;
         self.site.write(&note)?;
-        repository.git().bytes(&["worktree", "add", "--detach", "--no-checkout", path, commit])?;
-        drop(lock);
+        let add = ["worktree", "add", "--detach", "--no-checkout", path, commit];
+        repository.git().holding(self.site.lock()?).bytes(&add)?;
 
-        let git = Git::at(path);
+        let git = Git::at(path).marked(self.site.mark());
         git.bytes(&["reset", "--hard", "--quiet"])?;
         if !self.directory.is_dir() {
             return Err(format!("commit {commit} has no directory {}", repository.prefix).into());
@@ -103,13 +102,15 @@ fn resolve(repository: &Repository, mut start: Changes) -> Result<Changes> {
     Ok(start)
 }
 
-/// Ends the workers of the attempts before the `current` one, and saves what they had done.
-pub(super) fn salvage(site: &Site, current: Option<u64>, report: &dyn Fn(String)) -> Result<()> {
+/// Ends the workers of earlier attempts, and saves what they had done.
+pub(super) fn salvage(site: &Site, report: &dyn Fn(String)) -> Result<()> {
     let _one_at_a_time = git::lock(&site.common, "salvage")?;
+    // A git that they started may still be making or removing a worktree.
+    drop(site.lock()?);
     let mut left = site.notes()?;
-    left.retain(|note| current.is_none_or(|now| note.epoch < now));
+    left.retain(|note| site.epoch.is_none_or(|now| note.epoch < now));
     if !left.is_empty() {
-        end_earlier_workers(&site.run_fingerprint, current)?;
+        end_earlier_workers(&site.run_fingerprint, site.epoch)?;
     }
     for note in left {
         match save_and_remove(site, &note, report) {

@@ -43,16 +43,33 @@ impl Ran {
 /// anything, and whatever it leaves running is ended. Nothing else confines it.
 #[step]
 pub async fn run_command(ctx: &StepCtx, changes: &Changes, command: &str) -> Result<Ran> {
+    let checkout = scratch(ctx, changes).await?;
+    let ran = shell(ctx, checkout.directory(), command, ctx.cancelled()).await;
+    let commit = checkout.close().await?.commit;
+    let (code, output) = ran?;
+    Ok(Ran { commit, code: code.ok_or("the command was stopped")?, output })
+}
+
+/// A worktree of the changes' commit, which is thrown away when it is closed.
+#[doc(hidden)]
+pub async fn scratch(ctx: &StepCtx, changes: &Changes) -> Result<Box<dyn Workspace>> {
     let top = changes.repository.clone();
     let repository = blocking(move || Repository::around(Path::new(&top))).await?;
-    let checkout = Checkout::open(repository, changes.clone(), Purpose::Scratch, ctx).await?;
+    Ok(Box::new(Checkout::open(repository, changes.clone(), Purpose::Scratch, ctx).await?))
+}
 
+/// A command's exit status, unless `stop` ended it, and its output.
+#[doc(hidden)]
+pub async fn shell(
+    ctx: &StepCtx,
+    directory: &Path,
+    command: &str,
+    stop: impl Future<Output = ()>,
+) -> Result<(Option<i32>, String)> {
     let keys = Keys::gather(&Config::default(), &BTreeMap::new(), true);
-    let mut job = Job::shell(command, checkout.directory())?;
+    let mut job = Job::shell(command, directory)?;
     keys.variables().iter().for_each(|name| _ = job.command.env_remove(name));
     let mut output = Excerpt::new(END_BYTES);
-    let ended = job.run(ctx, ctx.cancelled(), |bytes| output.push(bytes)).await;
-    let commit = Box::new(checkout).close().await?.commit;
-    let code = ended?.code.ok_or("the command was stopped")?;
-    Ok(Ran { commit, code, output: keys.redact(output.text()) })
+    let ended = job.run(ctx, stop, |bytes| output.push(bytes)).await?;
+    Ok((ended.code, keys.redact(output.text())))
 }

@@ -1,6 +1,6 @@
 //! Calls the `git` program.
 
-use crate::process::GIT_VARIABLES;
+use crate::process::{GIT_VARIABLES, Mark};
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
@@ -14,26 +14,40 @@ const SETTINGS: &[&str] = &[
     "core.fsmonitor=false",
     // A commit must be on disk before the record says that it exists.
     "core.fsync=committed,reference",
+    // With `git replace`, an agent could make a commit read as another.
+    "core.useReplaceRefs=false",
     "core.quotePath=false",
     "maintenance.auto=false",
     "gc.auto=0",
     "submodule.recurse=false",
 ];
 
-#[derive(Clone)]
-pub(super) struct Git {
+#[doc(hidden)]
+pub struct Git {
     directory: PathBuf,
     git_dir: Option<PathBuf>,
+    mark: Option<Mark>,
+    lock: Option<File>,
 }
 
 impl Git {
     pub fn at(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into(), git_dir: None }
+        Self { directory: directory.into(), git_dir: None, mark: None, lock: None }
     }
 
     /// For a worktree whose `.git` file may have been deleted or replaced.
     pub fn pinned(directory: &Path, git_dir: &Path) -> Self {
-        Self { directory: directory.into(), git_dir: Some(git_dir.into()) }
+        Self { git_dir: Some(git_dir.into()), ..Self::at(directory) }
+    }
+
+    /// Git outlives this process if that is killed. A resume ends one that is marked.
+    pub(super) fn marked(self, mark: Mark) -> Self {
+        Self { mark: Some(mark), ..self }
+    }
+
+    /// A resume waits for one that holds a lock, for work that must not be cut short.
+    pub fn holding(self, lock: File) -> Self {
+        Self { lock: Some(lock), ..self }
     }
 
     /// Runs a command that answers with its exit status, 0 for yes and 1 for no.
@@ -99,6 +113,10 @@ impl Git {
         git.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_TERMINAL_PROMPT", "0");
         // An agent can set a filter in the repository's configuration, which git then runs.
         git.env(AGENT_MARKER, "git");
+        git.envs(self.mark.iter().map(|mark| (&mark.name, &mark.value)));
+        if let Some(lock) = &self.lock {
+            git.stdin(lock.try_clone()?);
+        }
         // Ctrl-C lets steps finish, so it must not reach git in the middle of a merge.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut git, 0);
@@ -123,8 +141,9 @@ pub(super) fn fields(bytes: &[u8]) -> Vec<String> {
 }
 
 /// One of the user's checkouts.
+#[doc(hidden)]
 #[derive(Clone)]
-pub(super) struct Repository {
+pub struct Repository {
     pub top: String,
     /// The git directory that all of the repository's worktrees share.
     pub common: String,

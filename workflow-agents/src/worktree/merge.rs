@@ -74,10 +74,11 @@ struct Target {
     checkout: Option<String>,
 }
 
-fn merge_now(changes: &Changes, branch: Option<String>) -> Result<Merge> {
+#[doc(hidden)]
+pub fn merge_now(changes: &Changes, branch: Option<String>) -> Result<Merge> {
     let repository = Repository::around(Path::new(&changes.repository))?;
     let git = repository.git();
-    let _one_at_a_time = git::lock(&repository.common, "merge")?;
+    let one_at_a_time = git::lock(&repository.common, "merge")?;
     let (base, commit) = (git.require_commit(&changes.base)?, git.require_commit(&changes.commit)?);
     let target = target(&repository, branch)?;
     let old = target.head.clone().unwrap_or(base.clone());
@@ -123,7 +124,9 @@ fn merge_now(changes: &Changes, branch: Option<String>) -> Result<Merge> {
             // Git checks again, and so refuses an edit or a commit that was made just now.
             let options = ["merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash"];
             let quiet = ["--no-squash", "--no-verify-signatures", "--quiet"];
-            Git::at(checkout).bytes(&[&options[..], &quiet, &[&new]].concat())?;
+            Git::at(checkout)
+                .holding(one_at_a_time)
+                .bytes(&[&options[..], &quiet, &[&new]].concat())?;
         }
         None => {
             let expected = target.head.as_deref().unwrap_or_default();

@@ -26,6 +26,14 @@ pub use command::{Ran, run_command};
 pub use merge::{Conflict, ConflictWith, Merge, merge, merge_into};
 pub use prune::{Unmerged, prune, unmerged};
 
+/// What workflow-harness builds its own steps from. Not part of the API.
+#[doc(hidden)]
+pub mod __parts {
+    pub use super::command::{scratch, shell};
+    pub use super::git::{Git, Repository};
+    pub use super::merge::merge_now;
+}
+
 use checkout::{Checkout, Purpose};
 use futures_util::future::BoxFuture;
 use git::Repository;
@@ -113,7 +121,8 @@ async fn recorded_head(repository: &Repository, ctx: &StepCtx) -> Result<Changes
 }
 
 /// Git is run synchronously, so that a stop cannot drop an operation halfway.
-async fn blocking<T: Send + 'static>(
+#[doc(hidden)]
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await?

@@ -39,7 +39,7 @@ pub async fn prune(runner: &Runner, run: &str) -> Result<Vec<Unmerged>, RunError
     }
     let sites = sites(runner, run).await?;
     let prune = blocking(move || {
-        sites.iter().try_for_each(|site| salvage(site, None, &|text| tracing::warn!("{text}")))?;
+        sites.iter().try_for_each(|site| salvage(site, &|text| tracing::warn!("{text}")))?;
         // Listed first, so that a ref which a resume adds meanwhile is not deleted unchecked.
         let refs = sites.iter().map(refs).collect::<Result<Vec<_>>>()?;
         let unmerged = list(&sites)?;

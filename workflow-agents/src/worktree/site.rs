@@ -4,6 +4,7 @@
 //! all that a later attempt needs in order to clear up after a crash.
 
 use super::git::{self, Git, Repository};
+use crate::process::Mark;
 use serde::{Deserialize, Serialize};
 use std::{
     fs::{self, File},
@@ -21,6 +22,9 @@ pub(super) struct Site {
     pub run_fingerprint: String,
     pub top: String,
     pub common: String,
+    /// The attempt at the run that is using it, if any is.
+    #[serde(skip)]
+    pub epoch: Option<u64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,7 +45,7 @@ impl Site {
     pub async fn enter(repository: &Repository, ctx: &StepCtx) -> Result<Self> {
         let (run, run_fingerprint) = (ctx.run_id().to_owned(), ctx.run_fingerprint());
         let (top, common) = (repository.top.clone(), repository.common.clone());
-        let site = Self { run, run_fingerprint, top, common };
+        let site = Self { run, run_fingerprint, top, common, epoch: Some(ctx.epoch()) };
         let name = format!("{REMEMBERED}{} {}", site.run_fingerprint, site.common);
         ctx.remember(&name, &serde_json::to_string(&site)?).await?;
         Ok(site)
@@ -54,6 +58,10 @@ impl Site {
     /// Git's list of worktrees is not safe to change from two processes at once.
     pub fn lock(&self) -> Result<File> {
         git::lock(&self.common, "worktrees")
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark::new(&self.run_fingerprint, self.epoch.unwrap_or_default())
     }
 
     pub fn refs(&self) -> String {
@@ -70,12 +78,16 @@ impl Site {
     }
 
     pub fn write(&self, note: &Note) -> Result<()> {
-        fs::create_dir_all(self.notes_directory())?;
-        let mut file = tempfile::NamedTempFile::new_in(self.notes_directory())?;
+        // One draft for all notes, so that crashes leave no pile of them.
+        let _lock = self.lock()?;
+        let draft = Path::new(&self.common).join("workflow/note.draft");
+        let mut file = File::create(&draft)?;
         file.write_all(&serde_json::to_vec(note)?)?;
-        file.as_file().sync_data()?;
-        file.persist(self.path_of(note))?;
-        Ok(())
+        if note.in_use.is_some() {
+            file.sync_data()?;
+        }
+        fs::create_dir_all(self.notes_directory())?;
+        Ok(fs::rename(draft, self.path_of(note))?)
     }
 
     pub fn notes(&self) -> Result<Vec<Note>> {
@@ -103,8 +115,8 @@ impl Site {
             if existed {
                 fs::remove_dir_all(path)?;
             }
-            let _lock = self.lock()?;
-            let forgotten = self.git().bytes(&["worktree", "remove", "-f", "-f", &note.path]);
+            let git = self.git().holding(self.lock()?);
+            let forgotten = git.bytes(&["worktree", "remove", "-f", "-f", &note.path]);
             forgotten.map(drop).or_else(|error| if existed { Err(error) } else { Ok(()) })
         };
         let removed = removed();

@@ -18,7 +18,7 @@ pub(super) fn save_and_remove(
     if let Some(git_dir) = note.in_use.as_ref().filter(|_| path.exists()) {
         // Every process of the step is gone, so a lock is one that a killed git has left.
         let _ = fs::remove_file(git_dir.join("index.lock"));
-        let git = Git::pinned(path, git_dir);
+        let git = Git::pinned(path, git_dir).marked(site.mark());
         let saved =
             save(&git, site, note).and_then(|saved| Ok((saved, inner_repository(&git, path)?)));
         let inner;
@@ -56,7 +56,7 @@ fn save(git: &Git, site: &Site, note: &Note) -> Result<Changes> {
 
     // With the commit in its name, a step that runs again never overwrites its earlier work.
     let reference = format!("{}/{}-{}", site.refs(), slug(&note.key), &commit[..12]);
-    git.bytes(&["update-ref", &reference, &commit])?;
+    site.git().bytes(&["update-ref", &reference, &commit])?;
     let mut changes = start.clone();
     changes.files = git.changed_files(&start.base, &commit)?;
     (changes.commit, changes.reference) = (commit, Some(reference));

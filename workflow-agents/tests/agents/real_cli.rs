@@ -317,6 +317,7 @@ async fn a_repair_and_later_steps_continue_a_conversation_across_worktrees() {
         let last = bench.requests().pop().unwrap();
         assert!(last.contains("first-goal") && last.contains("new-instructions"));
         assert!(last.contains("third-goal") && !last.contains("second-goal"));
+        assert!(last.contains("Your working directory is now"));
         assert_eq!(run().await.unwrap().2, changes);
         assert_eq!(bench.requests().len(), 7);
         let spent = runner.status("r").await.unwrap().summary.spent.usd;

@@ -141,12 +141,16 @@ async fn a_step_runs_again_only_once_its_commit_is_gone() {
     let run = async || runner.run(repo.steps(&steps)).id("r").await.unwrap().remove(0).unwrap();
     let first = run().await;
     repo.git("gc -q --prune=now");
+    fs::rename(&repo.path, repo.beside("away")).unwrap();
+    assert_eq!(runner.resume("r").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    fs::rename(repo.beside("away"), &repo.path).unwrap();
     assert_eq!(run().await, first);
 
     repo.git(&format!("update-ref -d {}", first.reference.unwrap()));
     repo.git("gc -q --prune=now");
     assert_eq!(repo.file(&run().await, "a.txt"), "new");
     assert_eq!(runner.status("r").await.unwrap().summary.executed[&Why::ChangesLost], 1);
+    run().await;
     assert_eq!(repo.sh("wc -l < ../runs").trim(), "2");
 }
 
