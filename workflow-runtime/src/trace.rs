@@ -124,11 +124,8 @@ pub(crate) fn step_ended(span: &Span, run: &Run, finished: &Finished) {
             .record("gen_ai.usage.output_tokens", int(output))
             .record("gen_ai.usage.reasoning.output_tokens", int(usage.reasoning));
     }
-    span.record(
-        "workflow.step.attempts",
-        (finished.attempts > 0).then(|| finished.attempts as i64),
-    )
-    .record("workflow.step.cost_usd", finished.cost.map(|cost| cost.dollars()));
+    span.record("workflow.step.attempts", Some(i64::from(finished.attempts)).filter(|n| *n > 0))
+        .record("workflow.step.cost_usd", finished.cost.map(|cost| cost.dollars()));
     if let Err(error) = &finished.outcome {
         failed(span, run, error);
     }

@@ -40,6 +40,8 @@ scenario("the timeline, plan and costs agree with the store", async (folder) => 
   assert.ok(stages.every((box, n) => n === 0 || (box.y === stages[0].y && box.x > stages[n - 1].x)));
   assert.deepEqual(await page.locator(".phase .label").allTextContents(), ["Plan", "Review", "Report"]);
 
+  assert.equal(await page.locator(".activity .muted").innerText(), "at most 12");
+
   await bar(page, "q1/api_client.rs/a0").click();
   await page.locator("#step h3").first().waitFor();
   assert.match(

@@ -45,12 +45,12 @@ function chart(model, scale) {
     const top = Array.from(stack, (height, bin) => `V${-height.toFixed(2)}H${bin + 1}`).join("");
     return svg("path", { class: `hue-${hue}`, d: `M0 0${top}V0Z` });
   });
-  const peak = Math.max(1, Math.round(Math.max(...stack)));
+  const peak = Math.max(1, ...stack);
   const box = { viewBox: `0 ${-peak} ${BINS} ${peak}`, preserveAspectRatio: "none", "aria-hidden": true };
   return h(
     "div",
     "line activity",
-    h("div", "name", h("span", "", "Steps in flight"), h("span", "muted", `peak ${number(peak)}`)),
+    h("div", "name", h("span", "", "Steps in flight"), h("span", "muted", `at most ${number(scale.peak)}`)),
     h("div", { class: "track", title: "Drag to zoom" }, svg("svg", box, ...areas.reverse())),
   );
 }

@@ -6,7 +6,7 @@
 /** The share of the busy time that all folded pauses take, and one at most. */
 const [ALL_PAUSES, ONE_PAUSE] = [0.3, 0.04];
 
-/** The stretches in which any step was executing. @param {Row[]} leaves @param {number} now */
+/** The stretches in which any step was executing, and the most that were at once. @param {Row[]} leaves @param {number} now */
 function busy(leaves, now) {
   const [starts, ends] = [new Float64Array(leaves.length), new Float64Array(leaves.length)];
   leaves.forEach(({ start, end, kind }, index) => {
@@ -17,18 +17,22 @@ function busy(leaves, now) {
   ends.sort();
   /** @type {Stretch[]} */
   const stretches = [];
+  let [ended, peak] = [0, 0];
   starts.forEach((start, index) => {
+    while ((ends[ended] ?? Infinity) <= start) ended += 1;
+    peak = Math.max(peak, index + 1 - ended);
     const [last, end] = [stretches.at(-1), ends[index] ?? start];
     if (last && start <= last.end) last.end = end;
     else stretches.push({ start, end, x: 0 });
   });
-  return stretches;
+  return { all: stretches, peak };
 }
 
 export class Scale {
   /** @param {Row[]} leaves @param {number} now */
   constructor(leaves, now) {
-    const all = busy(leaves, now);
+    const { all, peak } = busy(leaves, now);
+    this.peak = peak;
     const total = Math.max(
       all.reduce((sum, it) => sum + it.end - it.start, 0),
       1,

@@ -51,11 +51,28 @@ function visibleRows({ rows, leaves }) {
     /** @param {Row} row */
     const says = (row) => [row.key, row.label, row.phase, row.model, row.error].join("\n").toLowerCase();
     const chosen = leaves.filter((row) => (!state || row.state === state) && (!site || row.site.path === site));
-    return text ? chosen.filter((row) => says(row).includes(text)) : chosen;
+    return (text ? chosen.filter((row) => says(row).includes(text)) : chosen).sort(byStart);
   }
+  /** @type {Row[]} */
   const visible = [];
-  for (let row = rows[0]; row; row = rows[isOpen(row) ? row.index + 1 : row.after]) visible.push(row);
+  /** @param {number} first @param {number} after @param {boolean} areBranches */
+  const add = (first, after, areBranches) => {
+    const siblings = [];
+    for (let row = rows[first]; row && row.index < after; row = rows[row.after]) siblings.push(row);
+    // In the order of their names, keyed branches would push each other down as they start.
+    const keyed = areBranches && siblings.some((row) => !/^\/\d+(\/|$)/.test(row.key.slice(row.parent?.key.length)));
+    for (const row of keyed ? siblings.sort(byStart) : siblings) {
+      visible.push(row);
+      if (isOpen(row)) add(row.index + 1, row.after, row.kind === "fan_out");
+    }
+  };
+  add(0, rows.length, false);
   return visible;
+}
+
+/** @param {Row} a @param {Row} b */
+function byStart(a, b) {
+  return a.start - b.start || 0;
 }
 
 /** @param {Row} row */
