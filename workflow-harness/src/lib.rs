@@ -1,0 +1,7 @@
+//! Supervised coding agents: a worker's "done" is a claim, and this crate checks it.
+
+pub mod supervise;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/supervision.md")]
+struct Supervision;

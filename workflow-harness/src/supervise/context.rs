@@ -1,0 +1,166 @@
+//! Where a path is, and what its repository says of itself.
+
+use super::plan::{blank, from_toml, invalid};
+use super::scope::Globs;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use workflow_agents::worktree::__parts::{Git, Repository};
+use workflow_agents::worktree::blocking;
+use workflow_runtime::{Result, StepCtx, step};
+
+/// The name of a repository's descriptor, at its root.
+pub const DESCRIPTOR: &str = "workflow-repo.toml";
+const MOST_DESCRIPTOR_BYTES: u64 = 1 << 20;
+
+/// Something that a task may be allowed to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    /// Change files.
+    Write,
+    /// Merge into a local branch.
+    Merge,
+    /// Push to a remote.
+    Push,
+    /// Run a deploy command.
+    Deploy,
+}
+
+/// The boundary that a path is within.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Context {
+    /// The workspace, and none of its repositories.
+    Workspace,
+    /// The main checkout of a repository.
+    Repository {
+        /// Its root.
+        root: PathBuf,
+    },
+    /// A linked worktree.
+    Worktree {
+        /// Its root.
+        root: PathBuf,
+        /// The git directory of the repository that it belongs to.
+        of: PathBuf,
+    },
+    /// Neither the workspace nor a repository.
+    External,
+}
+
+impl Context {
+    /// Resolves a file or a directory, following links. One that does not exist is an error.
+    pub fn resolve(path: &Path, workspace: &Path) -> Result<Self> {
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|error| invalid(format!("{}: {error}", path.display())))
+        };
+        let (path, workspace) = (real(path)?, real(workspace)?);
+        let inside = path.starts_with(&workspace);
+        // Where there is a `.git` that git cannot read, the answer is its error and not a guess.
+        let root = path.ancestors().find(|it| it.join(".git").exists());
+        let Some(root) = root.filter(|root| !inside || root.starts_with(&workspace)) else {
+            return Ok(if inside { Self::Workspace } else { Self::External });
+        };
+        let repository = Repository::around(root)?;
+        if Path::new(&repository.top) != root {
+            return Err(invalid(format_args!("{} has a broken `.git`", root.display())));
+        }
+        let own = repository.git().text(&["rev-parse", "--absolute-git-dir"])?;
+        Ok(match own == repository.common {
+            true => Self::Repository { root: root.into() },
+            false => Self::Worktree { root: root.into(), of: repository.common.into() },
+        })
+    }
+}
+
+/// A folder within a repository is refused: its globs would be taken from another root.
+pub(super) fn root_at(repo: &Path) -> Result<PathBuf> {
+    match Context::resolve(repo, repo)? {
+        Context::Repository { root } | Context::Worktree { root, .. } => Ok(root),
+        _ => Err(invalid(format_args!("{} is not the root of a git repository", repo.display()))),
+    }
+}
+
+/// A checkout, and the commit that it was at when the run began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Origin {
+    pub root: String,
+    pub commit: String,
+}
+
+#[step]
+pub(super) async fn locate(_ctx: &StepCtx, repo: &Path) -> Result<Origin> {
+    let repo = repo.to_owned();
+    blocking(move || {
+        let root = root_at(&repo)?.to_string_lossy().into_owned();
+        let commit = Git::at(&root).commit("HEAD")?;
+        let commit = commit.ok_or_else(|| invalid(format_args!("{root} has no commit yet")))?;
+        Ok(Origin { root, commit })
+    })
+    .await
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Descriptor {
+    /// Files that a worker is told to read first, and may not change.
+    pub rules: Vec<String>,
+    pub verify: Vec<String>,
+    /// Globs that no task may change.
+    pub protected: Vec<String>,
+    pub prohibited: BTreeSet<Capability>,
+}
+
+/// The descriptor in the origin's commit, and how the real tree has drifted from it.
+#[step]
+pub(super) async fn describe(_ctx: &StepCtx, origin: &Origin) -> Result<(Descriptor, Vec<String>)> {
+    let Origin { root, commit } = origin.clone();
+    blocking(move || {
+        let git = Git::at(&root);
+        let object = |path: &str| {
+            git.look_up(&["rev-parse", "--quiet", "--verify", &format!("{commit}:{path}")])
+        };
+        let read = object(DESCRIPTOR)?.map(|id| read(&git, &id)).transpose();
+        let read = read.map_err(|error| error.context(format_args!("{root}/{DESCRIPTOR}")))?;
+        let (descriptor, mut drift) = (read.unwrap_or_default(), Vec::new());
+        for rules in &descriptor.rules {
+            if object(rules)?.is_none() {
+                drift.push(format!("{DESCRIPTOR} names {rules}, which is not in the commit"));
+            }
+        }
+        let edited = uncommitted(&git)?;
+        if edited.iter().any(|(_, path)| path == DESCRIPTOR) {
+            drift.push(format!("{DESCRIPTOR} has uncommitted changes, which do not count"));
+        }
+        if edited.iter().any(|(tracked, path)| *tracked && path != DESCRIPTOR) {
+            drift.push("the checkout has uncommitted changes, which no worker sees".into());
+        }
+        Ok((descriptor, drift))
+    })
+    .await
+}
+
+fn read(git: &Git, object: &str) -> Result<Descriptor> {
+    if git.text(&["cat-file", "-s", object])?.parse::<u64>()? > MOST_DESCRIPTOR_BYTES {
+        return Err(invalid("it is larger than 1 MiB"));
+    }
+    let bytes = git.bytes(&["cat-file", "blob", object])?;
+    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+        return Err(invalid("it is not UTF-8 text; save it as UTF-8"));
+    };
+    let descriptor: Descriptor = from_toml(&text)?;
+    if blank(&descriptor.verify) {
+        return Err(invalid("one of its `verify` commands is empty"));
+    }
+    Globs::new(descriptor.protected.iter().chain(&descriptor.rules))?;
+    Ok(descriptor)
+}
+
+/// Each path of a checkout that differs from its commit, and whether it is tracked.
+pub(super) fn uncommitted(git: &Git) -> Result<Vec<(bool, String)>> {
+    let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"];
+    let lines = git.fields(&status)?;
+    let paths = lines.iter().filter_map(|line| Some((!line.starts_with('?'), line.get(3..)?)));
+    Ok(paths.map(|(tracked, path)| (tracked, path.to_owned())).collect())
+}
