@@ -6,6 +6,7 @@ mod effects;
 mod fan_out;
 mod gates;
 mod golden;
+mod model;
 mod postgres;
 mod replay;
 mod runs;
