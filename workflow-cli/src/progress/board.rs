@@ -2,7 +2,7 @@
 
 use crate::text::{self, count, line};
 use console::style;
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::fmt::{Display, Write};
 use std::time::{Instant, SystemTime};
 use std::{mem, sync::Arc};
@@ -15,6 +15,8 @@ const LINES: u64 = 40;
 pub(super) struct Board {
     pub run: Option<String>,
     quiet: bool,
+    /// Without one, what only the panel shows is not kept.
+    has_panel: bool,
     attempts: u32,
     pub phases: Vec<Phase>,
     fan_outs: HashMap<Arc<str>, FanOut>,
@@ -53,8 +55,8 @@ struct FanOut {
 }
 
 impl Board {
-    pub fn new(quiet: bool) -> Self {
-        Self { quiet, ..Self::default() }
+    pub fn new(quiet: bool, has_panel: bool) -> Self {
+        Self { quiet, has_panel, ..Self::default() }
     }
 
     pub fn apply(&mut self, run: &str, event: &Event) {
@@ -67,11 +69,13 @@ impl Board {
                 }
             }
             Event::Log { text, .. } => self.tell(text::block(text, "  ").trim_end()),
-            Event::FanOut { key, width, phase } => self.fan_out(key, *width, phase),
+            Event::FanOut { key, width, phase } if self.has_panel => {
+                self.fan_out(key, *width, phase)
+            }
             // A branch that the run's end turned away is still to do.
             Event::BranchEnded { error: Some(error), .. } if error.kind().is_run_fatal() => {}
             Event::BranchEnded { key, .. } => self.end_branch(key),
-            Event::StepStarted { step, at } => {
+            Event::StepStarted { step, at } if self.has_panel => {
                 self.running.insert(step.key.clone(), (step.label.clone(), *at));
             }
             Event::StepFinished(report) => self.finish(report),

@@ -32,7 +32,7 @@ pub(crate) struct Progress {
 impl Progress {
     pub fn new(quiet: bool) -> Self {
         let terminal = Some(Term::stderr()).filter(|it| it.is_term() && !console::is_dumb());
-        let board = Arc::new(Mutex::new(Board::new(quiet)));
+        let board = Arc::new(Mutex::new(Board::new(quiet, terminal.is_some() && !quiet)));
         Self { board, terminal, quiet, drawn: Vec::new(), began: Instant::now() }
     }
 
