@@ -13,7 +13,7 @@ import { refreshRuns } from "./runs.js";
 import { closeStep, showStep } from "./step.js";
 import { showTimeline } from "./timeline.js";
 
-/** @import { Log, Model, Plan, Status } from "./types" */
+/** @import { Log, Model, Plan, Status, Steps } from "./types" */
 /** @typedef {{id: string, version: string, status: Status, plan: Plan | null, model: Model}} Loaded */
 
 /** Milliseconds between looks at a run that is executing, and at one that is not. */
@@ -31,12 +31,14 @@ let timer = 0;
 /** @param {string} run @returns {Promise<Loaded>} */
 async function load(run) {
   const known = loaded?.id === run ? loaded : null;
-  /** @type {[Status, import("./types").Steps | null]} */
-  const [status, steps] = await Promise.all([get("run", { run }), getSteps(run, known?.version ?? "")]);
+  /** @type {[Status, Steps | null, Plan | null]} */
+  const [status, steps, plan] = await Promise.all([
+    get("run", { run }),
+    getSteps(run, known?.version ?? ""),
+    get("plan", { run }),
+  ]);
   if (known && !steps) return { ...known, status };
   if (!steps) throw new Error("The server sent no steps.");
-  /** @type {Plan | null} */
-  const plan = await get("plan", { run });
   return { id: run, version: steps[0], status, plan, model: buildModel(steps, plan) };
 }
 

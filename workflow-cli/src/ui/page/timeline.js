@@ -179,7 +179,8 @@ function legend({ stages }) {
   return listed.map((site) => {
     const href = link({ site: site.path === chosen ? "" : site.path });
     const attributes = { href, "aria-current": site.path === chosen };
-    return h("a", attributes, h("i", `swatch hue-${site.hue}`), siteLabel(site));
+    const hasTwin = listed.some((other) => other !== site && siteLabel(other) === siteLabel(site));
+    return h("a", attributes, h("i", `swatch hue-${site.hue}`), siteLabel(site), hasTwin && ` ${site.name}`);
   });
 }
 
