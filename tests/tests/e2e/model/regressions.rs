@@ -157,3 +157,11 @@ fn an_approval_covers_one_execution() {
         vec![step(1, Kind::NoCache, 0), step(2, Kind::Approve, 0), step(3, Kind::Read, 0)];
     check(program, vec![Episode { attended: true, ..plain() }]);
 }
+
+#[test]
+fn an_old_redo_does_not_cover_a_writer_whose_entry_is_damaged() {
+    let insert = Edit::Insert { block: 0, at: 0, statement: step(2, Kind::Now, 0) };
+    let redone = Episode { order: Some(Order::RedoAll), ..edit(insert) };
+    let damaged = Episode { damage: Some(0), ..edit(Edit::Delete(2)) };
+    check(vec![step(1, Kind::Write, 0)], vec![plain(), redone, damaged]);
+}

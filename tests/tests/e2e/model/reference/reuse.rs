@@ -145,7 +145,15 @@ impl Reference {
         };
         let before = trial.pass.visits.iter().take_while(|it| !std::ptr::eq(*it, visit));
         let last = self.past.last().is_some_and(|it| it.0.whole && answer.placed > it.0.began);
-        last && !before.into_iter().any(|it| (it.missed() || it.kind() == Kind::Sleep) && known(it))
+        // Nor does it show if damage has taken the proof, or behind a `once` step that shares
+        // another's entry and so has none of its own.
+        let shares = |it: &Visit| {
+            let twins = trial.pass.visits.iter().filter(|other| other.once == it.once);
+            it.once.is_some() && twins.count() > 1
+        };
+        let traced = !self.is_damaged() && !before.clone().any(shares);
+        last && traced
+            && !before.into_iter().any(|it| (it.missed() || it.kind() == Kind::Sleep) && known(it))
     }
 
     /// `sleep` and `emit`, which show only by the time they take and the events they cause.
