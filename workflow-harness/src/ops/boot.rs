@@ -1,0 +1,133 @@
+//! The least that a new master needs to know.
+
+use super::error::conflict;
+use super::handoff::path;
+use super::state::State;
+use super::{Alert, AlertKind, Caller, Ops, Result, Standing, TrackState, bullets, joined, word};
+use serde::Deserialize;
+
+/// The probes that need no git, runs or list of processes. `doctor`'s last word stands for the rest.
+const QUICK: [AlertKind; 4] = {
+    use AlertKind::*;
+    [StaleHandoff, ArchitectureDrift, ModelDrift, GateBypass]
+};
+
+/// What Claude Code and Codex tell a `SessionStart` hook.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Hook {
+    /// The agent's session.
+    pub session_id: String,
+    /// Where it keeps that.
+    pub transcript_path: Option<String>,
+    /// The model that it runs.
+    pub model: Option<String>,
+    /// `startup`, `resume`, `clear` or `compact`.
+    pub source: Option<String>,
+}
+
+impl Ops {
+    /// The charter, role, active tracks, live handoff, pointers and alerts, as Markdown.
+    /// Over the charter's `boot_bytes` it is an error.
+    pub fn boot(&self) -> Result<String> {
+        let state = self.read()?;
+        let mut alerts = Vec::from_iter(QUICK.iter().flat_map(|kind| self.probe(&state, *kind)));
+        alerts.extend(state.alerts.iter().filter(|it| !QUICK.contains(&it.kind)).cloned());
+        self.briefing(&state, &alerts)
+    }
+
+    /// Records what the calling master's agent says of its session, which a resume needs.
+    pub fn report(&self, hook: Hook) -> Result<()> {
+        let Caller::Master(_) = self.caller else { return Ok(()) };
+        let mut edit = self.hold()?;
+        let Some(place) = edit.place(&self.caller) else { return Ok(()) };
+        let master = &mut edit.masters[place];
+        // An agent that the master starts itself inherits its mark, and fires the hook too.
+        if hook.source.as_deref() == Some("startup") && master.transcript.is_some() {
+            return Ok(());
+        }
+        super::check_id(&hook.session_id)?;
+        (master.session, master.transcript) = (hook.session_id, hook.transcript_path);
+        master.model = hook.model.or(master.model.take());
+        if let Some(process) = &mut master.process
+            && let Some(now) = process.renewed()?
+        {
+            *process = now;
+        }
+        edit.save()
+    }
+
+    pub(super) fn briefing(&self, state: &State, alerts: &[Alert]) -> Result<String> {
+        let State { charter, role, tracks, .. } = state;
+        let you = match (
+            state.place(&self.caller).map(|it| state.masters[it].standing),
+            &self.caller,
+        ) {
+            (Some(Standing::Candidate), _) => {
+                "You are the successor. Read this, then pass `workflow ops verify`."
+            }
+            (Some(Standing::InCharge), _) if state.succession.is_none() => {
+                "You are the master in charge."
+            }
+            (Some(Standing::InCharge), _) => {
+                "You are frozen while a successor is checked. Change nothing."
+            }
+            (_, Caller::Person(_)) => "This is what a master is told.",
+            _ => {
+                "You are not the master, and may only read. A person starts one with `workflow ops start`."
+            }
+        };
+        let lock =
+            role.locked_by.as_ref().map_or("unlocked".into(), |by| format!("locked by {by}"));
+        let duty = charter.roles.get(&role.name).map_or("", |it| &it.duty);
+        let mut about = vec![
+            format!("{}, {lock}. {duty}", role.name),
+            format!("Prohibited: {}", joined(charter.prohibited(&role.name).iter().map(word))),
+        ];
+        about.extend(role.returns.last().map(|it| format!("Return to: {}", it.0)));
+        about.extend(role.handoff.iter().map(|it| format!("Left from {it}")));
+
+        let active = Vec::from_iter(tracks.values().filter(|it| it.state == TrackState::Active));
+        let mut listed = bullets(active.iter().map(|it| format!("{}: {}", it.id, it.title)));
+        let others = tracks.values().filter(|it| it.state.is_open()).count() - active.len();
+        if others > 0 {
+            listed += &format!("\n\nOpen but not active: {others}. See `workflow ops track list`.");
+        }
+        let in_hand =
+            role.track.as_ref().or(active.first().filter(|_| active.len() == 1).map(|it| &it.id));
+        let mut handoff = "Each track's is `ops/handoffs/TRACK.md`.".to_owned();
+        if let Some(id) = in_hand
+            && let Some(text) = self.knowledge.read(&path(id))?
+            && super::handoff::Handoff::parse(&text).is_live()
+        {
+            handoff = text.trim().into();
+        }
+        let pointers = self.pointers()?;
+        // One line a kind, so that a bad day cannot push the text over its budget.
+        let kinds = alerts.chunk_by(|a, b| a.kind == b.kind).map(|same| match same.len() - 1 {
+            0 => same[0].to_string(),
+            more => format!("{}; and {more} more", same[0]),
+        });
+        let sections = [
+            (
+                "Charter",
+                format!("Repositories: {}\n\n{}", joined(&charter.repositories), charter.rules),
+            ),
+            ("Role", bullets(about)),
+            ("Active tracks", listed),
+            ("Handoff", handoff),
+            ("Pointers", bullets(pointers)),
+            ("Alerts", bullets(kinds) + "\n\n`workflow ops doctor` measures them all again."),
+        ];
+        let mut text = format!("# Workspace, at charter {:.12}\n\n{you}\n", state.revision);
+        text.extend(sections.iter().map(|(title, body)| format!("\n# {title}\n\n{body}\n")));
+        if text.len() > charter.boot_bytes {
+            let sizes =
+                joined(sections.iter().map(|it| format!("{} {}", it.0.to_lowercase(), it.1.len())));
+            let (size, most) = (text.len(), charter.boot_bytes);
+            return Err(conflict(format!(
+                "the boot text is {size} bytes and `boot_bytes` is {most}: {sizes}"
+            )));
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,104 @@
+//! Questions whose answers can be measured: a successor's challenge, and the recall probe.
+
+use super::error::invalid;
+use super::state::State;
+use super::{Ops, Progress, Result, TrackState, joined, now, word};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Each question's name and wording. A list is separated by commas, or is `none`; a commit may be
+/// cut to 7 digits. The recall probe leaves out the last, which has to be looked up.
+pub const QUESTIONS: [(&str, &str); 6] = [
+    ("role", "the current role"),
+    ("prohibited", "which of write, merge, push and deploy it prohibits"),
+    ("tracks", "the ids of the active tracks"),
+    ("leases", "the ids of their tasks whose leases are open"),
+    ("accepted", "the commit last accepted in each of those tracks"),
+    ("heads", "the commit that each of their repositories is at now"),
+];
+
+/// Answers, by the name of their question.
+pub type Answers = BTreeMap<String, String>;
+
+/// How much of the record a master remembered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Recall {
+    /// Who answered.
+    pub by: String,
+    /// When.
+    pub at: String,
+    /// The share of right answers.
+    pub percent: usize,
+    /// The questions that were answered wrongly or not at all.
+    pub wrong: Vec<String>,
+    /// Whether it was under 80 percent, or under 100 twice running. Only a person acts on it.
+    pub proposes_succession: bool,
+}
+
+impl Ops {
+    /// Scores answers given from memory against the record.
+    pub fn recall(&self, answers: &Answers) -> Result<Recall> {
+        let mut edit = self.edit()?;
+        let mut wrong = self.wrong(&edit, answers)?;
+        wrong.retain(|it| it != "heads");
+        let (by, percent) =
+            (self.caller.to_string(), 100 - 100 * wrong.len() / (QUESTIONS.len() - 1));
+        let slipped =
+            edit.recalls.iter().rfind(|it| it.by == by).is_some_and(|it| it.percent < 100);
+        let proposes_succession = percent < 80 || (percent < 100 && slipped);
+        let recall = Recall { by, at: now(), percent, wrong, proposes_succession };
+        edit.recalls.push(recall.clone());
+        edit.save().map(|()| recall)
+    }
+
+    /// The questions whose answers differ from what is measured now.
+    pub(super) fn wrong(&self, state: &State, answers: &Answers) -> Result<Vec<String>> {
+        let names = QUESTIONS.map(|it| it.0);
+        if let Some(unknown) = answers.keys().find(|it| !names.contains(&it.as_str())) {
+            return Err(invalid(format!(
+                "there is no question {unknown:?}; there is {}",
+                joined(names)
+            )));
+        }
+        let mut tracks = Vec::from_iter(
+            state.tracks.values().filter(|it| it.state == TrackState::Active).cloned(),
+        );
+        self.measure(&mut tracks)?;
+        let (mut leases, mut accepted) = (BTreeSet::new(), BTreeSet::new());
+        for work in tracks.iter().map(|it| it.work()) {
+            leases.extend(
+                work.iter().filter(|it| it.progress == Progress::Open).map(|it| it.task.clone()),
+            );
+            accepted.extend(
+                work.into_iter()
+                    .rfind(|it| it.progress == Progress::Accepted)
+                    .and_then(|it| it.commit),
+            );
+        }
+        let repositories = BTreeSet::from_iter(tracks.iter().flat_map(|it| &it.repositories));
+        let expected: [BTreeSet<String>; 6] = [
+            [state.role.name.clone()].into(),
+            state.charter.prohibited(&state.role.name).iter().map(word).collect(),
+            tracks.iter().map(|it| it.id.clone()).collect(),
+            leases,
+            accepted,
+            repositories.into_iter().map(|it| self.head(it)).collect::<Result<_>>()?,
+        ];
+        let is_right = |name: &str, expected: &BTreeSet<String>| {
+            let Some(answer) = answers.get(name) else { return false };
+            let digits = if matches!(name, "accepted" | "heads") { 7 } else { usize::MAX };
+            let plain = |it: &str| String::from_iter(it.to_lowercase().chars().take(digits));
+            let set = |items: Vec<&str>| {
+                BTreeSet::from_iter(
+                    items.into_iter().map(plain).filter(|it| !it.is_empty() && it != "none"),
+                )
+            };
+            set(answer.split([',', ' ', '\n']).collect())
+                == set(expected.iter().map(String::as_str).collect())
+        };
+        let wrong =
+            names.iter().zip(&expected).filter(|(name, expected)| !is_right(name, expected));
+        Ok(wrong.map(|(name, _)| name.to_string()).collect())
+    }
+}

@@ -1,0 +1,222 @@
+//! A track's one handoff: what people wrote, and what can be measured.
+
+use super::error::{conflict, invalid};
+use super::state::{Edit, State};
+use super::{Ops, Progress, QUESTIONS, Result, Standing, Track, bullets, joined, now};
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use workflow_agents::worktree::__parts::Git;
+
+/// The sections that somebody must have written for a handoff to be live.
+const REQUIRED: [&str; 2] = ["Objective", "Recovery Notes"];
+/// Older accepted work is in the track.
+const MOST_ACCEPTED: usize = 10;
+
+/// The written parts of a handoff. One that is `None` stays as the file has it.
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    /// The goal, and how to tell that it is met.
+    pub objective: Option<String>,
+    /// Where to go on, and what to check first.
+    pub next: Option<String>,
+    /// What is undecided.
+    pub questions: Option<String>,
+    /// What a successor must not take for a fact.
+    pub cautions: Option<String>,
+    /// How the last role was left.
+    pub role: Option<String>,
+}
+
+/// Markdown as its opening lines and its `##` sections, in order.
+#[derive(Default)]
+pub(super) struct Handoff {
+    head: Vec<String>,
+    sections: Vec<(String, String)>,
+}
+
+pub(super) fn path(track: &str) -> String {
+    format!("handoffs/{track}.md")
+}
+
+impl Handoff {
+    pub fn parse(text: &str) -> Self {
+        let mut handoff = Self::default();
+        for line in text.lines().map(str::trim_end) {
+            match (line.strip_prefix("## "), handoff.sections.last_mut()) {
+                (Some(title), _) => handoff.sections.push((title.trim().into(), String::new())),
+                (None, Some((_, body))) => body.extend([line, "\n"]),
+                (None, None) => handoff.head.push(line.into()),
+            }
+        }
+        handoff
+    }
+
+    /// The value of an opening line such as `- Status: live`.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.head.iter().find_map(|line| value(line, name))
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.field("Status").is_some_and(|it| it.eq_ignore_ascii_case("live"))
+    }
+
+    /// The required sections that are empty.
+    pub fn lacks(&self) -> Vec<&'static str> {
+        let has = |title: &str| {
+            self.sections
+                .iter()
+                .any(|it| it.0.eq_ignore_ascii_case(title) && !it.1.trim().is_empty())
+        };
+        REQUIRED.into_iter().filter(|title| !has(title)).collect()
+    }
+
+    fn set_field(&mut self, name: &str, text: &str) {
+        let line = format!("- {name}: {text}");
+        match self.head.iter_mut().find(|it| value(it, name).is_some()) {
+            Some(old) => *old = line,
+            None => self.head.push(line),
+        }
+    }
+
+    /// Makes sure of a section, and replaces its text if there is any to give.
+    fn set(&mut self, title: &str, text: Option<&str>) -> Result<()> {
+        let is_it = |it: &(String, String)| it.0.eq_ignore_ascii_case(title);
+        match self.sections.iter().filter(|it| is_it(it)).count() {
+            0 => self.sections.push((title.into(), String::new())),
+            1 => {}
+            _ => return Err(invalid(format_args!("it has two sections \"{title}\"; merge them"))),
+        }
+        if let Some((section, text)) = self.sections.iter_mut().find(|it| is_it(it)).zip(text) {
+            // A heading in the text must not start a section.
+            section.1 = format!("\n{}", text.trim().replace('\r', "")).replace("\n## ", "\n### ");
+        }
+        Ok(())
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = self.head.join("\n").trim().to_owned() + "\n";
+        for (title, body) in &self.sections {
+            let section = format!("## {title}\n\n{}", body.trim_matches('\n'));
+            let _ = writeln!(text, "\n{}", section.trim_end());
+        }
+        text
+    }
+}
+
+fn value<'l>(line: &'l str, name: &str) -> Option<&'l str> {
+    let (found, value) = line.trim_start_matches(['-', '*', ' ', '\t']).split_once(':')?;
+    found.trim().eq_ignore_ascii_case(name).then_some(value.trim())
+}
+
+impl Ops {
+    /// Updates and commits a track's handoff. Gives the sections that must still be written for
+    /// it to be live; until then it is a draft.
+    pub fn handoff(&self, id: &str, notes: &Notes) -> Result<Vec<&'static str>> {
+        let mut edit = self.edit()?;
+        if !edit.track(id)?.state.is_open() {
+            return Err(conflict(format_args!("the track {id} has ended")));
+        }
+        let lacks = self.hand_off(&mut edit, id, notes)?;
+        edit.save().map(|()| lacks)
+    }
+
+    pub(super) fn hand_off(
+        &self,
+        edit: &mut Edit,
+        id: &str,
+        notes: &Notes,
+    ) -> Result<Vec<&'static str>> {
+        let mut track = edit.track(id)?.clone();
+        let live = self.live_handoffs()?.remove(id).unwrap_or_default();
+        if let Some((other, _)) = live.iter().find(|it| it.0 != path(id)) {
+            return Err(conflict(format!(
+                "ops/{other} is a second live handoff of {id}; mark it superseded"
+            )));
+        }
+        self.measure([&mut track])?;
+        let handoff = self.compose(edit, &track, notes)?;
+        edit.tracks.insert(id.into(), track);
+        self.file(id, &handoff).map(|()| handoff.lacks())
+    }
+
+    pub(super) fn file(&self, id: &str, handoff: &Handoff) -> Result<()> {
+        self.knowledge.write(&path(id), &handoff.text())?;
+        self.knowledge.commit(&[&path(id)], &format!("Update the handoff of {id}")).map(drop)
+    }
+
+    /// The file's handoff with the notes, and with the measurable parts as they are now.
+    pub(super) fn compose(&self, state: &State, track: &Track, notes: &Notes) -> Result<Handoff> {
+        let (id, work) = (&track.id, track.work());
+        let text =
+            self.knowledge.read(&path(id))?.unwrap_or_else(|| format!("# {}\n\n", track.title));
+        let mut handoff = Handoff::parse(&text);
+        let those = |progress| Vec::from_iter(work.iter().filter(|it| it.progress == progress));
+        let master = state.standing(Standing::InCharge).map(|it| &state.masters[it]);
+        let master =
+            master.map(|it| format!("generation {}, session {}", it.generation, it.session));
+        let identity = format!(
+            "Master: {}. Role: {}. Track: {}.",
+            joined(master),
+            state.role.name,
+            track.state
+        );
+        let accepted = those(Progress::Accepted);
+        let earlier = accepted.len().saturating_sub(MOST_ACCEPTED);
+        let more = (earlier > 0).then(|| format!("{earlier} earlier: `ops track show {id}`"));
+        let accepted = more.into_iter().chain(accepted[earlier..].iter().map(|it| it.to_string()));
+        let mut references = Vec::new();
+        for name in &track.repositories {
+            references.push(format!("{name} at {}", self.head(name)?));
+        }
+        let challenge = format!("`ops verify` asks for: {}.", joined(QUESTIONS.map(|it| it.0)));
+        let mut sections = vec![
+            ("Identity", Some(identity)),
+            ("Objective", notes.objective.clone()),
+            ("Accepted State", Some(bullets(accepted))),
+            ("Unaccepted State", Some(bullets(those(Progress::Unaccepted)))),
+            ("Active Leases", Some(bullets(those(Progress::Open)))),
+            ("Open Questions", notes.questions.clone()),
+            (
+                "Blockers",
+                Some(bullets(track.reason.iter().map(|it| format!("{}: {it}", track.state)))),
+            ),
+            ("Canonical References", Some(bullets(references))),
+            ("Recovery Notes", notes.next.clone()),
+            ("Prohibited Assumptions", notes.cautions.clone()),
+            ("Verification Challenge", Some(challenge)),
+        ];
+        sections.extend(notes.role.clone().map(|note| ("Role Handoff", Some(note))));
+        for (title, text) in sections {
+            handoff
+                .set(title, text.as_deref())
+                .map_err(|it| it.context(format!("ops/{}", path(id))))?;
+        }
+        let status = match (track.state.is_open(), handoff.lacks().is_empty()) {
+            (false, _) => "superseded",
+            (true, false) => "draft",
+            (true, true) => "live",
+        };
+        for (name, text) in [("Track", id.as_str()), ("Status", status), ("Measured", &now())] {
+            handoff.set_field(name, text);
+        }
+        Ok(handoff)
+    }
+
+    /// The live handoffs with their paths, by the track that each claims to be of.
+    pub(super) fn live_handoffs(&self) -> Result<BTreeMap<String, Vec<(String, Handoff)>>> {
+        let mut live = BTreeMap::<_, Vec<_>>::new();
+        for path in self.knowledge.list("handoffs")? {
+            let handoff = Handoff::parse(&self.knowledge.read(&path)?.unwrap_or_default());
+            if let Some(track) = handoff.field("Track").filter(|_| handoff.is_live()) {
+                live.entry(track.to_owned()).or_default().push((path, handoff));
+            }
+        }
+        Ok(live)
+    }
+
+    pub(super) fn head(&self, repository: &str) -> Result<String> {
+        let path = self.root.join(repository);
+        let commit = if path.join(".git").exists() { Git::at(path).commit("HEAD")? } else { None };
+        Ok(commit.unwrap_or_else(|| "none".into()))
+    }
+}

@@ -1,0 +1,243 @@
+//! Starting and ending masters and their monitors.
+
+use super::error::{conflict, invalid, unavailable};
+use super::process::{Table, until};
+use super::state::Edit;
+use super::terminal::Plain;
+use super::{
+    Handle, Launch, Link, MASTER_MARK, Ops, Presence, Process, Result, Terminal, joined, now,
+};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use workflow_runtime::AGENT_MARKER;
+
+/// How long a master must live to count as started. Launchers `exec` within that time.
+const SETTLE: Duration = Duration::from_millis(500);
+
+/// One start of a master agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Master {
+    /// Names this start, and marks its environment.
+    pub id: String,
+    /// Counts successions from 1. A resume keeps it.
+    pub generation: u32,
+    /// The agent's session.
+    pub session: String,
+    /// What it may do.
+    pub standing: Standing,
+    /// Whether this start resumed a session.
+    pub resumed: bool,
+    /// Who started it.
+    pub by: String,
+    /// When.
+    pub since: String,
+    /// The kind of its terminal.
+    pub terminal: String,
+    /// Its terminal, once that is open.
+    pub handle: Option<Handle>,
+    /// Its process, once that runs.
+    pub process: Option<Process>,
+    /// Where the agent says that it keeps its session.
+    pub transcript: Option<String>,
+    /// The model that the agent says it runs.
+    pub model: Option<String>,
+}
+
+/// What a master may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// It acts, unless a succession has frozen it.
+    InCharge,
+    /// It reads and answers the challenge.
+    Candidate,
+    /// Nothing.
+    Retired,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Monitor {
+    pub name: String,
+    /// The id of its master.
+    pub owner: String,
+    pub process: Process,
+}
+
+/// A version 4 UUID, which is what Claude Code takes for a session's id.
+fn new_id() -> String {
+    let hex = |digits: usize| format!("{:016x}", fastrand::u64(..))[..digits].to_owned();
+    format!("{}-{}-4{}-a{}-{}", hex(8), hex(4), hex(3), hex(3), hex(12))
+}
+
+impl Master {
+    /// Processes that name its session, other than itself, its daemon and its children.
+    pub(super) fn doubles(&self, table: &Table) -> Vec<Process> {
+        let daemon = self.handle.as_ref().and_then(|it| it.daemon.as_ref()).map(|it| it.pid);
+        let (own, me) = (self.process.as_ref().map(|it| it.pid), std::process::id());
+        let mut named = table.naming(&self.session);
+        named.retain(|it| it.pid != me && Some(it.pid) != daemon);
+        named.retain(|it| own.is_none_or(|own| !table.line(it.pid).contains(&own)));
+        named
+    }
+
+    /// One whose start was cut short may be running with nothing on record.
+    pub(super) fn presence(&self) -> Result<Presence> {
+        self.process.as_ref().map_or(Ok(Presence::Unclear), Process::presence)
+    }
+}
+
+impl Ops {
+    /// Every master so far, oldest first.
+    pub fn masters(&self) -> Result<Vec<Master>> {
+        Ok(self.read()?.masters)
+    }
+
+    /// The shell command with which a person gets to a master.
+    pub fn attach(&self, master: &Master) -> Option<String> {
+        Some(self.terminals.get(&master.terminal)?.attach(master.handle.as_ref()?))
+    }
+
+    /// Starts the workspace's first master. It takes a person.
+    pub fn start(&self) -> Result<Master> {
+        let mut edit = self.decide("start a master")?;
+        if edit.standing(Standing::InCharge).is_some() {
+            return Err(conflict("there is a master already; use `ops recover` or `ops succeed`"));
+        }
+        let master = self.launch(&mut edit, Standing::InCharge, None)?;
+        self.tend_monitors(&mut edit).map(|()| master)
+    }
+
+    pub(super) fn terminal_named(&self, name: &str) -> Result<&dyn Terminal> {
+        let known = || joined(self.terminals.keys());
+        let unknown = || invalid(format!("there is no terminal {name:?}; there is {}", known()));
+        self.terminals.get(name).map(|it| &**it).ok_or_else(unknown)
+    }
+
+    pub(super) fn link(&self, master: &Master) -> Result<Link> {
+        let terminal = self.terminal_named(&master.terminal)?;
+        master.handle.as_ref().map_or(Ok(Link::Gone), |handle| terminal.inspect(handle))
+    }
+
+    /// Starts a master, or resumes the session of the one at `resuming`. The intent is stored
+    /// first, so that no race or crash can start it twice.
+    pub(super) fn launch(
+        &self,
+        edit: &mut Edit,
+        standing: Standing,
+        resuming: Option<usize>,
+    ) -> Result<Master> {
+        let (program, id) = (edit.charter.master.clone(), new_id());
+        let terminal = self.terminal_named(&program.terminal)?;
+        let earlier = resuming.map(|place| edit.masters[place].clone());
+        let in_charge = edit.standing(Standing::InCharge).map(|it| edit.masters[it].generation);
+        let master = Master {
+            generation: earlier.as_ref().map_or(in_charge.unwrap_or(0) + 1, |it| it.generation),
+            session: earlier.as_ref().map_or(&id, |it| &it.session).clone(),
+            transcript: earlier.and_then(|it| it.transcript),
+            id: id.clone(),
+            standing,
+            resumed: resuming.is_some(),
+            by: self.caller.to_string(),
+            since: now(),
+            terminal: program.terminal.clone(),
+            handle: None,
+            process: None,
+            model: None,
+        };
+        let words = if master.resumed { &program.resume } else { &program.start };
+        let words = Vec::from_iter(words.iter().map(|it| it.replace("{session}", &master.session)));
+        resuming.into_iter().for_each(|place| edit.masters[place].standing = Standing::Retired);
+        let place = edit.masters.len();
+        edit.masters.push(master);
+        edit.save()?;
+
+        let opened = self.open(terminal, &id, &format!("{MASTER_MARK}{id}"), &words);
+        match &opened {
+            Ok((handle, process)) => {
+                let master = &mut edit.masters[place];
+                (master.handle, master.process) = (Some(handle.clone()), Some(process.clone()));
+            }
+            // It may have started all the same, so it stays on record as unclear.
+            Err(error) if error.kind() == super::ErrorKind::Timeout => {}
+            Err(_) => {
+                edit.masters[place].standing = Standing::Retired;
+                resuming.into_iter().for_each(|place| edit.masters[place].standing = standing);
+            }
+        }
+        edit.save()?;
+        opened.map(|_| edit.masters[place].clone())
+    }
+
+    fn open(
+        &self,
+        terminal: &dyn Terminal,
+        id: &str,
+        mark: &str,
+        words: &[String],
+    ) -> Result<(Handle, Process)> {
+        // Through `env`, so that a window which a person opens beside it is not marked.
+        let command = [&["env".into(), format!("{AGENT_MARKER}={mark}")], words].concat();
+        let (name, variables) = (format!("workflow-{}", &id[..8]), &self.variables);
+        let launch = Launch { name: &name, command: &command, directory: &self.root, variables };
+        let handle = terminal.open(&launch)?;
+        let is_launcher = |it: Process| it.command.contains(&command[1]);
+        until(SETTLE * 20, || Ok(!Process::of(handle.pid)?.is_some_and(is_launcher)))?;
+        until(SETTLE, || Ok(Process::of(handle.pid)?.is_none()))?;
+        let ended = || unavailable(format!("`{}` ended as soon as it started", words.join(" ")));
+        let process = Process::of(handle.pid)?.ok_or_else(ended)?;
+        Ok((handle, process))
+    }
+
+    /// Ends a master's process, and checks that nothing else runs its session.
+    pub(super) fn end(&self, master: &Master) -> Result<()> {
+        if let Some(process) = &master.process {
+            let vouched = matches!(self.link(master)?, Link::Attached | Link::Detached);
+            process.renewed()?.filter(|_| vouched).as_ref().unwrap_or(process).end()?;
+        }
+        let mut doubles = Vec::new();
+        until(SETTLE * 4, || {
+            doubles = master.doubles(&Table::all()?);
+            Ok(doubles.is_empty())
+        })?;
+        match doubles.first() {
+            Some(it) => Err(conflict(format_args!("process {} still runs its session", it.pid))),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the monitors of masters that are gone, and starts those that the living one lacks.
+    pub(super) fn tend_monitors(&self, edit: &mut Edit) -> Result<()> {
+        let mut owner = None;
+        if let Some(master) = edit.standing(Standing::InCharge).map(|it| &edit.masters[it]) {
+            let lives = master.process.is_some() && master.presence()? != Presence::Gone;
+            owner = lives.then(|| master.id.clone());
+        }
+        for monitor in std::mem::take(&mut edit.monitors) {
+            let keep = match monitor.process.presence()? {
+                Presence::Gone => false,
+                Presence::Alive if owner.as_ref() != Some(&monitor.owner) => {
+                    let children = Table::all()?.descendants(monitor.process.pid);
+                    monitor.process.end()?;
+                    // A child that has changed since is left alone, like any process in doubt.
+                    children.iter().try_for_each(|it| it.signal(sysinfo::Signal::Kill))?;
+                    false
+                }
+                _ => true,
+            };
+            edit.monitors.extend(keep.then_some(monitor));
+        }
+        edit.save()?;
+        let Some(owner) = owner else { return Ok(()) };
+        for (name, words) in edit.charter.monitors.clone() {
+            if !edit.monitors.iter().any(|it| it.name == name && it.owner == owner) {
+                let opened = self.open(&Plain, &new_id(), "monitor", &words);
+                let failed = format!("the master runs, but the monitor {name} does not");
+                let (_, process) = opened.map_err(|error| error.context(failed))?;
+                edit.monitors.push(Monitor { name, owner: owner.clone(), process });
+                edit.save()?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! The running state: one row of the store, and who may change it.
+
+use super::charter::Charter;
+use super::error::{at, conflict, denied, missing, unavailable};
+use super::master::Monitor;
+use super::succession::Succession;
+use super::{Alert, Caller, Master, Ops, Recall, Recovery, Result, Role, Standing, Track, now};
+use serde::{Deserialize, Serialize};
+use std::ops::{Deref, DerefMut};
+use std::{collections::BTreeMap, fs, fs::File};
+use workflow_runtime::RunState;
+use workflow_runtime::store::{Change, Lease, RunQuery, Write, Written};
+
+/// An agent runtime of its own keeps the row out of every list of runs.
+const RUNTIME: &str = "agent:workflow-ops";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct State {
+    /// As a person adopted it. The file has no effect until then.
+    pub charter: Charter,
+    pub revision: String,
+    pub role: Role,
+    pub tracks: BTreeMap<String, Track>,
+    pub masters: Vec<Master>,
+    pub monitors: Vec<Monitor>,
+    /// While there is one, no master changes anything.
+    pub succession: Option<Succession>,
+    /// The revision that the latest lineage entry made.
+    pub lineage: Option<String>,
+    pub recoveries: Vec<Recovery>,
+    pub recalls: Vec<Recall>,
+    /// What agents have tried that takes a person, with who and when.
+    pub attempts: BTreeMap<String, (String, String)>,
+    pub alerts: Vec<Alert>,
+}
+
+impl State {
+    pub fn track(&self, id: &str) -> Result<&Track> {
+        self.tracks.get(id).ok_or_else(|| missing(format_args!("there is no track {id:?}")))
+    }
+
+    pub fn standing(&self, standing: Standing) -> Option<usize> {
+        self.masters.iter().rposition(|master| master.standing == standing)
+    }
+
+    /// The place of the caller among the masters.
+    pub fn place(&self, caller: &Caller) -> Option<usize> {
+        self.masters.iter().position(|it| matches!(caller, Caller::Master(id) if *id == it.id))
+    }
+}
+
+/// The state, held for a change. The lock orders this machine's changes, to the files too; the
+/// row's epoch refuses a change that raced with another machine's.
+pub(super) struct Edit<'a> {
+    ops: &'a Ops,
+    state: State,
+    lease: Option<Lease>,
+    _lock: File,
+}
+
+impl Ops {
+    fn load(&self) -> Result<Option<(State, Lease)>> {
+        let (runtime, id) = (Some(RUNTIME.into()), Some(self.runtime.to_string()));
+        let row = self.store.runs(&RunQuery { runtime, id, ..RunQuery::default() })?.pop();
+        let unreadable =
+            |error| unavailable(format!("the workspace's state is unreadable: {error}"));
+        row.map(|row| Ok((serde_json::from_str(&row.details).map_err(unreadable)?, row.lease)))
+            .transpose()
+    }
+
+    pub(super) fn read(&self) -> Result<State> {
+        Ok(self.load()?.ok_or_else(no_workspace)?.0)
+    }
+
+    /// Holds the state whether or not there is any yet.
+    pub(super) fn lock(&self) -> Result<Edit<'_>> {
+        let folder = self.root.join(".workflow");
+        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("ops.lock")));
+        let lock = lock.and_then(|file| file.lock().map(|()| file)).map_err(at(&folder))?;
+        let (state, lease) = self.load()?.unzip();
+        Ok(Edit { ops: self, state: state.unwrap_or_default(), lease, _lock: lock })
+    }
+
+    /// Holds the state for a measurement, which anyone may record.
+    pub(super) fn hold(&self) -> Result<Edit<'_>> {
+        Some(self.lock()?).filter(Edit::exists).ok_or_else(no_workspace)
+    }
+
+    /// Holds the state for a person, or for the master in charge unless it is frozen.
+    pub(super) fn edit(&self) -> Result<Edit<'_>> {
+        let edit = self.hold()?;
+        let standing = edit.place(&self.caller).map(|place| edit.masters[place].standing);
+        Err(denied(match (&self.caller, standing) {
+            (Caller::Person(_), _) => return Ok(edit),
+            (_, Some(Standing::InCharge)) if edit.succession.is_none() => return Ok(edit),
+            (_, Some(Standing::InCharge)) => "this master is frozen while a successor is checked",
+            (_, Some(Standing::Candidate)) => "pass `ops verify` before you change anything",
+            (_, Some(Standing::Retired)) => "this master has been retired",
+            (_, None) => "this agent is not the master; a person starts one with `ops start`",
+        }))
+    }
+
+    /// Holds the state for something that takes a person.
+    pub(super) fn decide(&self, action: &str) -> Result<Edit<'_>> {
+        let mut edit = self.hold()?;
+        edit.require_person(action).map(|()| edit)
+    }
+}
+
+fn no_workspace() -> super::Error {
+    missing("this store has no workspace; run `ops init`, or name the store and runtime that do")
+}
+
+impl Edit<'_> {
+    pub fn exists(&self) -> bool {
+        self.lease.is_some()
+    }
+
+    /// Call it before any other change: an agent's attempt is saved for `doctor` to report.
+    pub fn require_person(&mut self, action: &str) -> Result<()> {
+        if let Caller::Person(_) = self.ops.caller {
+            self.state.attempts.remove(action);
+            return Ok(());
+        }
+        self.state.attempts.insert(action.into(), (self.ops.caller.to_string(), now()));
+        self.save()?;
+        Err(denied(format_args!("only a person may {action}; ask the owner")))
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        let json = serde_json::to_string(&self.state).map_err(unavailable)?;
+        let changes = vec![Change::State(RunState::Completed, json)];
+        let write = match self.lease {
+            Some(lease) => Write::Claim(lease, changes),
+            None => {
+                let id = Some(self.ops.runtime.to_string());
+                Write::Create { runtime: RUNTIME.into(), workflow: "ops".into(), id, changes }
+            }
+        };
+        let Some(Written::Owner(row)) = self.ops.store.commit(&[write])?.pop() else {
+            return Err(conflict("the workspace was changed from elsewhere meanwhile; try again"));
+        };
+        self.lease = Some(row.lease);
+        Ok(())
+    }
+}
+
+impl Deref for Edit<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for Edit<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}

@@ -1,0 +1,4 @@
+//! The harness, through its public API.
+
+#[cfg(unix)]
+mod ops;
