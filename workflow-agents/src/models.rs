@@ -245,7 +245,7 @@ impl fmt::Debug for Models {
 
 impl Config {
     /// Follows aliases to a model's name.
-    pub(crate) fn unalias<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+    pub fn unalias<'a>(&'a self, name: &'a str) -> Result<&'a str> {
         std::iter::successors(Some(name), |name| self.aliases.get(*name).map(String::as_str))
             .take(self.aliases.len() + 1)
             .find(|name| !self.aliases.contains_key(*name))

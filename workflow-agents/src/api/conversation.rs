@@ -41,7 +41,7 @@ impl Conversation<'_> {
             let calls = answer.content.tool_calls();
             // The calls of a truncated turn may be cut short, so they are not run.
             if calls.is_empty() || answer.stop != StopReason::Completed {
-                reply.stop = answer.stop;
+                (reply.stop, reply.unaided) = (answer.stop, turn == 1);
                 break;
             }
             // No turn is left in which the model could see the results.

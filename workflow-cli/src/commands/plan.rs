@@ -8,7 +8,7 @@ use workflow_runtime::{Plan, Site, SiteKind};
 
 #[derive(clap::Args)]
 pub(crate) struct Draw {
-    /// The workflow
+    /// The workflow, or a script's file
     name: String,
     /// Print a Mermaid flowchart
     #[arg(long, conflicts_with = "json")]
@@ -19,6 +19,12 @@ pub(crate) struct Draw {
 
 impl Draw {
     pub fn execute(self, session: &Session) -> Outcome {
+        #[cfg(feature = "js")]
+        if let Some(script) = crate::script::named(session, &self.name)? {
+            let meta = script.meta();
+            let text = || if self.mermaid { phases(meta) } else { crate::script::describe(meta) };
+            return self.format.print(meta, text);
+        }
         let plan = session.workflow(&self.name)?.plan().ok_or_else(|| {
             Failure::usage(format_args!("{} has no plan: it finds its steps as it runs", self.name))
         })?;
@@ -88,6 +94,15 @@ fn mermaid(plan: &Plan) -> String {
     let mut text = String::from("flowchart TD\n");
     add(&mut text, "", plan.sites, 1);
     text
+}
+
+#[cfg(feature = "js")]
+fn phases(meta: &workflow_js::Meta) -> String {
+    let nodes = meta.phases.iter().enumerate().map(|(index, phase)| {
+        let from = index.checked_sub(1).map(|it| format!("s{it} --> ")).unwrap_or_default();
+        format!("  {from}s{index}[\"{}\"]\n", escape(&phase.title))
+    });
+    format!("flowchart TD\n{}", nodes.collect::<String>())
 }
 
 fn key_name(key: &str) -> &str {

@@ -1,0 +1,75 @@
+//! Scripts as workflows: finding one by its file or by its run, and describing it.
+
+mod cast;
+
+use crate::config::Config;
+use crate::exit::{Failure, Outcome};
+use crate::text::{line, table};
+use crate::{output, session::Session};
+use std::path::Path;
+use workflow_js::{Meta, Script};
+use workflow_runtime::{RunInfo, Workflow};
+
+/// The tags by which a resume finds its script, and knows whether it has changed.
+const FILE: &str = "script";
+const VERSION: &str = "script-version";
+
+/// The script that `run` or `plan` names: a file, or one in `.claude/workflows/`.
+pub(crate) fn named(session: &Session, name: &str) -> Outcome<Option<Script>> {
+    if session.workflow(name).is_ok() {
+        return Ok(None);
+    }
+    let is_file = [".js", ".mjs"].iter().any(|end| name.to_lowercase().ends_with(end));
+    let saved = Path::new(".claude").join("workflows").join(format!("{name}.js"));
+    let file = if is_file { Some(name.into()) } else { Some(saved).filter(|it| it.is_file()) };
+    Ok(file.map(Script::load).transpose()?)
+}
+
+/// The script of a stored run: its file as it is now, or without one the text that last ran.
+pub(crate) async fn of_run(session: &mut Session, run: &RunInfo) -> Outcome<Option<Script>> {
+    let Some((file, version)) = run.tags.get(FILE).zip(run.tags.get(VERSION)) else {
+        return Ok(None);
+    };
+    if Path::new(file).exists() {
+        return Ok(Some(Script::load(file)?));
+    }
+    let text = session.reader()?.remembered(&run.id).await?.remove(&format!("script/{version}"));
+    let text = text.ok_or_else(|| Failure::usage(format_args!("the script {file} is gone")))?;
+    output::note(format_args!("{} is gone; using the text that the run stored.", line(file, 999)));
+    Ok(Some(Script::parse(file, &text)?))
+}
+
+/// The script as a run with this `model` executes it, and the tags to store with that run.
+pub(crate) fn equip(
+    script: Script,
+    config: &Config,
+    known: Option<&RunInfo>,
+    model: Option<&str>,
+    allow_writes: Option<bool>,
+    quiet: bool,
+) -> (Workflow, Vec<(String, String)>) {
+    let file = script.path().map(|path| path.to_string_lossy().into_owned());
+    let version = script.version();
+    if known.and_then(|run| run.tags.get(VERSION)).is_some_and(|before| *before != version) {
+        let file = line(file.as_deref().unwrap_or_default(), 999);
+        output::note(format_args!("{file} has changed since this run last ran it."));
+    }
+    let model = model.or(known.and_then(|run| run.model.as_deref()));
+    let writes = allow_writes.or(known.map(|run| run.allow_writes)).unwrap_or(false);
+    if known.is_none() && !writes && !quiet {
+        output::note("The script's agents can change nothing here without --allow-writes.");
+    }
+    let cast = cast::Cast::new(&config.models, model, writes);
+    let tags = file.map(|file| (FILE.into(), file)).into_iter().chain([(VERSION.into(), version)]);
+    (script.agents(move |role| cast.agent(role)).workflow(), tags.collect())
+}
+
+pub(crate) fn describe(meta: &Meta) -> String {
+    let about = [Some(&meta.description), meta.when_to_use.as_ref()].into_iter().flatten();
+    let about: String = about.map(|text| format!("{}\n", line(text, 999))).collect();
+    let phases = meta.phases.iter().enumerate().map(|(index, phase)| {
+        let [detail, model] = [&phase.detail, &phase.model].map(|it| it.as_deref().unwrap_or(""));
+        [format!("  {}", index + 1), line(&phase.title, 60), line(detail, 200), line(model, 60)]
+    });
+    format!("{}\n{about}{}", line(&meta.name, 200), table(&phases.collect::<Vec<_>>()))
+}

@@ -1,0 +1,101 @@
+//! `run FILE.js`.
+
+use crate::support::{Folder, until};
+use serde_json::{Value, json};
+use std::fs;
+
+const HEADER: &str = "export const meta = { name: 'job', description: 'Does a job', \
+                      phases: [{ title: 'First', detail: 'Begins' }, { title: 'Last' }] }\n";
+
+fn folder(body: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("job.js", format!("{HEADER}{body}"));
+    folder
+}
+
+#[test]
+fn a_killed_script_resumes_from_its_file_or_else_from_its_stored_text() {
+    let body = "return [typeof args, (await pipeline(['a', 'hold b'], it => agent(it))).length]";
+    let folder = folder(&format!("await agent('first')\n{body}"));
+    let started = folder.start(&["run", "job.js", "--id", "j"]);
+    until(|| folder.log("calls").len() == 3);
+    drop(started);
+    folder.write("b.go", "");
+    assert_eq!(folder.line("resume j").json(), json!(["undefined", 2]));
+    assert_eq!(folder.log("calls").iter().filter(|it| *it == "first").count(), 1);
+
+    let calls = folder.log("calls").len();
+    folder.write("job.js", format!("{HEADER}await agent('first')\nreturn 'edited'"));
+    assert_eq!(folder.line("resume j").says("job.js has changed").json(), "edited");
+    fs::remove_file(folder.path("job.js")).unwrap();
+    assert_eq!(folder.line("resume j").says("is gone").json(), "edited");
+    assert_eq!(folder.log("calls").len(), calls);
+}
+
+#[test]
+fn a_script_waits_for_approval_with_no_process() {
+    let folder = folder("console.log('not on stdout'); return approve('G3', args)");
+    folder.line("run job.js --id j --args [1]").exits(3).says("not on stdout");
+    folder.line("approve j").exits(0);
+    assert_eq!(folder.line("resume j").json(), json!([1]));
+}
+
+#[test]
+fn plan_and_dry_run_check_a_script_and_execute_nothing() {
+    let folder = folder("await parallel([1, 2, 3].map(n => () => agent(`${n}`)))");
+    folder.line("plan job.js").exits(0).prints("job Does a job 1 First Begins 2 Last");
+    folder.line("plan job.js --mermaid").prints("s0 --> s1[\"Last\"]");
+    assert_eq!(folder.line("plan job.js --json").json()["phases"][0]["title"], "First");
+    folder.line("run job.js --dry-run").exits(0).prints("3 agent calls");
+    assert!(folder.log("calls").is_empty() && !folder.path(".workflow").exists());
+
+    folder.write("job.js", format!("{HEADER}\nlet = = 1"));
+    folder.line("plan job.js").exits(2).says("job.js:3:5: SyntaxError");
+    folder.line("run absent.js").exits(2).says("cannot read absent.js");
+}
+
+/// The agent of each of the run's calls, as its transcript has it.
+fn agents(folder: &Folder, options: &str, calls: usize) -> Vec<Value> {
+    folder.line(&format!("run job.js --id j{options}")).exits(0);
+    let shown = |n| folder.line(&format!("show j ~a{n} --json")).json();
+    let agents = (0..calls).map(|n| shown(n)["exchange"]["agent"].clone()).collect();
+    fs::remove_dir_all(folder.path(".workflow")).unwrap();
+    agents
+}
+
+#[test]
+fn agents_write_only_when_allowed_whatever_their_files_say() {
+    let folder = folder(
+        "await agent('a', { model: 'sonnet' })
+         await agent('b', { agentType: 'Explore' })
+         await agent('c', { agentType: 'pack:fixer' })",
+    );
+    fs::create_dir_all(folder.path(".claude/agents")).unwrap();
+    let fixer = "---\nname: fixer\ntools: Read, Bash, Edit, WebSearch\nmodel: haiku\n---\nFix it.";
+    folder.write(".claude/agents/other name.md", fixer);
+    let tools = |agents: &[Value]| Value::from_iter(agents.iter().map(|it| it["tools"].clone()));
+    let reading = json!(["read", "list", "search"]);
+
+    let safe = agents(&folder, "", 3);
+    assert_eq!(tools(&safe), json!([reading, reading, ["read"]]));
+    assert!(safe.iter().all(|it| it["model"].is_null()) && safe[2]["instructions"] == "Fix it.");
+    let all = json!(["read", "list", "search", "write", "edit", "shell"]);
+    let free = agents(&folder, " --allow-writes", 3);
+    assert_eq!(tools(&free), json!([all, reading, ["read", "shell", "edit"]]));
+
+    folder.write(".claude/agents/general-purpose.md", "Answer briefly.");
+    assert_eq!(agents(&folder, "", 1)[0]["tools"], json!([]));
+}
+
+#[test]
+fn a_bare_model_name_stays_with_the_runs_provider_unless_it_is_an_alias() {
+    let folder = folder("await agent('a', { model: 'sonnet' })");
+    let model = |run: &str| {
+        let estimate = folder.line(&format!("run job.js --dry-run --json --model {run}")).json();
+        estimate["calls"][0]["model"].clone()
+    };
+    assert_eq!(model("ollama/small"), "ollama/small");
+    assert_eq!(model("claude-code"), "claude-code/sonnet");
+    folder.write("workflow.toml", "[aliases]\nsonnet = 'ollama/large'");
+    assert_eq!(model("ollama/small"), "ollama/large");
+}

@@ -1,0 +1,74 @@
+//! Carries out one piece of a script's work on the runtime.
+
+use crate::ops::{Call, Work};
+use crate::role::{Cast, Role};
+use crate::source::invalid;
+use serde_json::Value;
+use std::{borrow::Cow, time::Duration};
+use workflow_runtime::{Ctx, Error, ErrorKind, Result};
+
+impl Work {
+    /// What tells it from other work that an edit might put at its key.
+    pub fn identity(&self) -> Cow<'_, str> {
+        match self {
+            Self::Agent(call) => call.prompt.as_str().into(),
+            Self::Sleep(millis) => millis.to_string().into(),
+            Self::Approve(_, text) | Self::Ask(text, _) | Self::Emit(text) => text.into(),
+            Self::Workflow(name, input, _) => format!("{name} {input}").into(),
+        }
+    }
+
+    /// Gives what the script's promise is fulfilled or rejected with.
+    pub async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Value> {
+        match self {
+            Self::Agent(call) => call.perform(ctx, cast).await,
+            Self::Sleep(millis) => ctx.sleep(Duration::from_millis(millis)).await.map(Value::from),
+            Self::Approve(risk, action) => {
+                Ok(ctx.approve(risk, parse("the action", &action)?).await?.into_inner())
+            }
+            Self::Ask(question, schema) => {
+                ctx.ask::<Value>(question).schema(parse("the schema", &schema)?).await
+            }
+            Self::Emit(value) => ctx.emit(&parse("the value", &value)?).await.map(Value::from),
+            Self::Workflow(name, input, missing) => {
+                let workflow = ctx.named_workflow(&name);
+                let workflow = workflow.ok_or_else(|| Error::new(ErrorKind::NotFound, missing))?;
+                Box::pin(workflow.call(ctx, &parse("the input", &input)?)).await
+            }
+        }
+    }
+}
+
+impl Call {
+    async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Value> {
+        let role = Role::new(ctx, self.agent_type.as_deref(), self.model.as_deref(), self.isolated);
+        let mut agent = cast(&role)?;
+        agent.effort = self.effort.or(agent.effort);
+        let schema = self.schema.map(|schema| parse("the schema", &schema)).transpose()?;
+
+        let mut call = ctx.agent(&agent, self.prompt);
+        call = self.label.into_iter().fold(call, |call, label| call.label(label));
+        call = self.phase.into_iter().fold(call, |call, phase| call.phase(phase));
+        if self.isolated {
+            call = call.isolate();
+        }
+        // Such a call has tools only in case it needs them.
+        if self.agent_type.is_none() {
+            call = call.pure_if_unaided();
+        }
+        let answer = match schema {
+            Some(schema) => call.schema(schema).await,
+            None => call.await.map(Value::String),
+        };
+        answer.or_else(|error| {
+            use ErrorKind::{Failed, Panicked, Refused, Timeout, Truncated};
+            let failed = matches!(error.kind(), Failed | Panicked | Refused | Timeout | Truncated);
+            if failed { Ok(Value::Null) } else { Err(error) }
+        })
+    }
+}
+
+pub(crate) fn parse(what: &str, json: &str) -> Result<Value> {
+    // The text is the engine's own JSON, so only its depth can be wrong.
+    serde_json::from_str(json).map_err(|_| invalid(format!("{what} is nested over 127 deep")))
+}

@@ -1,0 +1,62 @@
+//! What `prelude.js` reports of a script. Everything happens at a *point*: the start, the end of a
+//! call, the start of an item of a fan-out, or a join.
+
+use crate::sandbox::Thrown;
+use serde::Deserialize;
+use workflow_runtime::{Effort, ErrorKind, Risk};
+
+pub(crate) type Point = u64;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Op {
+    /// At a point, work whose end is the other point.
+    Start(Point, Point, Work),
+    /// At a point, a `parallel`, `pipeline` or child script: its join, and how many items it has.
+    /// Their points are numbered on from the join's.
+    Split(Point, Point, u32),
+    /// At a point, a `Promise.all` or the like, and its join.
+    Gather(Point, Point),
+    /// The script has been told that this work has ended.
+    Heard(Point),
+    /// The script has come to this join, from those points.
+    Joined(Point, Vec<Point>),
+    /// The timer that would end at this point is no longer wanted.
+    Clear(Point),
+    /// This item of a fan-out gives `null`, because of what it threw.
+    Dropped(Point, String, Thrown),
+    Log(Point, String),
+    Phase(Point, String),
+    /// With the result as JSON.
+    Returned(Point, String),
+    /// With the kind of the runtime's error, if it is one.
+    Threw(Thrown, Option<ErrorKind>),
+}
+
+/// Values from the script stay JSON text here, so that a wrong one fails only its own call.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Work {
+    Agent(Call),
+    /// Milliseconds.
+    Sleep(u64),
+    Approve(Risk, String),
+    /// A question and a schema.
+    Ask(String, String),
+    Emit(String),
+    /// The name of a workflow of the host's, its input, and what to say if there is none.
+    Workflow(String, String, String),
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Call {
+    pub prompt: String,
+    pub label: Option<String>,
+    pub phase: Option<String>,
+    pub schema: Option<String>,
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    #[serde(rename = "type")]
+    pub agent_type: Option<String>,
+    pub isolated: bool,
+}
