@@ -53,7 +53,9 @@ impl Check {
     ) -> Result<Self> {
         let began = Instant::now();
         let stop = async { _ = tokio::time::timeout(deadline, ctx.cancelled()).await };
-        let (code, log) = shell(ctx, directory, command, stop).await?;
+        // Of several lines, the last one that passes must not hide an earlier one that fails.
+        let strict = if command.trim().contains('\n') { "set -e\n" } else { "" };
+        let (code, log) = shell(ctx, directory, &format!("{strict}{command}"), stop).await?;
         if code.is_none() && ctx.is_cancelled() {
             return Err("the command was stopped".into());
         }

@@ -268,7 +268,9 @@ pub(super) fn blank(commands: &[String]) -> bool {
 }
 
 pub(super) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
+    // A carriage return within a string of several lines would reach the shell.
+    let text = text.replace("\r\n", "\n");
+    toml::from_str(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.as_bytes().get(..span.start));
         let line = before.unwrap_or_default().split(|byte| *byte == b'\n').count();
         invalid(format_args!("line {line}: {}", error.message()))

@@ -73,24 +73,10 @@ pub(super) async fn carry_out(
     let mut job = Job { task, roots: setting.roots, terms, status, work, outside, refused: None };
 
     let mut last = None;
-    loop {
-        if job.dollars_left() == Some(Usd::ZERO) {
-            return job.status.reject(Failure::Budget, "its dollars are spent");
-        }
-        let objection = match attempt(ctx, &mut job, last.as_ref()).await? {
-            Ok(proof) => return job.status.accept(proof),
-            Err(objection) => objection,
-        };
-        let is_final = matches!(objection.failure, Failure::Deadline | Failure::Budget);
-        if is_final || job.status.attempts >= job.terms.attempts {
-            return job.status.reject(objection.failure, objection.summary);
-        }
-        job.status.advance(LeaseState::ChangesRequested)?;
-        (job.status.failure, job.status.note) =
-            (Some(objection.failure), objection.summary.clone());
-        job.status.record(ctx).await?;
-        last = Some(objection);
+    while job.status.is_open() {
+        last = attempt(ctx, &mut job, last).await?;
     }
+    Ok(())
 }
 
 /// What lasts from one attempt to the next.
@@ -117,8 +103,50 @@ impl Job<'_> {
 
 type Judged = Result<Accepted, Objection>;
 
+/// Starts the worker once. That ends the lease, or gives what the next attempt is to be told.
 #[workflow]
-async fn attempt(ctx: &mut Ctx, job: &mut Job<'_>, last: Option<&Objection>) -> Result<Judged> {
+async fn attempt(
+    ctx: &mut Ctx,
+    job: &mut Job<'_>,
+    last: Option<Objection>,
+) -> Result<Option<Objection>> {
+    let judged = match dispatch(ctx, job, last.as_ref()).await? {
+        Err(objection) => Err(objection),
+        Ok(Some(proposal)) => Err(widen(ctx, job, proposal).await?),
+        // Judging it again would let a worker wait for a flaky test or a kinder reviewer.
+        Ok(None) => match job.refused.clone().filter(|it| it.0 == job.work.commit) {
+            Some((_, objection)) => Err(objection),
+            None => {
+                let judged = judge(ctx, job).await?;
+                job.refused = judged.as_ref().err().map(|it| (job.work.commit.clone(), it.clone()));
+                judged
+            }
+        },
+    };
+    let objection = match judged {
+        Ok(proof) => return job.status.accept(proof).map(|()| None),
+        Err(objection) => objection,
+    };
+    let (failure, note) = (objection.failure, objection.summary.clone());
+    if failure == Failure::Deadline || job.status.attempts >= job.terms.attempts {
+        job.status.reject(failure, note)?;
+    } else if job.dollars_left() == Some(Usd::ZERO) {
+        job.status.reject(Failure::Budget, format!("its dollars are spent, and {note}"))?;
+    } else {
+        job.status.advance(LeaseState::ChangesRequested)?;
+        (job.status.failure, job.status.note) = (Some(failure), note);
+        job.status.record(ctx).await?;
+    }
+    Ok(Some(objection))
+}
+
+/// Runs the worker until it has submitted its work, with or without a proposal, or has failed.
+#[workflow]
+async fn dispatch(
+    ctx: &mut Ctx,
+    job: &mut Job<'_>,
+    last: Option<&Objection>,
+) -> Result<Result<Option<Proposal>, Objection>> {
     let brief = job.terms.brief(job.task, last)?;
     job.status.attempts += 1;
     let worker = job.terms.worker(job.task, job.status.attempts, job.dollars_left())?;
@@ -154,17 +182,7 @@ async fn attempt(ctx: &mut Ctx, job: &mut Job<'_>, last: Option<&Objection>) -> 
     job.take(answer.changes()?);
     job.status.advance(LeaseState::Submitted)?;
     job.status.record(ctx).await?;
-
-    if let Some(proposal) = Proposal::within(&answer.value) {
-        return widen(ctx, job, proposal).await.map(Err);
-    }
-    // Judging it again would let a worker wait for a flaky test or a kinder reviewer.
-    if let Some((_, objection)) = job.refused.as_ref().filter(|it| it.0 == job.work.commit) {
-        return Ok(Err(objection.clone()));
-    }
-    let judged = judge(ctx, job).await?;
-    job.refused = judged.as_ref().err().map(|it| (job.work.commit.clone(), it.clone()));
-    Ok(judged)
+    Ok(Ok(Proposal::within(&answer.value)))
 }
 
 /// Gathers evidence, the cheapest first, for as long as none of it objects.
