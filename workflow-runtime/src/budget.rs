@@ -101,8 +101,8 @@ impl Ledger {
             return Err(Error::new(
                 ErrorKind::Budget,
                 format_args!(
-                    "the dollar cap cannot be kept, because {} has no price; give it one, or cap \
-                     tokens instead",
+                    "the dollar cap cannot be kept, because {} has no price; give it one, or \
+                     start a run with a cap on tokens",
                     model.unwrap_or("the executor's model")
                 ),
             ));
@@ -126,6 +126,12 @@ impl Ledger {
             }
             settled.await;
         }
+    }
+
+    /// Makes a reservation again of what was counted as spent when its call was left in flight.
+    pub fn reopen(&self, owed: Spend) {
+        let mut totals = self.totals.lock();
+        *totals = Totals { spent: totals.spent - owed, reserved: totals.reserved + owed };
     }
 
     pub fn settle(&self, released: Spend, spent: Spend) {

@@ -37,6 +37,7 @@ mod money;
 pub mod patterns;
 mod plan;
 mod record;
+mod remote;
 mod run;
 mod runner;
 mod step;
@@ -56,7 +57,8 @@ extern crate self as workflow_runtime;
 
 pub use agent::{
     Agent, AgentCall, AgentRuntime, AgentRuntimes, Attachment, Changes, Detailed, Effort, Executor,
-    Isolation, Output, Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason, Workspace,
+    Isolation, Output, Permissions, Quote, Repair, Reply, Request, RuntimeId, StopReason,
+    Workspace,
 };
 pub use budget::Budget;
 pub use ctx::Ctx;
@@ -67,6 +69,7 @@ pub use fanout::{Ended, FanOut, Join, OpenFanOut, Outcomes, Trail};
 pub use gate::{Approve, Approved, Ask, Decision, Question, QuestionKind, Risk};
 pub use money::{Spend, Usage, Usd};
 pub use plan::{Param, Plan, Site, SiteKind};
+pub use remote::{Dispatcher, Ticket};
 pub use run::{FanOutSummary, Preview, RunInfo, RunState, Summary};
 pub use runner::{AGENT_MARKER, Launch, RunFilter, RunHandle, Runner, RunnerBuilder};
 pub use step::{Step, StepCtx};

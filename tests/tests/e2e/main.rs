@@ -8,6 +8,7 @@ mod gates;
 mod golden;
 mod model;
 mod postgres;
+mod remote;
 mod replay;
 mod runs;
 mod stores;

@@ -1,11 +1,13 @@
 //! An agent call that the record cannot answer: its permits, its workspace and its repairs.
 
 use super::executor::DynExecutor;
-use super::{Changes, Repair, Reply, Request, Schema, StopReason, Workspace};
-use crate::record::{Answer, Finished};
+use super::{Agent, Changes, Repair, Reply, Request, Schema, StopReason, Workspace};
+use crate::record::{Answer, Class, Finished};
+use crate::remote::Errand;
 use crate::step::Leaf;
 use crate::{Error, ErrorKind, Result, StepCtx};
 use serde_json::{Value, json};
+use std::borrow::Cow;
 
 const DEFAULT_REPAIRS: u32 = 2;
 
@@ -16,6 +18,7 @@ pub(super) async fn execute(
     leaf: &mut Leaf<'_>,
     mut request: Request,
     schema: Option<&Schema>,
+    may_be_pure: bool,
     accept: Accept<'_>,
 ) -> Result<()> {
     let run = leaf.run.clone();
@@ -27,11 +30,20 @@ pub(super) async fn execute(
     // The narrow limit first, so that calls which queue for one model do not hold up the others.
     // Both are kept until the answer is stored: a crash then loses no more calls than the limit.
     let model = request.agent.model.clone();
-    let _for_model = match model.as_ref().and_then(|model| run.shared.models.get(model)) {
+    let for_run = match &run.width {
         Some(limiter) => Some(leaf.permit(limiter).await),
         None => None,
     };
-    let _permit = leaf.permit(&run.shared.agents).await;
+    let for_model = match model.as_ref().and_then(|model| run.shared.models.get(model)) {
+        Some(limiter) => Some(leaf.permit(limiter).await),
+        None => None,
+    };
+    let mut errand = Errand::of(leaf, &request).map(Box::new);
+    let permit = match errand {
+        // The worker that executes it takes one of its own.
+        Some(_) => None,
+        None => Some(leaf.permit(&run.shared.agents).await),
+    };
 
     let flight = leaf.take_off(Some((executor.quote(&request), model.as_deref()))).await?;
     let (mut last, mut workspace) = (None, None);
@@ -39,11 +51,17 @@ pub(super) async fn execute(
         if request.isolated {
             isolate(&mut request, &flight.ctx, &mut workspace).await?;
         }
-        converse(executor, &mut request, schema, &flight.ctx, &mut last, accept).await
+        let errand = errand.as_deref_mut();
+        converse(executor, errand, &mut request, schema, &flight.ctx, &mut last, accept).await
     };
     let mut outcome = flight.guard(talk).await;
     if let Some(workspace) = workspace {
         outcome = with_changes(outcome, workspace.close().await, &flight.ctx);
+    }
+    let reads = leaf.step.class == Class::Reading && !request.isolated;
+    let mut replies = request.repairs.iter().map(|repair| &repair.reply).chain(&last);
+    if may_be_pure && reads && outcome.is_ok() && replies.all(|reply| reply.unaided) {
+        leaf.step.class = Class::Pure;
     }
     let finished = Finished {
         attempts: request.repairs.len() as u32 + 1,
@@ -51,8 +69,14 @@ pub(super) async fn execute(
         ..leaf.bill(flight)
     };
     crate::trace::exchange(&leaf.span, &run, &request, last.as_ref());
-    let transcript = transcript(request, last);
-    leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await.map(drop)
+    let transcript = transcript(&request, last.as_ref());
+    if run.ledger.is_strict {
+        // The next call waits for its own reservation, which is queued behind this answer.
+        drop((permit, for_model, for_run));
+    }
+    let stored = leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await;
+    errand.filter(|_| leaf.finished.is_some()).into_iter().for_each(|errand| errand.tidy());
+    stored.map(drop)
 }
 
 /// Moves the request into a workspace, which outlives this future so that it is always closed.
@@ -67,8 +91,9 @@ async fn isolate(
         ctx.run().refuse(Error::new(ErrorKind::Unavailable, message))
     })?;
     request.cwd = Some(workspace.insert(opened).directory().to_owned());
-    // A checkout takes a while, in which a sibling's may have failed.
-    ctx.run().admit()
+    // A sibling's isolation may have failed meanwhile. Past a budget or a drain this step goes on,
+    // as it is already in flight.
+    ctx.run().control.error().filter(|it| it.kind() == ErrorKind::Unavailable).map_or(Ok(()), Err)
 }
 
 fn with_changes(outcome: Result<Answer>, saved: Result<Changes>, ctx: &StepCtx) -> Result<Answer> {
@@ -91,6 +116,7 @@ fn with_changes(outcome: Result<Answer>, saved: Result<Changes>, ctx: &StepCtx) 
 /// Calls the executor until its answer fits, or the repairs run out.
 async fn converse(
     executor: &dyn DynExecutor,
+    mut errand: Option<&mut Errand>,
     request: &mut Request,
     schema: Option<&Schema>,
     ctx: &StepCtx,
@@ -98,7 +124,10 @@ async fn converse(
     accept: Accept<'_>,
 ) -> Result<Answer> {
     loop {
-        let reply = last.insert(executor.execute(request, ctx).await?);
+        let reply = last.insert(match &mut errand {
+            Some(errand) => Box::pin(errand.execute(request, executor.quote(request), ctx)).await?,
+            None => executor.execute(request, ctx).await?,
+        });
         let failure =
             |kind, message: &str| Err(Error::new(kind, message).with_text(reply.text.clone()));
         match reply.stop {
@@ -136,20 +165,30 @@ async fn converse(
 }
 
 /// The whole exchange as JSON, for people to read.
-fn transcript(request: Request, last: Option<Reply>) -> Vec<u8> {
+fn transcript(request: &Request, reply: Option<&Reply>) -> Vec<u8> {
+    #[derive(serde::Serialize)]
+    struct Transcript<'a> {
+        agent: &'a Agent,
+        goal: &'a str,
+        attachments: Vec<Value>,
+        cwd: Option<Cow<'a, str>>,
+        schema: Option<&'a Value>,
+        repairs: Vec<Value>,
+        reply: Option<&'a Reply>,
+    }
     let Request { agent, goal, attachments, cwd, schema, repairs, .. } = request;
     let attachments = attachments
         .iter()
         .map(|it| json!({"name": it.name, "media_type": it.media_type, "size": it.bytes.len()}));
     let repairs = repairs.iter().map(|it| json!({"reply": it.reply, "message": it.message}));
-    let transcript = json!({
-        "agent": agent,
-        "goal": goal,
-        "attachments": Value::from_iter(attachments),
-        "cwd": cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
-        "schema": schema,
-        "repairs": Value::from_iter(repairs),
-        "reply": last,
-    });
-    transcript.to_string().into_bytes()
+    let transcript = Transcript {
+        agent,
+        goal,
+        attachments: attachments.collect(),
+        cwd: cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
+        schema: schema.as_deref(),
+        repairs: repairs.collect(),
+        reply,
+    };
+    serde_json::to_vec(&transcript).expect("a transcript is plain data")
 }

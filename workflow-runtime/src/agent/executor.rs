@@ -145,6 +145,9 @@ pub struct Reply {
     /// Whether that is another model than the one asked for.
     #[serde(default)]
     pub drifted: bool,
+    /// Whether the answer certainly rests on the request alone: the model called none of its tools.
+    #[serde(default)]
+    pub unaided: bool,
     /// An id by which the executor can continue the conversation from here.
     pub conversation: Option<String>,
     /// The conversation, for people to read. It is stored apart from what replay loads.
@@ -181,7 +184,7 @@ pub enum StopReason {
 }
 
 /// What one [`Executor::execute`] can cost. A budget reserves the bounds before the call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quote {
     /// Whether the executor will report the call's cost. Under a dollar cap it must.
     pub priced: bool,

@@ -161,6 +161,20 @@ pub(crate) enum Entry {
     Replayed {
         stretches: Vec<(u64, u64)>,
     },
+    /// Branches of an open fan-out, by token: those that it handed over next, in order, and those
+    /// that lost their turn.
+    Turns {
+        taken: Vec<u64>,
+        dropped: Vec<u64>,
+    },
+    /// The call in flight at this key is going to a worker, and so can outlive the attempt.
+    Sent {
+        key: Arc<str>,
+    },
+    /// This attempt takes up the call that an earlier one left with a worker, and what it owed.
+    Reattached {
+        key: Arc<str>,
+    },
 }
 
 impl Entry {

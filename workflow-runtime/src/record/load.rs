@@ -21,11 +21,25 @@ pub(super) struct Node {
     pub claimed: bool,
     /// Whether this attempt has been to its key and wanted something else.
     pub orphaned: bool,
+    /// Whether the writing step at its key is asking a person about it.
+    pub held: bool,
     /// The node placed before it at the same key.
     pub previous: Option<usize>,
 }
 
 impl Node {
+    /// Whether it is a completed writing step that nothing has taken or overruled.
+    pub fn has_written(&self) -> bool {
+        self.class == Class::Writing
+            && self.completed().is_some()
+            && !(self.claimed || self.retired || self.replaced)
+    }
+
+    /// Whether it is a step that began, and of whose end there is no entry.
+    pub fn is_unfinished(&self) -> bool {
+        self.class != Class::Mark && self.finished.is_none()
+    }
+
     /// The step, if it completed and was saved.
     pub fn completed(&self) -> Option<&Arc<Finished>> {
         self.finished.as_ref().filter(|it| it.outcome.is_ok() && !it.step.no_cache)
@@ -58,13 +72,23 @@ pub(crate) struct History {
     pub tripped: HashMap<Place, u64>,
     /// The log lines and phases that are already stored.
     pub said: HashSet<Hash>,
-    /// Each approval with the branch in which a step completed under it.
-    pub approvals_used: HashSet<(u64, String)>,
+    /// For each approval, the entry of the first step that completed under it, and the branches in
+    /// which any did.
+    approvals_used: HashMap<u64, (u64, HashSet<String>)>,
     pub remembered: BTreeMap<String, String>,
     /// The number of the `Forked` entry, or 0.
     pub forked: u64,
+    /// The order in which open fan-outs have handed over their branches, by token.
+    pub turns: HashMap<u64, u64>,
+    turns_taken: u64,
     in_flight: HashMap<Arc<str>, (u64, Step, Spend)>,
+    /// Calls that an attempt left with workers: the attempt that began each, and what it owed.
+    left: HashMap<Arc<str>, (u64, Step, Spend)>,
+    /// This attempt's calls to workers, each with the attempt that began it.
+    sent: HashMap<Arc<str>, u64>,
     began: u64,
+    /// The first entry of the last attempt that ended by waiting.
+    pub(super) began_before: u64,
 }
 
 /// Visits the entries above `after` a page at a time, and gives the last number seen.
@@ -96,8 +120,31 @@ impl History {
 
     /// Whether a step stands at or under `key`.
     pub fn has_key(&self, key: &str) -> bool {
-        let keys = self.nodes.iter().map(|node| &node.place.key).chain(self.in_flight.keys());
-        keys.into_iter().any(|it| keys::is_under(it, key))
+        // Steps with one `once` key share an entry, which stands wherever it was wanted last.
+        let executed =
+            self.nodes.iter().filter_map(|node| Some(&node.finished.as_ref()?.step.place));
+        let places = self.nodes.iter().map(|node| &node.place).chain(executed);
+        places
+            .map(|place| &place.key)
+            .chain(self.in_flight.keys())
+            .any(|it| keys::is_under(it, key))
+    }
+
+    /// If this very call was left with a worker: the attempt that began it, and what it owed.
+    pub fn left_in_flight(&self, place: &Place) -> Option<(u64, Spend)> {
+        let (attempt, step, owed) = self.left.get(&place.key)?;
+        (step.place == *place).then_some((*attempt, *owed))
+    }
+
+    /// Whether the approval with this entry number has had its one execution, as a step at `key`
+    /// sees it. Branches share one from before their fan-out, but an edit may have renamed them,
+    /// and the run that this one was forked from may yet use what it was given.
+    pub fn is_spent(&self, approval: u64, key: &str) -> bool {
+        approval < self.forked
+            || self.approvals_used.get(&approval).is_some_and(|(first, branches)| {
+                self.generations.last().is_some_and(|edit| edit > first)
+                    || branches.contains(&keys::branches(key))
+            })
     }
 
     pub fn add(&mut self, id: u64, bytes: &[u8]) {
@@ -121,6 +168,7 @@ impl History {
             }
             Entry::Forked => {
                 self.close_attempt();
+                self.left.clear();
                 (self.forked, self.spent) = (id, Spend::default());
             }
             Entry::Mark(place) | Entry::FanOut { place, .. } => {
@@ -132,6 +180,14 @@ impl History {
             Entry::Started { step, owed, .. } => {
                 self.set_once(&step, Some(Once::InDoubt(id, "it was cut off".into())));
                 self.in_flight.insert(step.place.key.clone(), (id, step, owed));
+            }
+            Entry::Sent { key } => _ = self.sent.entry(key).or_insert(self.began),
+            Entry::Reattached { key } => {
+                if let Some((attempt, step, owed)) = self.left.remove(&key) {
+                    self.spent = self.spent - owed;
+                    self.sent.insert(key.clone(), attempt);
+                    self.in_flight.insert(key, (id, step, owed));
+                }
             }
             Entry::Owed { key, owed } => {
                 self.in_flight.entry(key).and_modify(|step| step.2 = owed);
@@ -153,16 +209,27 @@ impl History {
                 }
             }
             Entry::Remembered { name, value } => _ = self.remembered.insert(name, value),
-            Entry::Redo { key } => self.redo.push((key, id)),
+            Entry::Redo { key } => {
+                self.left.retain(|left, _| !keys::is_under(left, &key));
+                self.redo.push((key, id));
+            }
             Entry::Log { text, after: Some(after), .. } => {
                 self.said.insert(after.then(&[b"log", text.as_bytes()]));
             }
             Entry::Phase { title, after } => {
                 self.said.insert(after.then(&[b"phase", title.as_bytes()]));
             }
+            Entry::Ended { state: RunState::Waiting, .. } => self.began_before = self.began,
             Entry::Ended { state: RunState::Completed, .. } => self.redo.clear(),
             Entry::Asked { .. } | Entry::Log { .. } | Entry::Ended { .. } => {}
             Entry::Replayed { .. } => {}
+            Entry::Turns { taken, dropped } => {
+                for token in taken {
+                    self.turns_taken += 1;
+                    self.turns.insert(token, self.turns_taken);
+                }
+                dropped.iter().for_each(|token| _ = self.turns.remove(token));
+            }
         }
     }
 
@@ -171,12 +238,16 @@ impl History {
         if !self.in_flight.is_empty() {
             self.in_flight.remove(&step.place.key);
         }
+        if !self.left.is_empty() {
+            self.left.remove(&step.place.key);
+        }
         self.spent = self.spent + finished.spend;
         if step.once.is_some() {
             self.set_once(step, Once::after(id, &finished));
         }
         if let (Some(approval), Ok(_)) = (finished.approval, &finished.outcome) {
-            self.approvals_used.insert((approval, keys::branches(&step.place.key)));
+            let used = self.approvals_used.entry(approval).or_insert((id, HashSet::new()));
+            used.1.insert(keys::branches(&step.place.key));
         }
         self.push(id, step.place.clone(), step.class, Some(finished));
     }
@@ -193,18 +264,22 @@ impl History {
 
     /// Steps still in flight when an attempt ends were interrupted, and cost what they owed.
     fn close_attempt(&mut self) {
+        let sent = std::mem::take(&mut self.sent);
         if self.in_flight.is_empty() {
             return;
         }
         for (id, step, owed) in std::mem::take(&mut self.in_flight).into_values() {
             self.spent = self.spent + owed;
-            self.push(id, step.place, step.class, None);
+            self.push(id, step.place.clone(), step.class, None);
+            if let Some(&attempt) = sent.get(&step.place.key) {
+                self.left.insert(step.place.key.clone(), (attempt, step, owed));
+            }
         }
         self.nodes.sort_by_key(|node| node.id);
     }
 
     fn push(&mut self, id: u64, place: Place, class: Class, finished: Option<Arc<Finished>>) {
-        let (retired, replaced, claimed, orphaned, previous) = Default::default();
+        let (retired, replaced, claimed, orphaned, held, previous) = Default::default();
         self.nodes.push(Node {
             id,
             place,
@@ -215,6 +290,7 @@ impl History {
             replaced,
             claimed,
             orphaned,
+            held,
             previous,
         });
     }

@@ -204,6 +204,11 @@ impl Details {
         })
     }
 
+    /// Whether a waiting run has a decision or a deadline to act on.
+    pub fn has_news(&self, row: &RunRow, now: u64) -> bool {
+        row.decisions > self.heard || self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("details are plain data")
     }

@@ -39,6 +39,8 @@ pub(crate) struct Run {
     pub journal: Journal,
     pub replay: Mutex<Replay>,
     pub ledger: Ledger,
+    /// Its own limit on agent calls, if workers execute them.
+    pub width: Option<Arc<crate::limiter::Limiter>>,
     pub gates: Board,
     pub once: OnceKeys,
     /// Set in a dry resume.
@@ -73,6 +75,8 @@ pub(crate) struct Tally {
     refreshed: AtomicU64,
     /// Whether the latch has kept any step from its outcome.
     refused: AtomicBool,
+    /// Whether the last poll left it with nothing to do but sleep.
+    pub asleep: AtomicBool,
 }
 
 #[derive(Clone, Default)]
@@ -142,6 +146,16 @@ impl Run {
         self.announce(0, || entry);
     }
 
+    /// The value that the run has under `name`, which is `value` if it had none.
+    pub fn remember(&self, name: &str, value: &str) -> String {
+        let remembered = &mut self.replay.lock().history.remembered;
+        let value = remembered.entry(name.into()).or_insert_with(|| {
+            self.journal.note_entry(&Entry::Remembered { name: name.into(), value: value.into() });
+            value.into()
+        });
+        value.clone()
+    }
+
     pub fn foresee(&self, add: impl FnOnce(&mut Preview)) {
         if let Some(preview) = &self.preview {
             add(&mut preview.lock());
@@ -209,8 +223,9 @@ impl Run {
 
 impl Summary {
     fn count_failure(&mut self, error: &Error) {
-        // A step that a stop cut off has not failed; it is still to do.
-        if !matches!(error.kind(), crate::ErrorKind::Stopped | crate::ErrorKind::Interrupted) {
+        // A step that was cut off has not failed; it is still to do, or no longer wanted.
+        use crate::ErrorKind::{Interrupted, Skipped, Stopped};
+        if !matches!(error.kind(), Stopped | Interrupted | Skipped) {
             self.failed += 1;
             self.failures.extend((self.failures.len() < LISTED).then(|| error.brief()));
         }

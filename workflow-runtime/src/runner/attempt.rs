@@ -4,6 +4,8 @@ use super::open::{Opened, Order, Origin, Prepared};
 use super::{Shared, live::Live, live::Status};
 use crate::budget::Ledger;
 use crate::gate::Board;
+use crate::limiter::Limiter;
+use crate::limiter::Permit;
 use crate::record::{Entry, Hash, Journal, Replay};
 use crate::run::{Control, Ending, Run};
 use crate::step::OnceKeys;
@@ -13,7 +15,8 @@ use crate::{Error, ErrorKind, Estimate, Event, Preview, Result, RunState, Runtim
 use futures_util::future::{Either, select};
 use parking_lot::Mutex;
 use std::future::{pending, poll_fn};
-use std::{pin::pin, sync::Arc, task::Poll};
+use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, pin::pin, sync::Arc, task::Poll};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
@@ -38,13 +41,12 @@ impl Shared {
         let span = crate::trace::run(&run, &ownership.row.workflow);
         let queued = ownership.row.state == RunState::Pending;
         let work = async {
-            let mut _permit = place;
+            let mut permit = place;
             if queued {
-                match select(pin!(latched(&run.control)), pin!(self.runs.acquire(0, [0; 6]))).await
-                {
-                    Either::Left((error, _)) => return Ending::Latched(error),
-                    Either::Right((permit, _)) => _permit = Some(permit),
-                }
+                permit = match self.take_turn(&run.control).await {
+                    Ok(permit) => Some(permit),
+                    Err(error) => return Ending::Latched(error),
+                };
                 let running = Change::State(RunState::Running, run.details.to_json());
                 let _ = run.journal.write(|batch| batch.changes.push(running)).await;
             }
@@ -54,7 +56,7 @@ impl Shared {
             run.notify(|| Event::Began { at: clock::time(self.clock.now()) });
             let unreadable = run.replay.lock().history.unreadable.clone();
             unreadable.into_iter().for_each(|entry| run.notify(|| Event::Unreadable { entry }));
-            run.drive(main).instrument(span.clone()).await
+            self.in_turns(&run, permit, run.drive(main).instrument(span.clone())).await
         };
         let stop = stop_with(live.parent(), &run.control);
         let ending = select(pin!(stop), pin!(work)).await.factor_first().0;
@@ -67,6 +69,41 @@ impl Shared {
         // If the store has failed, dropping the ownership keeps trying to release the run.
         ownership.held = ended.is_err();
         ended.unwrap_or_else(|fault| Attempted::Ended(Err(fault)))
+    }
+
+    async fn take_turn(&self, control: &Control) -> Result<Permit> {
+        match select(pin!(latched(control)), pin!(self.runs.acquire(0, [0; 6]))).await {
+            Either::Left((error, _)) => Err(error),
+            Either::Right((permit, _)) => Ok(permit),
+        }
+    }
+
+    /// Lets another run have this one's place while it only sleeps, which can be for days.
+    async fn in_turns(
+        &self,
+        run: &Run,
+        mut permit: Option<Permit>,
+        drive: impl Future<Output = Ending>,
+    ) -> Ending {
+        let mut drive = pin!(drive);
+        loop {
+            let woken = poll_fn(|cx| match drive.as_mut().poll(cx) {
+                Poll::Ready(ending) => Poll::Ready(Some(ending)),
+                Poll::Pending if run.tally.asleep.load(Relaxed) => Poll::Ready(None),
+                Poll::Pending => Poll::Pending,
+            });
+            if let Some(ending) = woken.await {
+                return ending;
+            }
+            drop(permit);
+            // The workflow has this task's waker, so the next poll is its doing.
+            let mut slept = false;
+            poll_fn(
+                |_| if mem::replace(&mut slept, true) { Poll::Ready(()) } else { Poll::Pending },
+            )
+            .await;
+            permit = self.take_turn(&run.control).await.ok();
+        }
     }
 
     pub(super) async fn rehearse(
@@ -121,6 +158,7 @@ impl Shared {
             once: OnceKeys::new(&details.ancestors),
             gates: Board::new(prepared.questions, prepared.heard),
             replay: Mutex::new(replay),
+            width: self.dispatcher.as_ref().map(|it| Limiter::new(it.width(&details.tags).max(1))),
             preview: dry.then(Mutex::default),
             findings: Default::default(),
             details,

@@ -17,6 +17,7 @@ pub struct RunnerBuilder {
     store: Option<Arc<dyn Store>>,
     runtime: AgentRuntime,
     runtimes: Option<AgentRuntimes>,
+    dispatcher: Option<Arc<dyn crate::Dispatcher>>,
     resources: Resources,
     workflows: Vec<Workflow>,
     observers: Vec<Observer>,
@@ -44,6 +45,7 @@ impl Default for RunnerBuilder {
             workflows,
             observers,
             clock,
+            dispatcher: None,
             under_test: None,
             agents: 16,
             models,
@@ -77,6 +79,12 @@ impl RunnerBuilder {
     /// runner's. The runner borrows them and does not close them.
     pub fn runtimes(self, runtimes: AgentRuntimes) -> Self {
         Self { runtimes: Some(runtimes), ..self }
+    }
+
+    /// Has workers execute the agent calls that `dispatcher` takes. The runner's own
+    /// [limit](Self::concurrency) then counts the calls that execute in it, whoever's they are.
+    pub fn dispatcher(self, dispatcher: impl crate::Dispatcher) -> Self {
+        Self { dispatcher: Some(Arc::new(dispatcher)), ..self }
     }
 
     /// Adds a value, such as a connection pool, for [`StepCtx::get`](crate::StepCtx::get).
@@ -184,6 +192,7 @@ impl RunnerBuilder {
             _writer: writer,
             runtime: Arc::new(self.runtime),
             runtimes: self.runtimes,
+            dispatcher: self.dispatcher,
             resources: self.resources,
             workflows,
             observers: self.observers,

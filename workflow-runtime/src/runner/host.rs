@@ -9,6 +9,7 @@ use crate::store::{Halt, RunRow};
 use crate::{Error, ErrorKind, Result, RunState, RuntimeId};
 use futures_util::future::{BoxFuture, select};
 use std::{future::pending, pin::pin, sync::Arc};
+use tokio_util::sync::CancellationToken;
 
 /// The right to drive a live run. If it is dropped, the run takes the status `otherwise`.
 struct Driver {
@@ -71,6 +72,20 @@ impl Shared {
         }
     }
 
+    pub(super) async fn carry_on(self: &Arc<Self>, runtime: &RuntimeId, id: &str) -> Result<()> {
+        let live = match self.lives.enter(runtime, Some(id))? {
+            Role::Driver(live, _) => {
+                self.clone().wake(live.clone()).await;
+                live
+            }
+            Role::Guest(live) => live,
+        };
+        match live.settled().await {
+            Status::Ended(result) => result.map(drop),
+            _ => Err(live.waiting()),
+        }
+    }
+
     /// Takes a stored run in hand, to be resumed or kept waiting as its row says.
     pub(super) fn adopt(self: &Arc<Self>, row: &RunRow) -> Result<Option<Arc<Live>>> {
         let runtime = row.runtime.parse().map_err(crate::RunError::into_inner)?;
@@ -124,10 +139,16 @@ impl Shared {
                 || orders.redo_all
                 || orders.keep_all
                 || order.budget.or(details.budget) != details.budget
+                || order.retry_failed
+                || order.allow_writes.is_some_and(|allow| allow != details.allow_writes)
+                || (order.delegate_g2.is_some() && order.delegate_g2 != details.delegate_g2)
                 || (order.model.is_some() && order.model != details.model);
             let replaces = order.origin != Origin::Start && order.input.is_some();
             if steers || replaces || matches!(order.origin, Origin::Fork(_)) {
                 return Err(conflict(format_args!("run {} is running; stop it first", row.id)));
+            }
+            if let Some(parent) = order.parent.clone() {
+                tokio::spawn(stop_with(parent, live.clone()));
             }
             return Ok(Entered::Guest(live));
         }
@@ -141,6 +162,10 @@ impl Driver {
         self.otherwise = Some(dropped());
         self.shared.lives.name(live, &row.id);
         let mut state = live.state.lock();
+        if state.seen.is_some_and(|seen| seen.0.run != row.lease.run) {
+            // The run was deleted, and its id used again.
+            live.control.forget_decisions();
+        }
         state.seen = Some((row.lease, row.state, row.decisions));
         state.workflow = Some(opened.prepared.workflow.clone());
         state.parent = order.parent.clone().or(state.parent.take());
@@ -170,9 +195,11 @@ impl Driver {
         loop {
             let row = shared.row(&live.runtime, live.id()).await?;
             let details = Details::of(&row)?;
+            if live.state.lock().seen.is_some_and(|seen| seen.0.run != row.lease.run) {
+                return Err(Error::new(ErrorKind::NotFound, format!("run {} was deleted", row.id)));
+            }
             let halt = live.control.error();
             let stopping = halt.as_ref().is_some_and(|halt| halt.kind() == ErrorKind::Stopped);
-            let overdue = details.deadline.is_some_and(|deadline| deadline <= shared.clock.now());
             let due = match row.state {
                 RunState::Completed => {
                     self.end(Ok(shared.json(&row, "output").await?.into()));
@@ -182,7 +209,7 @@ impl Driver {
                     return Err(details.summary.error.unwrap_or_else(|| Error::msg(row.state)));
                 }
                 RunState::Waiting if halt.is_some() && !stopping => return Err(live.waiting()),
-                RunState::Waiting => stopping || overdue || row.decisions > details.heard,
+                RunState::Waiting => stopping || details.has_news(&row, shared.clock.now()),
                 RunState::Interrupted => true,
                 RunState::Pending | RunState::Running => halt.map_or(Ok(false), Err)?,
             };
@@ -230,6 +257,15 @@ fn dropped() -> Status {
         ErrorKind::Interrupted,
         "the task that drove the run was dropped",
     )))
+}
+
+/// Stops a run with the parent of a guest. The driver watches only its own.
+async fn stop_with(parent: CancellationToken, live: Arc<Live>) {
+    let ended = live.until(|status| matches!(status, Status::Ended(_)));
+    if parent.run_until_cancelled(ended).await.is_none() {
+        live.control.halt(Halt::Stop);
+        live.wake(&live.state.lock());
+    }
 }
 
 /// Wakes a parked run at its deadline, or stops it with its parent.

@@ -146,6 +146,13 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
         Launch { runner: self.runner, order: self.order, output: PhantomData }
     }
 
+    /// Stores the run and executes nothing. It is left `interrupted`, or still `waiting`, for any
+    /// runner to [carry on](Runner::carry_on). Orders to keep steps or redo all are not stored.
+    pub async fn enqueue(self) -> Result<crate::RunInfo, RunError> {
+        let Self { runner, order, .. } = self;
+        runner.shared.enqueue(&runner.runtime_id(), order).await.map_err(Error::into_std)
+    }
+
     /// Walks the workflow over its record and lists what would execute, and why. It executes no
     /// step and stores nothing.
     pub async fn dry_run(self) -> Result<Preview, RunError> {

@@ -11,6 +11,7 @@ mod launch;
 mod live;
 mod open;
 mod steer;
+mod worker;
 
 pub use builder::RunnerBuilder;
 pub use decide::AGENT_MARKER;
@@ -67,8 +68,9 @@ pub(crate) struct Shared {
     lives: Arc<live::Lives>,
     runtime: Arc<AgentRuntime>,
     runtimes: Option<AgentRuntimes>,
+    pub dispatcher: Option<Arc<dyn crate::Dispatcher>>,
     pub resources: Resources,
-    workflows: HashMap<String, Workflow>,
+    pub workflows: HashMap<String, Workflow>,
     pub observers: Vec<Observer>,
     pub clock: Clock,
     /// Set by the test kit, whose store is its own.
@@ -110,6 +112,10 @@ impl Runner {
 impl Shared {
     pub fn observe(&self, runtime: &RuntimeId, run: &str, event: &Event) {
         self.observers.iter().for_each(|observer| observer(runtime, run, event));
+    }
+
+    fn agent_runtime(&self, id: &RuntimeId) -> Result<Arc<AgentRuntime>> {
+        self.runtimes.as_ref().map_or(Ok(self.runtime.clone()), |it| it.get(id))
     }
 
     async fn row(&self, runtime: &RuntimeId, id: &str) -> Result<RunRow> {

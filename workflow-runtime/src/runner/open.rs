@@ -157,6 +157,12 @@ impl Shared {
             order.check_same(self, &row, &Details::of(&row)?).await?;
             return Err(busy());
         }
+        // It may have been stopped since the runner last looked.
+        if order.origin == Origin::Wake
+            && !matches!(row.state, RunState::Waiting | RunState::Interrupted)
+        {
+            return Err(busy());
+        }
         let (prepared, changes) = self.prepare(runtime, order, Some(&row)).await?;
         self.take(order, prepared, changes, |changes| Write::Claim(row.lease, changes))
             .await?
@@ -225,8 +231,7 @@ impl Shared {
             (None, None) => "{}".into(),
         };
         let main = workflow.bind(&input)?;
-        let runtime =
-            self.runtimes.as_ref().map_or(Ok(self.runtime.clone()), |it| it.get(runtime_id))?;
+        let runtime = self.agent_runtime(runtime_id)?;
 
         let forks = matches!(order.origin, Origin::Fork(_));
         let (mut history, questions, mut changes) = match known {

@@ -1,6 +1,7 @@
 //! What the body of a step, or an executor, can see.
 
 use crate::record::{Entry, Hash, Step};
+use crate::remote::Away;
 use crate::run::Run;
 use crate::{Error, ErrorKind, Event, Quote, Result, Spend, Usage, Usd};
 use parking_lot::Mutex;
@@ -18,6 +19,8 @@ struct Inner {
     request: Hash,
     /// The name and key of a `once` step.
     once: Option<(Arc<str>, Arc<str>)>,
+    /// Set on a worker, which does not own the run.
+    away: Option<Arc<Away>>,
     meter: Mutex<Meter>,
     cancelled: AtomicBool,
     watched: AtomicBool,
@@ -35,6 +38,9 @@ struct Meter {
 impl StepCtx {
     /// Reports progress.
     pub fn log(&self, message: impl fmt::Display) {
+        if let Some(away) = &self.0.away {
+            return away.log(message.to_string());
+        }
         let entry = Entry::Log { key: self.0.key.clone(), text: message.to_string(), after: None };
         self.0.run.journal.note_entry(&entry);
         self.0.run.announce(0, || entry);
@@ -74,8 +80,12 @@ impl StepCtx {
         .short_hex()
     }
 
-    /// 32 hexadecimal digits that no other run has, in any store. A fork has its own.
+    /// 32 hexadecimal digits that no other run has, in any store. A fork has its own, and so
+    /// does a call on a worker, as that outlives the attempt that sent it.
     pub fn run_fingerprint(&self) -> String {
+        if let Some(away) = &self.0.away {
+            return Hash::of_bytes(away.ticket.id().as_bytes()).short_hex();
+        }
         let run = &self.0.run;
         Hash::of_bytes(run.details.nonce.as_bytes()).then(&[&run.number.to_le_bytes()]).short_hex()
     }
@@ -89,16 +99,13 @@ impl StepCtx {
     /// The value that the run has under `name`, which is `value` if it had none. It is stored
     /// before it is given out, holds across resumes and edits, and is inherited by forks.
     pub async fn remember(&self, name: &str, value: &str) -> Result<String> {
+        if self.0.away.is_some() {
+            return Err(Error::invalid("a call on a worker cannot remember anything for its run"));
+        }
         let run = &self.0.run;
-        let (value, stored) = {
-            let remembered = &mut run.replay.lock().history.remembered;
-            let new = !remembered.contains_key(name);
-            let entry = new.then(|| Entry::Remembered { name: name.into(), value: value.into() });
-            // A step that finds the value waits too, since its write may still be in the queue.
-            let stored = run.journal.write(move |batch| _ = entry.map(|it| batch.append(&it)));
-            (remembered.entry(name.into()).or_insert_with(|| value.into()).clone(), stored)
-        };
-        stored.await.map(|_| value)
+        let value = run.remember(name, value);
+        // A step that finds the value waits too, since its write may still be in the queue.
+        run.journal.write(|_| ()).await.map(|_| value)
     }
 
     /// Completes when the step has timed out or its run is stopped.
@@ -120,6 +127,7 @@ impl StepCtx {
 
     /// Adds tokens, and their cost if it is known, to the step's bill and the run's spend.
     pub fn charge(&self, usage: Usage, cost: Option<Usd>) {
+        self.0.away.iter().for_each(|away| away.charge(usage, cost));
         let spent = Spend { agents: 0, tokens: usage.total(), usd: cost.unwrap_or_default() };
         let mut meter = self.0.meter.lock();
         meter.usage = meter.usage + usage;
@@ -138,11 +146,11 @@ impl StepCtx {
         self.0.run.notify(|| Event::BackingOff { key, model: model.to_string(), wait });
     }
 
-    pub(crate) fn new(run: Arc<Run>, step: &Step) -> Self {
+    pub(crate) fn new(run: Arc<Run>, step: &Step, away: Option<Arc<Away>>) -> Self {
         let (key, request) = (step.place.key.clone(), step.place.request);
         let once = step.once.clone().map(|key| (step.name.clone(), key));
         let (meter, cancelled, watched, cancel) = Default::default();
-        Self(Arc::new(Inner { run, key, request, once, meter, cancelled, watched, cancel }))
+        Self(Arc::new(Inner { run, key, request, once, away, meter, cancelled, watched, cancel }))
     }
 
     pub(crate) fn run(&self) -> &Run {
@@ -167,6 +175,14 @@ impl StepCtx {
         Ok(())
     }
 
+    /// Takes what an earlier attempt owed for this call as its reservation. The worker's report
+    /// then charges it from the start.
+    pub(super) fn inherit(&self, owed: Spend) {
+        self.0.run.journal.note_entry(&Entry::Reattached { key: self.0.key.clone() });
+        self.0.run.ledger.reopen(owed);
+        self.0.meter.lock().reserved = owed;
+    }
+
     /// What the step has been charged so far, if any of it had a price.
     pub fn cost(&self) -> Option<Usd> {
         self.0.meter.lock().cost
@@ -175,6 +191,9 @@ impl StepCtx {
     /// Settles the last call, and reserves the budget for one more to `model`. An executor that
     /// makes several billed calls quotes the first, and awaits this before each of the others.
     pub async fn reserve_again(&self, quote: Quote, model: Option<&str>) -> Result<()> {
+        if let Some(away) = &self.0.away {
+            return away.reserve(quote, model).await;
+        }
         self.release(false);
         self.reserve(0, quote, model).await?;
         if self.0.run.ledger.is_strict {
@@ -194,7 +213,7 @@ impl StepCtx {
     }
 
     /// Ends the reservation. A call that was cut off may have cost all of it.
-    pub(super) fn release(&self, cut_off: bool) {
+    pub(crate) fn release(&self, cut_off: bool) {
         let mut meter = self.0.meter.lock();
         let reserved = mem::take(&mut meter.reserved);
         if reserved != Spend::default() {

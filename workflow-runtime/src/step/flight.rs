@@ -2,10 +2,11 @@
 
 use super::{Leaf, StepCtx};
 use crate::fanout::Reins;
-use crate::record::{Answer, Class, Entry, Finished};
-use crate::run::Counted;
+use crate::record::{Answer, Class, Entry, Finished, Step};
+use crate::remote::Away;
+use crate::run::{Counted, Run};
 use crate::store::Change;
-use crate::{Error, ErrorKind, Quote, Result};
+use crate::{Error, ErrorKind, Event, Quote, Result, StepInfo, clock};
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -41,7 +42,7 @@ impl Leaf<'_> {
         }
         run.admit().map_err(|error| self.refuse(error))?;
         let mut flight = Flight {
-            ctx: StepCtx::new(run.clone(), &self.step),
+            ctx: StepCtx::new(run.clone(), &self.step, None),
             started: 0,
             timeout: self.timeout,
             reins,
@@ -50,17 +51,19 @@ impl Leaf<'_> {
             span: Span::none(),
             _working: run.working.count(),
         };
-        if let Some((quote, model)) = agent {
+        if let Some((quote, model)) = agent.filter(|_| self.inherited.is_none()) {
             let reserved = flight.ctx.reserve(1, quote, model).await;
             reserved.and_then(|()| run.admit()).map_err(|error| self.refuse(error))?;
         }
 
         run.journal.confirm_ownership().await.map_err(|error| self.refuse(error))?;
+        self.check_approval().await?;
 
+        self.inherited.into_iter().for_each(|owed| flight.ctx.inherit(owed));
         flight.started = run.shared.clock.now();
         let (at, owed) = (flight.started, flight.ctx.owed());
         let intent = || Entry::Started { step: self.step.clone(), at, owed };
-        run.announce(0, intent);
+        run.notify(|| Event::StepStarted { step: StepInfo::of(&self.step), at: clock::time(at) });
         if self.once.is_some() || (agent.is_some() && run.ledger.is_strict) {
             let intent = intent();
             let stored = run.journal.write(|batch| {
@@ -111,6 +114,24 @@ impl Leaf<'_> {
 }
 
 impl Flight {
+    /// A call on a worker.
+    pub fn away(run: &Arc<Run>, step: &Step, timeout: Option<Duration>, away: Arc<Away>) -> Self {
+        Self {
+            ctx: StepCtx::new(run.clone(), step, Some(away)),
+            started: 0,
+            timeout,
+            reins: None,
+            has_effects: false,
+            returned: AtomicBool::new(false),
+            span: Span::none(),
+            _working: run.working.count(),
+        }
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        !self.returned.load(Relaxed)
+    }
+
     /// Runs the body until it ends, panics, times out or is cancelled.
     pub async fn guard<T>(&self, body: impl Future<Output = Result<T>>) -> Result<T> {
         // A stop that came while the intent was being stored must not leave the step in doubt.
@@ -158,7 +179,7 @@ impl Flight {
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        let cut_off = !self.returned.load(Relaxed);
+        let cut_off = self.is_cut_off();
         if cut_off {
             self.ctx.cancel();
         }

@@ -4,7 +4,7 @@
 use super::once::OnceGuard;
 use crate::limiter::{Limiter, Permit};
 use crate::record::{Answer, Class, Entry, Finished, Hash, Place, Recorded, Step};
-use crate::run::Run;
+use crate::run::{Counted, Run};
 use crate::store::Change;
 use crate::{Ctx, Error, ErrorKind, Event, Result, StepReport, Why};
 use serde::{Serialize, de::DeserializeOwned};
@@ -23,13 +23,24 @@ pub(crate) struct Spec {
     pub phase: Option<Arc<str>>,
     pub once: Option<Arc<str>>,
     pub no_cache: bool,
+    pub keep_failure: bool,
     pub timeout: Option<Duration>,
 }
 
 impl Spec {
     pub fn new(class: Class, name: &str, request: Result<Hash>) -> Self {
-        let (label, phase, once, no_cache, timeout) = Default::default();
-        Self { class, name: name.into(), request, label, phase, once, no_cache, timeout }
+        let (label, phase, once, no_cache, keep_failure, timeout) = Default::default();
+        Self {
+            class,
+            name: name.into(),
+            request,
+            label,
+            phase,
+            once,
+            no_cache,
+            keep_failure,
+            timeout,
+        }
     }
 }
 
@@ -39,12 +50,18 @@ pub(crate) struct Leaf<'c> {
     pub run: Arc<Run>,
     pub step: Step,
     pub timeout: Option<Duration>,
+    pub keep_failure: bool,
     pub why: Why,
+    /// What an earlier attempt owed for this call, which a worker may still have.
+    pub inherited: Option<crate::Spend>,
     /// The approval that an execution uses up.
     pub approval: Option<u64>,
+    pub approval_expiry: Option<u64>,
     /// Questions whose decisions are used up by the next entry.
     pub decided: Vec<u64>,
     pub(super) once: Option<OnceGuard>,
+    /// Keeps an open fan-out from ending while the step executes.
+    pub(super) executing: Option<Counted>,
     /// The outcome, once there is one.
     pub finished: Option<Arc<Finished>>,
     /// Open while it executes.
@@ -91,6 +108,10 @@ impl<'c> Leaf<'c> {
         let (approval, decided, once, finished, stand_in) = Default::default();
         let span = tracing::Span::none();
         let mut leaf = Self {
+            approval_expiry: None,
+            executing: None,
+            inherited: None,
+            keep_failure: spec.keep_failure,
             ctx,
             run,
             step,
@@ -222,6 +243,8 @@ impl<'c> Leaf<'c> {
             let ids = ids.map(|id| id.map_or(&[][..], String::as_bytes));
             self.ctx.path.after = self.ctx.path.after.then(&ids);
         }
+        self.ctx.path.leash.iter().for_each(|leash| leash.count(finished.usage));
+        self.ctx.spent = self.ctx.spent + finished.spend;
         self.ctx.close();
         self.once = None;
         self.finished = Some(finished);

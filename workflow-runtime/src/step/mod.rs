@@ -7,6 +7,7 @@ mod once;
 mod recall;
 
 pub use context::StepCtx;
+pub(crate) use flight::Flight;
 pub(crate) use leaf::{Leaf, Spec, encode};
 pub(crate) use once::OnceKeys;
 

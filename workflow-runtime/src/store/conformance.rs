@@ -32,6 +32,7 @@ pub fn check<S: Store, O: Fn() -> S>(empty: impl Fn() -> O) {
         one_of_many_claims_wins,
         halts_belong_to_an_epoch,
         a_question_is_decided_once,
+        anyone_can_leave_bytes_with_a_run_that_exists,
         queries_narrow,
         deleting_removes_one_run_whole,
     ];
@@ -250,6 +251,23 @@ fn queries_narrow(open: Open<'_>) {
     assert_eq!(asked(QuestionQuery { runtime: Some("b".into()), ..any() }), [3]);
     assert_eq!(asked(QuestionQuery { run: Some(done.run), open: true, ..any() }), [1]);
     assert_eq!(asked(QuestionQuery { key: Some("g0".into()), ..any() }), [1, 3]);
+}
+
+fn anyone_can_leave_bytes_with_a_run_that_exists(open: Open<'_>) {
+    let (store, other) = (open(), open());
+    let lease = new_run(&*store, "1");
+    let leave = |byte| {
+        let left = Write::Leave { run: lease.run, name: "x".into(), bytes: vec![byte] };
+        (write(&*other, left), store.blob(lease.run, "x").unwrap())
+    };
+    let before = row(&*store, lease);
+    assert_eq!(leave(1), (Written::Done, Some(vec![1])));
+    assert_eq!(row(&*store, lease), before);
+    change(&*store, lease, [Change::Put("x".into(), vec![]), state(RunState::Interrupted)]);
+    assert_eq!(other.blob(lease.run, "x").unwrap(), Some(vec![]));
+    assert_eq!(leave(2), (Written::Done, Some(vec![2])));
+    assert_eq!(write(&*store, Write::Delete(lease)), Written::Done);
+    assert_eq!(leave(3), (Written::Refused, None));
 }
 
 fn deleting_removes_one_run_whole(open: Open<'_>) {

@@ -147,6 +147,9 @@ impl Tables {
                 run.row.decisions += 1;
                 (row.decision, *place) = (Some(decision.clone()), run.row.decisions);
             }
+            Write::Leave { run, name, bytes } => {
+                self.runs.get_mut(run)?.blobs.insert(name.clone(), bytes.clone());
+            }
             Write::Delete(lease) => {
                 self.at(lease).filter(|run| !run.state().is_owned())?;
                 let row = self.runs.remove(&lease.run)?.row;

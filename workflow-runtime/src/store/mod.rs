@@ -140,6 +140,15 @@ pub enum Write {
         /// The decision.
         decision: String,
     },
+    /// Like [`Change::Put`], for a worker that does not own the run. Refused if the run is gone.
+    Leave {
+        /// The run's number.
+        run: u64,
+        /// The name.
+        name: String,
+        /// The bytes.
+        bytes: Vec<u8>,
+    },
     /// Removes a run with all that it holds; its number is never used again. Refused like `Claim`.
     Delete(Lease),
 }

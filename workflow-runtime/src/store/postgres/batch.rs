@@ -29,6 +29,9 @@ impl<'a> Batch<'a> {
                 Write::Decide { run, id, decision } => {
                     batch.push("decide", [*run, *id], &[decision], None)
                 }
+                Write::Leave { run, name, bytes } => {
+                    batch.push("leave", [*run, 0], &[name], Some(bytes))
+                }
                 Write::Delete(lease) => batch.on("delete", lease),
             }
             if let Write::Create { changes, .. }

@@ -104,6 +104,12 @@ BEGIN
                 INSERT INTO workflow.blobs VALUES (target, op.text1, op.bytes)
                 ON CONFLICT (run, name) DO UPDATE SET bytes = excluded.bytes;
             END IF;
+        WHEN 'leave' THEN
+            -- The weakest lock: it waits for a deletion, and not for the owner's commits.
+            INSERT INTO workflow.blobs
+            SELECT number, op.text1, op.bytes FROM workflow.runs WHERE number = op.run FOR KEY SHARE
+            ON CONFLICT (run, name) DO UPDATE SET bytes = excluded.bytes;
+            result := result || CASE WHEN FOUND THEN 'done' ELSE 'refused' END;
         WHEN 'state' THEN
             held := NULL;
             UPDATE workflow.runs SET state = op.text1, details = op.text2, updated = now()

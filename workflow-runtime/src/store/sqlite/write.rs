@@ -64,6 +64,10 @@ impl Batch<'_> {
                 )? && self
                     .execute("UPDATE runs SET decisions = decisions + 1 WHERE number = ?", [run])?
             }
+            Write::Leave { run, name, bytes } => self.execute(
+                "INSERT OR REPLACE INTO blobs SELECT number, ?, ? FROM runs WHERE number = ?",
+                params![name, bytes, run],
+            )?,
             Write::Delete(lease) if self.is_free(*lease)? => {
                 let ids = [entry_id(lease.run, 0), entry_id(lease.run, u64::MAX)];
                 self.execute("DELETE FROM entries WHERE id BETWEEN ? AND ?", ids)?;

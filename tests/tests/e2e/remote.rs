@@ -1,0 +1,162 @@
+//! Agent calls on a worker, with a queue in memory for the dispatcher.
+
+use futures_util::future::{BoxFuture, FutureExt, Shared};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+use workflow_runtime::prelude::*;
+use workflow_runtime::{Dispatcher, Executor, Quote, Reply, Request, RunState, Ticket, Usage};
+
+const QUOTE: Quote = Quote { priced: false, max_tokens: Some(100), max_usd: None };
+
+/// Takes two turns of a minute, and 10 tokens for each.
+#[derive(Clone, Default)]
+struct Slow(Arc<AtomicU32>);
+
+impl Executor for Slow {
+    fn quote(&self, _: &Request) -> Quote {
+        QUOTE
+    }
+
+    async fn execute(&self, _: &Request, ctx: &StepCtx) -> Result<Reply> {
+        let call = self.0.fetch_add(1, SeqCst) + 1;
+        sleep(Duration::from_secs(60)).await;
+        ctx.charge(Usage::new(10, 0), None);
+        ctx.reserve_again(QUOTE, None).await?;
+        sleep(Duration::from_secs(60)).await;
+        ctx.charge(Usage::new(10, 0), None);
+        Ok(Reply::new(format!("call {call}")))
+    }
+}
+
+type Call = Shared<BoxFuture<'static, Result<()>>>;
+
+#[derive(Clone)]
+struct Queue {
+    worker: Runner,
+    calls: Arc<Mutex<HashMap<String, Call>>>,
+    /// How long each of the next workers lives, last first.
+    lives: Arc<Mutex<Vec<u64>>>,
+}
+
+impl Dispatcher for Queue {
+    fn takes(&self, _: &Request) -> bool {
+        true
+    }
+
+    fn width(&self, _: &BTreeMap<String, String>) -> usize {
+        8
+    }
+
+    fn send<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>> {
+        let start = || {
+            let (worker, ticket) = (self.worker.clone(), ticket.clone());
+            let life = self.lives.lock().unwrap().pop().unwrap_or(9999);
+            let call = tokio::spawn(async move {
+                if life == 0 {
+                    return Err("it never arrived".into());
+                }
+                let serve = worker.serve(&ticket, std::future::pending());
+                Ok(timeout(Duration::from_secs(life), serve).await??)
+            });
+            call.map(Result::unwrap).boxed().shared()
+        };
+        self.calls.lock().unwrap().entry(ticket.id().into()).or_insert_with(start).clone().boxed()
+    }
+
+    fn cancel<'a>(&'a self, _: &'a Ticket) -> BoxFuture<'a, Result<()>> {
+        unreachable!("nothing here is cancelled")
+    }
+}
+
+#[workflow]
+async fn ask(ctx: &mut Ctx) -> Result<String> {
+    ctx.agent(&Agent::new("agent"), "Well?").await
+}
+
+struct World {
+    queue: Queue,
+    host: Runner,
+    calls: Slow,
+}
+
+impl World {
+    fn new(lives: &[u64]) -> Self {
+        let (store, calls) = (Memory::new(), Slow::default());
+        let runner = || {
+            Runner::builder().store(store.clone()).executor(calls.clone()).register(ask::workflow())
+        };
+        let lives = Arc::new(Mutex::new(lives.iter().rev().copied().collect()));
+        let queue = Queue { worker: runner().build().unwrap(), calls: Arc::default(), lives };
+        Self { host: runner().dispatcher(queue.clone()).build().unwrap(), queue, calls }
+    }
+
+    async fn enqueue(&self, budget: Budget) {
+        let run = self.host.run(ask::with()).id("r").budget(budget).enqueue().await.unwrap();
+        assert_eq!((run.state, self.calls.0.load(SeqCst)), (RunState::Interrupted, 0));
+    }
+
+    /// The answer, the agents and the tokens.
+    async fn finish(&self) -> (String, u64, u64) {
+        self.host.carry_on("r").await.unwrap();
+        let answer = self.host.output("r").await.unwrap();
+        // Replaying reads the spend from the record, and not from what the attempt had counted.
+        let live = self.host.status("r").await.unwrap().summary.spent;
+        self.host.resume("r").await.unwrap();
+        assert_eq!(self.host.status("r").await.unwrap().summary.spent, live);
+        (answer, live.agents, live.tokens)
+    }
+}
+
+async fn crash_after(runner: &Runner, seconds: u64) {
+    assert!(timeout(Duration::from_secs(seconds), runner.carry_on("r")).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_outlives_any_number_of_hosts_and_is_counted_once() {
+    // The cap has no room for a second reservation.
+    for budget in [Budget::new(), Budget::new().agents(1).tokens(110)] {
+        for away in [0, 45, 500] {
+            let world = World::new(&[]);
+            world.enqueue(budget).await;
+            for _ in 0..if away == 0 { 5 } else { 1 } {
+                crash_after(&world.host, 20).await;
+                sleep(Duration::from_secs(away)).await;
+            }
+            assert_eq!(world.finish().await, ("call 1".into(), 1, 20), "{budget:?} {away}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_call_costs_its_reservation_only_if_it_had_begun() {
+    for crashes in [false, true] {
+        let world = World::new(&[0, 30]);
+        world.enqueue(Budget::new().tokens(999)).await;
+        if crashes {
+            crash_after(&world.host, 50).await;
+        }
+        assert_eq!(world.finish().await, ("call 2".into(), 1, 120), "{crashes}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_was_cut_off_at_home_stays_spent() {
+    let world = World::new(&[]);
+    world.enqueue(Budget::new().tokens(999)).await;
+    crash_after(&world.queue.worker, 20).await;
+    assert_eq!(world.finish().await, ("call 2".into(), 2, 120));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_keeps_losing_workers_fails_and_stays_failed() {
+    let world = World::new(&[1; 5]);
+    world.enqueue(Budget::new()).await;
+    for _ in 0..2 {
+        let error = world.host.carry_on("r").await.unwrap_err();
+        assert!(error.message().contains("5 workers failed to answer"), "{error}");
+    }
+    assert_eq!(world.host.resume("r").await.unwrap(), "call 6");
+}

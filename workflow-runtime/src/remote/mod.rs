@@ -1,0 +1,64 @@
+//! Agent calls that another process executes.
+//!
+//! The run's owner keeps the record and the budget. It leaves a request in the store, a
+//! [`Dispatcher`] takes a [`Ticket`] for it to some worker, and that worker's
+//! [`Runner::serve`](crate::Runner::serve) leaves the reply in the store.
+
+mod away;
+mod errand;
+mod parcel;
+
+pub(crate) use away::Away;
+pub(crate) use errand::Errand;
+pub(crate) use parcel::{Order, Outcome};
+
+use crate::{Request, Result, run::Run};
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Whether each model call needs a reservation.
+fn is_capped(run: &Run) -> bool {
+    run.details.budget.tokens.is_some() || run.details.budget.usd.is_some()
+}
+
+/// Takes agent calls to workers that share the runner's store.
+pub trait Dispatcher: Send + Sync + 'static {
+    /// Whether a worker can answer this prepared request. A call that may write, is isolated or
+    /// continues a conversation is never offered.
+    fn takes(&self, request: &Request) -> bool;
+
+    /// The most agent calls that a run with these tags may have in flight, here and on workers.
+    fn width(&self, tags: &BTreeMap<String, String>) -> usize;
+
+    /// Has one worker [serve](crate::Runner::serve) the ticket, and completes when it has. For a
+    /// ticket that was sent before, by any process, it only waits.
+    ///
+    /// An error says that the worker was lost, and the call is sent again under a new ticket,
+    /// unless the error [ends the run](crate::ErrorKind::is_run_fatal). Dropping the future must
+    /// leave the call going, for the run's next owner.
+    fn send<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>>;
+
+    /// Asks the worker that has the ticket to give up.
+    fn cancel<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>>;
+}
+
+/// Names one execution of an agent call. It holds nothing of the request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    runtime: String,
+    run: u64,
+    id: String,
+}
+
+impl Ticket {
+    /// An id that follows from the run, the step's key, its request and its attempt. The owner that
+    /// takes over a run comes to the same ids for the calls that were in flight.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn blob(&self, part: &str) -> String {
+        format!("call/{}/{part}", self.id)
+    }
+}
