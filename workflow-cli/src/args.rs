@@ -20,8 +20,8 @@ pub(crate) struct Args {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Where runs are kept")]
 pub(crate) struct Place {
-    /// The store
-    #[arg(long, global = true, value_name = "PATH", default_value = Sqlite::DEFAULT_PATH)]
+    /// The store: a SQLite file, or a postgres:// URL
+    #[arg(long, global = true, value_name = "PATH|URL", default_value = Sqlite::DEFAULT_PATH)]
     #[arg(env = "WORKFLOW_STORE", hide_env_values = true)]
     pub store: std::path::PathBuf,
     /// The agent runtime that the runs belong to

@@ -2,8 +2,7 @@
 
 use crate::args::{self, Place};
 use crate::text::{block, line};
-use std::path::Path;
-use workflow_runtime::{Question, QuestionKind, RuntimeId, Sqlite};
+use workflow_runtime::{Question, QuestionKind, RuntimeId};
 
 /// Questions that are printed in full at a time.
 const LISTED: usize = 10;
@@ -15,7 +14,7 @@ pub(crate) struct Hints {
     place: Vec<String>,
 }
 
-fn quote(word: &str) -> String {
+pub(crate) fn quote(word: &str) -> String {
     // Only a NUL cannot be quoted, and no argument, id or key has one.
     shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
 }
@@ -23,10 +22,7 @@ fn quote(word: &str) -> String {
 impl Hints {
     pub fn new(command: Option<String>, Place { store, runtime }: &Place) -> Self {
         let mut place = Vec::new();
-        if store != Path::new(Sqlite::DEFAULT_PATH) || std::env::var_os("WORKFLOW_STORE").is_some()
-        {
-            place.push(format!("--store={}", quote(&store.to_string_lossy())));
-        }
+        place.extend(crate::store::option(store).map(|store| format!("--store={}", quote(&store))));
         if *runtime != RuntimeId::default() {
             place.push(format!("--runtime={}", quote(runtime.as_str())));
         }

@@ -26,8 +26,11 @@ mod otlp;
 mod output;
 mod program;
 mod progress;
+#[cfg(feature = "js")]
+mod script;
 mod session;
 mod signals;
+mod store;
 mod text;
 mod tree;
 #[cfg(feature = "ui")]

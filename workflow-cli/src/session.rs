@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::exit::{Failure, Outcome};
 use crate::{Program, hint::Hints};
 use std::{mem, sync::Arc};
-use workflow_runtime::{RunError, Runner, RunnerBuilder, Sqlite, Store, Workflow};
+use workflow_runtime::{RunError, Runner, RunnerBuilder, Store, Workflow};
 
 pub(crate) struct Session {
     program: Program,
@@ -33,7 +33,11 @@ impl Session {
 
     /// The workflow that `run` or `plan` names, or that a stored run is of.
     pub fn workflow(&self, name: &str) -> Outcome<Workflow> {
-        self.workflows().iter().find(|it| it.name() == name).cloned().ok_or_else(|| {
+        let found = self.workflows().iter().find(|it| it.name() == name).cloned();
+        #[cfg(feature = "harness")]
+        let found =
+            found.or(Some(crate::commands::supervise::workflow()).filter(|it| it.name() == name));
+        found.ok_or_else(|| {
             let known: Vec<_> = self.workflows().iter().map(Workflow::name).collect();
             Failure::usage(match known.as_slice() {
                 [] => format!("this program has no workflow {name:?}; use the one that defines it"),
@@ -42,16 +46,38 @@ impl Session {
         })
     }
 
+    /// Only a task file may give a command as a worker.
+    #[cfg(feature = "harness")]
+    pub fn equip_for(&mut self, workflow: &Workflow) {
+        if crate::commands::supervise::is_supervise(workflow) {
+            let models = &mut self.program.parts.models;
+            *models = workflow_harness::supervise::equip(mem::take(models));
+        }
+    }
+
+    /// Takes the default store from `root` and not from the current directory. Gives the store
+    /// as it can be named from anywhere.
+    #[cfg(feature = "harness")]
+    pub fn settle_in(&mut self, root: &std::path::Path) -> std::io::Result<std::path::PathBuf> {
+        let store = &mut self.place.store;
+        match store.to_string_lossy().into_owned().as_str() {
+            url if url.contains("://") => {}
+            workflow_runtime::Sqlite::DEFAULT_PATH if std::env::current_dir()? == root => {
+                return Ok(root.join(&*store));
+            }
+            workflow_runtime::Sqlite::DEFAULT_PATH => *store = root.join(&*store),
+            _ => *store = std::path::absolute(&*store)?,
+        }
+        self.hints = Hints::new(self.program.command.clone(), &self.place);
+        Ok(self.place.store.clone())
+    }
+
     /// The store that `--store` names, opened once.
     pub fn store(&mut self, missing: IfMissing) -> Result<Arc<dyn Store>, RunError> {
         if let Some(store) = &self.store {
             return Ok(store.clone());
         }
-        let store = match missing {
-            IfMissing::Create => Sqlite::open(&self.place.store)?,
-            IfMissing::Fail => Sqlite::open_existing(&self.place.store)?,
-        };
-        Ok(self.store.insert(Arc::new(store)).clone())
+        Ok(self.store.insert(crate::store::open(&self.place.store, missing)?).clone())
     }
 
     /// A runner that reads and steers runs. It has no executor and never creates a store.
@@ -64,6 +90,20 @@ impl Session {
     pub fn runner(
         &mut self,
         store: impl Store,
+        config: &Config,
+        tune: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
+    ) -> Outcome<Runner> {
+        Ok(self.unscoped_runner(store, config, tune)?.scope(self.runtime().clone()))
+    }
+
+    pub fn runtime(&self) -> &workflow_runtime::RuntimeId {
+        &self.place.runtime
+    }
+
+    /// The same for all agent runtimes, whichever `--runtime` names.
+    pub fn unscoped_runner(
+        &mut self,
+        store: impl Store,
         _config: &Config,
         tune: impl FnOnce(RunnerBuilder) -> RunnerBuilder,
     ) -> Outcome<Runner> {
@@ -74,7 +114,7 @@ impl Session {
         let builder = Runner::builder().runtime((parts.equip)(parts.runtime, models));
         let builder = parts.tunes.into_iter().fold(builder, |builder, tune| tune(builder));
         let builder = self.workflows().iter().cloned().fold(builder, RunnerBuilder::register);
-        Ok(tune(builder).store(store).build()?.scope(self.place.runtime.clone()))
+        Ok(tune(builder).store(store).build()?)
     }
 
     /// A step's key within its run, with or without `RUN/AGENT_RUNTIME/` before it.
