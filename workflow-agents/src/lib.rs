@@ -10,6 +10,8 @@ mod http;
 mod keys;
 mod models;
 mod process;
+#[cfg(feature = "temporal")]
+pub mod temporal;
 mod tools;
 pub mod worktree;
 

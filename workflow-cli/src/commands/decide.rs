@@ -50,7 +50,7 @@ struct Target {
 pub(crate) struct Person {
     /// The name to record with your decisions [default: your user name]
     #[arg(long, value_name = "NAME")]
-    by: Option<String>,
+    pub(super) by: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -135,7 +135,15 @@ impl Target {
         if left > 0 {
             output::note(format_args!("{left} more: {}", hints.command("questions", &[id], "")));
         }
-        if !runner.status(id).await?.state.is_owned() {
+        let run = runner.status(id).await?;
+        #[cfg(feature = "temporal")]
+        if run.state == RunState::Waiting
+            && run.tags.contains_key(workflow_agents::temporal::QUEUE_TAG)
+        {
+            output::note("A worker will go on with it.");
+            return Ok(Exit::Done);
+        }
+        if !run.state.is_owned() {
             output::note(format_args!("To go on: {}", hints.command("resume", &[id], "")));
         }
         Ok(Exit::Done)

@@ -15,13 +15,13 @@ const CONCURRENCY: &str = "concurrency";
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// The workflow; `run NAME --help` describes it
-    name: String,
+    /// The workflow, which `run NAME --help` describes, or a script's file
+    pub(super) name: String,
     /// Name the run. A known id with the same input resumes that run
     #[arg(long)]
-    id: Option<String>,
+    pub(super) id: Option<String>,
     #[command(flatten)]
-    options: Options,
+    pub(super) options: Options,
 }
 
 #[derive(clap::Args)]
@@ -49,17 +49,17 @@ pub(crate) struct Fork {
 }
 
 #[derive(clap::Args)]
-struct Options {
+pub(super) struct Options {
     /// The input: a JSON object that names the parameters, a file that holds one, or @- for stdin
     #[arg(long, value_name = "JSON|@FILE")]
-    args: Option<String>,
+    pub(super) args: Option<String>,
     /// The model of agents that name none, such as anthropic/NAME or openai/NAME
     #[arg(long)]
     model: Option<String>,
     /// Store a label with the run, for `list --tag`
     #[arg(long, value_name = "NAME=VALUE", value_parser = tag)]
     tag: Vec<(String, String)>,
-    /// Let coding agents that state no permissions of their own write. A resume keeps it
+    /// Let a script's agents, and coding agents that state no permissions, write. A resume keeps it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_writes: Option<bool>,
     /// Approve this run's G2 gates in your name. G3 gates still wait
@@ -69,7 +69,7 @@ struct Options {
     person: decide::Person,
     /// Execute and store nothing. Estimate a new run's calls and cost, or list what a resume would do
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
     #[command(flatten)]
     format: Format,
     /// Show no progress, only the closing summary
@@ -80,6 +80,12 @@ struct Options {
     no_input: bool,
     #[command(flatten)]
     limits: Limits,
+    #[cfg(feature = "js")]
+    #[arg(skip)]
+    script: Option<workflow_js::Script>,
+    #[cfg(feature = "temporal")]
+    #[arg(skip)]
+    submission: Option<(super::submit::Submission, String)>,
 }
 
 /// Options of the launching commands, and the `[run]` table of `workflow.toml`.
@@ -119,11 +125,34 @@ struct Orders {
 }
 
 impl Run {
+    #[cfg(feature = "temporal")]
+    pub(super) async fn submit(
+        mut self,
+        session: &mut Session,
+        to: super::submit::Submission,
+    ) -> Outcome {
+        if !session.workflows().iter().any(|it| it.name() == self.name) {
+            let message = format_args!("workers run only built-in workflows, not {:?}", self.name);
+            return Err(crate::exit::Failure::usage(message));
+        }
+        // Read here, since a schedule needs it too and stdin can be read only once.
+        let input = self.options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
+        (self.options.args, self.options.submission) = (Some(input.clone()), Some((to, input)));
+        self.execute(session).await
+    }
+
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let Self { name, id, mut options } = self;
-        let workflow = session.workflow(&name)?;
+        #[cfg(feature = "js")]
+        if let Some(script) = crate::script::named(session, &name)? {
+            options.args.get_or_insert("null".into());
+            options.script = Some(script);
+        }
+        let workflow = options.workflow(session, &name)?;
         let input = options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
         workflow.check(&input)?;
+        #[cfg(feature = "harness")]
+        super::ops::guard(session, &workflow, id.as_deref(), Some(&input)).await?;
         let known = match &id {
             Some(id) => match async { session.reader()?.status(id).await }.await {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -146,6 +175,8 @@ impl Resume {
 impl Fork {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let Self { from, id, orders, options } = self;
+        #[cfg(feature = "harness")]
+        super::ops::refuse_master("fork a run")?;
         options.go_on(session, &from, orders, |runner| named(runner.fork(&from), id)).await
     }
 }
@@ -157,6 +188,14 @@ fn named(launch: Begun, id: Option<String>) -> Begun {
 }
 
 impl Options {
+    fn workflow(&self, session: &Session, name: &str) -> Outcome<Workflow> {
+        #[cfg(feature = "js")]
+        if let Some(script) = &self.script {
+            return Ok(script.workflow());
+        }
+        session.workflow(name)
+    }
+
     /// Launches from the record of the run `id`.
     async fn go_on(
         mut self,
@@ -166,8 +205,14 @@ impl Options {
         begin: impl FnOnce(&Runner) -> Begun,
     ) -> Outcome {
         let known = session.reader()?.status(id).await?;
-        let workflow = session.workflow(&known.workflow)?;
+        #[cfg(feature = "js")]
+        if let Some(script) = crate::script::of_run(session, &known).await? {
+            self.script = Some(script);
+        }
+        let workflow = self.workflow(session, &known.workflow)?;
         let input = self.args.take().map(|args| file::json(&args)).transpose()?;
+        #[cfg(feature = "harness")]
+        super::ops::guard(session, &workflow, Some(id).filter(|_| input.is_none()), None).await?;
         for key in orders.redo.iter_mut().chain(&mut orders.keep) {
             decide::require_person()?;
             *key = session.key(id, key).into();
@@ -200,16 +245,37 @@ impl Options {
         }
         let delegator = self.delegate_g2.then(|| self.person.name()).transpose()?;
 
+        #[cfg(feature = "js")]
+        let (workflow, script_tags) = self.script.map_or((workflow, Vec::new()), |script| {
+            let (known, model) = (known.as_ref(), model.as_deref());
+            crate::script::equip(script, &config, known, model, self.allow_writes, self.quiet)
+        });
+
         let progress = Progress::new(self.quiet);
         let store = match (self.dry_run, &known) {
             (true, None) => Arc::new(Memory::new()),
             _ => session.store(IfMissing::Create)?,
         };
+        #[cfg(feature = "harness")]
+        session.equip_for(&workflow);
         let runner = session.runner(store, &config, |builder| {
             let builder = builder.on_event(progress.observer());
             limits.concurrency.into_iter().fold(builder, |it, calls| it.concurrency(calls.get()))
         })?;
         let concurrency = limits.concurrency.map(|calls| (CONCURRENCY.into(), calls.to_string()));
+        #[cfg(feature = "temporal")]
+        let submission = self.submission.map(|(submission, input)| {
+            let each_time = workflow_agents::temporal::Recurring {
+                workflow: workflow.name().into(),
+                input,
+                budget: limits.budget(),
+                model: model.clone(),
+                allow_writes: self.allow_writes == Some(true),
+                delegate_g2: delegator.clone(),
+                tags: self.tag.iter().cloned().chain(concurrency.clone()).collect(),
+            };
+            (submission, each_time)
+        });
         let mut launch = begin(&runner).workflow(workflow.clone()).budget(limits.budget());
         launch = model.into_iter().fold(launch, Launch::model);
         launch = self.allow_writes.into_iter().fold(launch, Launch::allow_writes);
@@ -217,12 +283,18 @@ impl Options {
         for (name, value) in self.tag.into_iter().chain(concurrency) {
             launch = launch.tag(name, value);
         }
+        #[cfg(feature = "js")]
+        let launch = script_tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
 
         if self.dry_run {
             return match known {
                 Some(_) => preview::resume(launch, &self.format).await,
                 None => preview::estimate(launch, &self.format).await,
             };
+        }
+        #[cfg(feature = "temporal")]
+        if let Some((submission, each_time)) = submission {
+            return submission.send(launch, each_time, &session.hints, &self.format).await;
         }
         let person = self.person.name().ok().filter(|_| !self.no_input);
         drive::Drive { hints: &session.hints, runner, workflow, progress, person }.run(launch).await

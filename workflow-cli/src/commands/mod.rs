@@ -5,11 +5,19 @@ mod decide;
 mod drive;
 mod launch;
 mod list;
+#[cfg(feature = "harness")]
+mod ops;
 mod plan;
 mod preview;
 mod prune;
 mod show;
 mod step;
+#[cfg(feature = "temporal")]
+mod submit;
+#[cfg(feature = "temporal")]
+mod worker;
+#[cfg(feature = "harness")]
+pub(crate) mod supervise;
 
 pub(crate) use launch::Limits;
 #[cfg(feature = "ui")]
@@ -26,6 +34,12 @@ pub(crate) enum Command {
     Resume(launch::Resume),
     /// Resume a copy of a run, and leave the original as it is
     Fork(launch::Fork),
+    /// Give the tasks in a file to coding agents, and accept only what is verified
+    #[cfg(feature = "harness")]
+    Supervise(supervise::Supervise),
+    /// Keep a workspace going under a master agent: tracks, roles, handoffs, recovery
+    #[cfg(feature = "harness")]
+    Ops(ops::Operations),
     /// List runs, newest first
     List(list::List),
     /// Show a run's steps, or one step in full
@@ -47,6 +61,12 @@ pub(crate) enum Command {
     /// Serve the inspector: a page that shows and steers runs
     #[cfg(feature = "ui")]
     Ui(crate::ui::Ui),
+    /// Hand a run to the workers, now or on a schedule
+    #[cfg(feature = "temporal")]
+    Submit(submit::Submit),
+    /// Host submitted runs and execute their agent calls
+    #[cfg(feature = "temporal")]
+    Worker(worker::Worker),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -59,6 +79,10 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Run(it) => it.execute(session).await,
         Command::Resume(it) => it.execute(session).await,
         Command::Fork(it) => it.execute(session).await,
+        #[cfg(feature = "harness")]
+        Command::Supervise(it) => it.execute(session).await,
+        #[cfg(feature = "harness")]
+        Command::Ops(it) => it.execute(session).await,
         Command::List(it) => it.execute(session).await,
         Command::Show(it) => it.execute(session).await,
         Command::Prune(it) => it.execute(session).await,
@@ -70,6 +94,10 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Plan(it) => it.execute(session),
         #[cfg(feature = "ui")]
         Command::Ui(it) => it.execute(session).await,
+        #[cfg(feature = "temporal")]
+        Command::Submit(it) => it.execute(session).await,
+        #[cfg(feature = "temporal")]
+        Command::Worker(it) => it.execute(session).await,
         Command::Completions { shell } => {
             let (mut command, mut script) = (args::definition(session.workflows()), Vec::new());
             let name = command.get_name().to_owned();

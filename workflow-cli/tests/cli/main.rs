@@ -1,13 +1,28 @@
 //! The commands, tested by running real programs.
 
+#[cfg(all(unix, feature = "temporal"))]
+mod cluster;
 mod gates;
 mod input;
 mod lifecycle;
+#[cfg(all(unix, feature = "harness"))]
+mod ops;
 #[cfg(all(feature = "otlp", feature = "ui"))]
 mod otlp;
 mod prune;
 mod real_model;
 mod reports;
+#[cfg(all(unix, feature = "harness"))]
+mod supervise;
+#[cfg(all(unix, feature = "temporal"))]
+#[path = "../cluster/rig.rs"]
+mod rig;
+#[cfg(feature = "postgres")]
+#[path = "../../../tests/src/postgres.rs"]
+#[allow(dead_code)]
+mod server;
+mod scripts;
+mod store;
 mod support;
 #[cfg(unix)]
 mod terminal;

@@ -1,0 +1,100 @@
+//! Runs that a Temporal schedule starts.
+
+use super::runs::until_hosted;
+use super::worker::Node;
+use super::{Cluster, LIVENESS, QUEUE_TAG, UNLIMITED, fault};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use temporalio_client::schedules::{
+    CreateScheduleOptions, ScheduleAction, ScheduleOverlapPolicy, ScheduleSpec,
+};
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::{ActivityOptions, WorkflowContext, WorkflowResult};
+use workflow_runtime::{Budget, ErrorKind, Launch, RunError, Runner, RuntimeId};
+
+/// Temporal warns of larger payloads.
+const MAX_INPUT: usize = 200 << 10;
+
+/// What a schedule starts each time. Temporal keeps it, the input included.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recurring {
+    /// The name of a workflow that the workers have registered.
+    pub workflow: String,
+    /// Its input, as JSON of at most 200 KiB.
+    pub input: String,
+    /// The caps of each run.
+    pub budget: Budget,
+    /// See [`Launch::model`].
+    pub model: Option<String>,
+    /// See [`Launch::allow_writes`].
+    pub allow_writes: bool,
+    /// See [`Launch::delegate_g2`].
+    pub delegate_g2: Option<String>,
+    /// The tags of each run.
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Cluster {
+    /// Has Temporal start a run named `NAME-TIME` at each time of `cron`, in UTC, unless the last
+    /// one is still executing. Gives the schedule's id, by which Temporal's tools pause or delete it.
+    pub async fn schedule(
+        &self,
+        runtime: &RuntimeId,
+        name: &str,
+        cron: &str,
+        mut run: Recurring,
+    ) -> Result<String, RunError> {
+        let invalid = |message| Err(RunError::new(ErrorKind::Invalid, message));
+        if name.trim().is_empty() || name.len() > 200 || name.contains(char::is_control) {
+            return invalid("a schedule's name has 1 to 200 bytes, and no control characters");
+        } else if run.input.len() > MAX_INPUT {
+            return invalid("a schedule's input is at most 200 KiB; let a step fetch the rest");
+        }
+        run.tags.insert(QUEUE_TAG.into(), self.queue.clone());
+        let id = format!("{runtime}/{name}");
+        let options = CreateScheduleOptions::builder()
+            .action(ScheduleAction::start_workflow(Occasion::run, run, &self.queue, &id))
+            .spec(ScheduleSpec::builder().cron_strings(vec![cron.into()]).build())
+            .overlap_policy(ScheduleOverlapPolicy::Skip);
+        let created = self.client.create_schedule(&id, options.build()).await;
+        created.map_err(|error| fault(format_args!("cannot create the schedule {id}"), error))?;
+        Ok(id)
+    }
+}
+
+impl Recurring {
+    /// Stores the run, unless an earlier worker has.
+    pub(super) async fn store(self, runner: &Runner, id: &str) -> Result<(), RunError> {
+        match runner.status(id).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            known => return known.map(drop),
+        }
+        let workflow = runner.workflow(&self.workflow).ok_or_else(|| {
+            let message = format_args!("this worker has no workflow named {}", self.workflow);
+            RunError::new(ErrorKind::NotFound, message)
+        })?;
+        let mut launch = runner.run(workflow.with_json(self.input)).id(id);
+        launch = launch.budget(self.budget).allow_writes(self.allow_writes);
+        launch = self.model.into_iter().fold(launch, Launch::model);
+        launch = self.delegate_g2.into_iter().fold(launch, Launch::delegate_g2);
+        launch = self.tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
+        launch.enqueue().await.map(drop)
+    }
+}
+
+/// One time of a schedule, which can start nothing but a Temporal workflow.
+#[workflow]
+#[derive(Default)]
+pub struct Occasion;
+
+#[workflow_methods]
+impl Occasion {
+    #[run(name = "workflow.occasion")]
+    pub async fn run(ctx: &mut WorkflowContext<Self>, run: Recurring) -> WorkflowResult<()> {
+        let options = ActivityOptions::with_start_to_close_timeout(UNLIMITED)
+            .heartbeat_timeout(LIVENESS)
+            .retry_policy(until_hosted());
+        let name = ctx.workflow_id().to_owned();
+        Ok(ctx.execute_activity(Node::recur, (name, run), options.build()).await?)
+    }
+}

@@ -1,0 +1,75 @@
+//! `submit`: hands a run, or a schedule of runs, to the workers.
+
+use super::{Format, launch::Run};
+use crate::exit::Outcome;
+use crate::{hint::Hints, output, session::Session};
+use serde_json::{Value, json};
+use workflow_agents::temporal::{Cluster, Recurring};
+use workflow_runtime::{Launch, RuntimeId};
+
+#[derive(clap::Args)]
+#[command(mut_arg("concurrency", |it| it.help("The most agent calls in flight on all workers [default: 256]")))]
+#[command(mut_arg("quiet", |it| it.hide(true)), mut_arg("no_input", |it| it.hide(true)))]
+pub(crate) struct Submit {
+    #[command(flatten)]
+    queue: Queue,
+    /// Start a new run at each of these times, in UTC, such as '0 6 * * MON'. --id names the schedule
+    #[arg(long, value_name = "EXPRESSION")]
+    cron: Option<String>,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Queue {
+    /// The Temporal task queue. TEMPORAL_ADDRESS names the server
+    #[arg(long, value_name = "NAME", env = "WORKFLOW_QUEUE", default_value = "workflow")]
+    pub queue: String,
+}
+
+/// Where a launch goes in place of this process.
+pub(super) struct Submission {
+    queue: String,
+    schedule: Option<Schedule>,
+}
+
+struct Schedule {
+    runtime: RuntimeId,
+    name: String,
+    cron: String,
+}
+
+impl Submit {
+    pub async fn execute(mut self, session: &mut Session) -> Outcome {
+        let schedule = self.cron.map(|cron| {
+            let name = self.run.id.take().unwrap_or(self.run.name.clone());
+            Schedule { runtime: session.runtime().clone(), name, cron }
+        });
+        self.run.submit(session, Submission { queue: self.queue.queue, schedule }).await
+    }
+}
+
+impl Submission {
+    /// `launch` and `each_time` describe the same run, for now and for a schedule.
+    pub async fn send(
+        self,
+        launch: Launch<Value>,
+        each_time: Recurring,
+        hints: &Hints,
+        format: &Format,
+    ) -> Outcome {
+        let cluster = Cluster::connect(self.queue).await?;
+        if let Some(Schedule { runtime, name, cron }) = self.schedule {
+            let id = cluster.schedule(&runtime, &name, &cron, each_time).await?;
+            let end = format!("temporal schedule delete --schedule-id {}", crate::hint::quote(&id));
+            output::note(format_args!("Scheduled. To end it: {end}"));
+            return format.print(&json!({ "schedule": id }), || format!("{}\n", json!(id)));
+        }
+        let run = cluster.submit(launch).await?;
+        output::note(format_args!(
+            "Submitted. To watch: {}",
+            hints.command("show", &[&run.id], "")
+        ));
+        format.print(&run, || format!("{}\n", json!(run.id)))
+    }
+}

@@ -1,0 +1,50 @@
+//! `worker`: hosts submitted runs, and executes their agent calls.
+
+use super::submit::Queue;
+use crate::exit::{Exit, Outcome};
+use crate::session::{IfMissing, Session};
+use crate::{config::Config, output, signals::Signals, text::line};
+use std::{num::NonZeroUsize, time::Duration};
+use workflow_agents::temporal::Cluster;
+
+#[derive(clap::Args)]
+pub(crate) struct Worker {
+    #[command(flatten)]
+    queue: Queue,
+    /// The most agent calls that this worker executes at a time
+    #[arg(long, value_name = "N", default_value = "16")]
+    slots: NonZeroUsize,
+    /// All workers see the same files, so agents that read them need not stay on their run's host
+    #[arg(long)]
+    shared_files: bool,
+}
+
+impl Worker {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        let (config, slots) = (Config::load()?, self.slots.get());
+        let cluster = Cluster::connect(&self.queue.queue).await?.shared_files(self.shared_files);
+        let store = session.store(IfMissing::Create)?;
+        let runner = session.unscoped_runner(store, &config, |it| {
+            it.concurrency(slots).dispatcher(cluster.clone())
+        })?;
+
+        let mut signals = Signals::listen()?;
+        let shutdown = async move {
+            signals.next().await;
+            output::note(
+                "Finishing the calls in flight. Ctrl-C again leaves them to other workers.",
+            );
+            tokio::spawn(async move {
+                signals.next().await;
+                std::process::exit(Exit::Interrupted as i32)
+            });
+        };
+        output::note(format_args!(
+            "Working on {}, with {slots} slots.",
+            line(&self.queue.queue, 200)
+        ));
+        cluster.work(&runner, slots, shutdown, |text| output::note(line(text, 1000))).await?;
+        runner.shutdown(Duration::ZERO).await?;
+        Ok(Exit::Done)
+    }
+}

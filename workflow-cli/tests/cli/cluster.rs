@@ -1,0 +1,220 @@
+//! `submit` and `worker`: three worker processes, real servers, and what can befall them.
+
+use crate::rig::{Rig, block_on};
+use crate::support::{goals, until};
+use rustix::process::Signal;
+use serde_json::json;
+use workflow_runtime::{RunFilter, RunState};
+
+const QUICK: [&str; 4] = ["a", "b", "c", "d"];
+/// More than a worker has slots, and no more than two have.
+const HELD: [&str; 6] = ["hold 1", "hold 2", "hold 3", "hold 4", "hold 5", "hold 6"];
+
+fn rig() -> Rig {
+    Rig::new(3, 4)
+}
+
+/// The workers that noted `what` in a log.
+fn who(rig: &Rig, log: &str, what: &str) -> Vec<usize> {
+    let lines = rig.folder.log(log);
+    lines.iter().filter_map(|it| it.strip_prefix(what)?.strip_prefix('@')?.parse().ok()).collect()
+}
+
+/// A run whose quick steps are stored and whose other calls are all in flight, with its host. Its
+/// cap has room for each agent once.
+fn midway() -> (Rig, usize) {
+    let (rig, args) = (rig(), goals(&[&QUICK[..], &HELD].concat()));
+    let caps = ["--max-agents", "10", "--max-tokens", "9999"];
+    let submit = [&["submit", "wide", "--id", "r", "--args", &args][..], &caps].concat();
+    assert_eq!(rig.run(&submit).json(), "r");
+    until(|| rig.folder.log("stored").len() == 4 && rig.folder.log("calls").len() == 10);
+    let host = who(&rig, "hosts", "wide")[0];
+    (rig, host)
+}
+
+fn held_by(rig: &Rig, worker: usize) -> Vec<&'static str> {
+    HELD.into_iter().filter(|goal| who(rig, "calls", goal).contains(&worker)).collect()
+}
+
+/// Lets the run finish. Only the calls that were `lost` with their worker may have been repeated.
+#[track_caller]
+fn finishes(rig: &Rig, lost: &[&str]) -> u64 {
+    rig.folder.write("go", "");
+    let all = [&QUICK[..], &HELD].concat();
+    assert_eq!(rig.result("r"), json!(Vec::from_iter(all.iter().map(|it| it.to_uppercase()))));
+    for goal in all {
+        assert_eq!(who(rig, "calls", goal).len(), 1 + usize::from(lost.contains(&goal)), "{goal}");
+        assert_eq!(who(rig, "sent", goal).len(), 1, "{goal}");
+    }
+    let spent = rig.until("r", RunState::Completed).summary.spent;
+    assert_eq!(spent.agents, 10);
+    spent.tokens
+}
+
+fn until_taken_over(rig: &Rig) {
+    until(|| rig.folder.log("hosts").len() > 1);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_killed_workers_calls_go_to_the_others() {
+    let (rig, host) = midway();
+    let victim = (0..3).find(|&it| it != host && !held_by(&rig, it).is_empty()).unwrap();
+    let lost = held_by(&rig, victim);
+    rig.workers[victim].signal(Signal::KILL);
+    // A lost call may have cost all that was reserved for it.
+    assert_eq!(finishes(&rig, &lost), 15 * (10 + lost.len() as u64));
+    assert_eq!(rig.folder.log("hosts").len(), 1);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_killed_hosts_successor_reattaches_and_pays_once() {
+    let (rig, host) = midway();
+    let lost = held_by(&rig, host);
+    rig.workers[host].signal(Signal::KILL);
+    until_taken_over(&rig);
+    until(|| rig.folder.log("calls").len() == 10 + lost.len());
+    assert_eq!(finishes(&rig, &lost), 15 * (10 + lost.len() as u64));
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_host_paused_past_its_lease_is_fenced_and_cancels_nothing() {
+    let (mut rig, host) = midway();
+    let lost = held_by(&rig, host);
+    rig.workers[host].signal(Signal::STOP);
+    until_taken_over(&rig);
+    until(|| rig.folder.log("calls").len() == 10 + lost.len());
+    rig.workers[host].signal(Signal::CONT);
+    rig.workers[host].until_it_says("another owner has taken over");
+    finishes(&rig, &lost);
+    rig.workers[host].signal(Signal::TERM);
+    rig.workers.remove(host).wait().exits(0);
+    finishes(&rig, &lost);
+    assert!(
+        rig.folder
+            .log("sent")
+            .iter()
+            .all(|it| { !it.starts_with("hold") || !it.ends_with(&format!("@{host}")) })
+    );
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_crash_of_postgres_repeats_nothing() {
+    let (rig, _) = midway();
+    rig.postgres.control("stop", "");
+    // The answers come while there is nowhere to put them.
+    rig.folder.write("go", "");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    rig.postgres.control("start", "");
+    assert_eq!(finishes(&rig, &[]), 150);
+    let kept = "SELECT sum(length(bytes)) FROM workflow.blobs WHERE name LIKE 'call/%'";
+    assert_eq!(rig.postgres.sql(kept), "0");
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_worker_that_is_told_to_leave_hands_over_and_loses_nothing() {
+    let (mut rig, host) = midway();
+    let leaving = rig.workers.remove(host);
+    leaving.signal(Signal::TERM);
+    leaving.until_it_says("Finishing the calls in flight");
+    assert_eq!(finishes(&rig, &[]), 150);
+    leaving.wait().exits(0);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn stop_reaches_remote_calls_even_if_the_host_is_dead() {
+    let (rig, _) = midway();
+    rig.run(&["stop", "r"]).exits(0).prints("r is stopped");
+    until(|| rig.folder.log("cancelled").len() == 6);
+
+    rig.run(&["submit", "wide", "--id", "s", "--args", &goals(&HELD)]).exits(0);
+    until(|| rig.folder.log("calls").len() == 16);
+    let hosts = std::fs::read_to_string(rig.folder.path("hosts.log")).unwrap();
+    let host: usize = hosts.trim().rsplit('@').next().unwrap().parse().unwrap();
+    let others =
+        |log| HELD.iter().flat_map(|it| who(&rig, log, it)).filter(|it| *it != host).count();
+    rig.workers[host].signal(Signal::KILL);
+    rig.run(&["stop", "s"]).exits(0).prints("s is stopped");
+    until(|| others("cancelled") == others("calls"));
+    // Temporal then looks for another host, which must leave the run as it is.
+    until(|| rig.temporal("activity count -q ExecutionStatus='Running'").out.contains(" 0"));
+    assert_eq!(rig.until("s", RunState::Stopped).state, RunState::Stopped);
+    assert_eq!(rig.folder.log("hosts").len(), 2);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_waiting_run_holds_no_worker_until_a_decision_or_a_deadline() {
+    let mut rig = rig();
+    let tenant = "agent:shop:acme";
+    rig.run(&["submit", "gated", "--id", "r", "--runtime", tenant]).exits(0);
+    rig.reader = rig.reader.scope(tenant.parse().unwrap());
+    rig.until("r", RunState::Waiting);
+    until(|| rig.temporal("activity count -q ExecutionStatus='Running'").out.contains(" 0"));
+    rig.workers.clear();
+    rig.run(&["approve", "r", "--runtime", tenant, "--by", "ann"]).exits(0).says("A worker will");
+    rig.add_worker(1);
+    assert_eq!(rig.result("r"), json!([tenant, true]));
+    assert_eq!([rig.folder.log("calls").len(), rig.folder.log("sent").len()], [1, 1]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn calls_on_workers_behave_as_at_home() {
+    let rig = rig();
+    rig.run(&["submit", "assorted", "--id", "r"]).exits(0);
+    assert_eq!(rig.result("r"), json!([true, 7, true]));
+    assert_eq!(who(&rig, "calls", "files"), who(&rig, "hosts", "assorted").repeat(12));
+    assert_eq!(who(&rig, "cancelled", "hold on").len(), 1);
+
+    // The cap holds between the turns of one call: the fourth would pass it.
+    let turns = goals(&["turns 9"]);
+    rig.run(&["submit", "wide", "--id", "t", "--args", &turns, "--max-tokens", "50"]).exits(0);
+    let summary = rig.until("t", RunState::Failed).summary;
+    assert_eq!((summary.spent.tokens, rig.folder.log("turns").len()), (45, 2));
+
+    // A failure that is stored is a new attempt the next time, and no call to reattach to.
+    let submit = ["submit", "wide", "--id", "f", "--args", &goals(&["fail", "e"])];
+    rig.run(&submit).exits(0);
+    rig.until("f", RunState::Failed);
+    rig.folder.write("go", "");
+    rig.run(&submit).exits(0);
+    assert_eq!(rig.result("f"), json!(["FAIL", "E"]));
+    assert_eq!([who(&rig, "calls", "fail").len(), who(&rig, "calls", "e").len()], [2, 1]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_schedule_starts_a_new_run_each_time() {
+    let rig = rig();
+    let submit = |cron| {
+        let args = goals(&["a"]);
+        rig.run(&[
+            "submit",
+            "wide",
+            "--id",
+            "tick",
+            "--args",
+            &args,
+            "--max-agents",
+            "3",
+            "--cron",
+            cron,
+        ])
+    };
+    submit("at teatime").exits(1).says("cannot create the schedule");
+    assert_eq!(submit("@every 2s").json(), "agent:default/tick");
+    submit("@every 2s").exits(1).says("already");
+    let done = || block_on(rig.reader.list(RunFilter::new().state(RunState::Completed))).unwrap();
+    until(|| done().len() >= 2);
+    rig.temporal("schedule delete --schedule-id agent:default/tick").exits(0);
+    for run in done() {
+        assert!(run.id.starts_with("tick-20"), "{}", run.id);
+        assert_eq!((run.budget.agents, run.summary.succeeded), (Some(3), 2));
+    }
+}
