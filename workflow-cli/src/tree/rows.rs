@@ -185,7 +185,10 @@ impl<'t> Layout<'t> {
     }
 
     fn row(&self, node: &Node<'_>, kind: Kind, depth: usize) -> Row {
-        let mut row = Row::new(node.key, kind, depth);
+        // A script's fan-outs have no entry of their own, so only their keys tell.
+        let site = node.key.rsplit(['/', '~']).next().unwrap_or_default();
+        let fans_out = kind == Kind::Call && site.starts_with(['p', 'q']);
+        let mut row = Row::new(node.key, if fans_out { Kind::FanOut } else { kind }, depth);
         if let Some((cursor, item)) = node.item {
             let origin = match (cursor > self.tree.began, item.used == self.tree.began) {
                 (true, _) => Origin::Executed,

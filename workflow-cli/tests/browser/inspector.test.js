@@ -1,6 +1,7 @@
 // The inspector as a person uses it, on real runs in a real store.
 
 import assert from "node:assert/strict";
+import { writeFileSync } from "node:fs";
 import { after, test } from "node:test";
 import axe from "axe-core";
 import { Scale } from "../../src/ui/page/scale.js";
@@ -67,6 +68,22 @@ scenario("the timeline, plan and costs agree with the store", async (folder) => 
     "writer",
     "approve",
   ]);
+});
+
+scenario("a script has no plan, and is drawn from its keys", async (folder) => {
+  writeFileSync(
+    `${folder.path}/twice.js`,
+    `export const meta = { name: "twice", description: "Two stages" };
+     const stage = (label) => (text) => agent(String(text), { label, model: "sim/small" });
+     return await pipeline([1, 2, 3], stage("read"), stage("check"));`,
+  );
+  assert.equal((await folder.run("twice.js", "script", {})).code, 0);
+  const page = await folder.open(browser);
+  await counted(page, "done", 6).waitFor();
+  assert.deepEqual(await rows(page), ["~p0", "~p0/0", "~p0/1", "~p0/2"]);
+  await tab(page, "Plan");
+  await page.locator(".graph").waitFor();
+  assert.deepEqual(await page.locator(".node :is(strong, .count)").allTextContents(), ["read", "3", "check", "3"]);
 });
 
 scenario("a decision lets the run go on, in the name of who made it", async (folder) => {

@@ -106,7 +106,7 @@ function naming(row) {
     return [own, first?.site.shared === "" ? first.label : ""];
   }
   if (row.kind === "fan_out") {
-    const all = count(row.width, "branch", "branches");
+    const all = count(Math.max(row.width, row.children), "branch", "branches");
     return [row.site.kind, row.children < row.width ? `${number(row.children)} of ${all}` : all];
   }
   const label = row.label || siteLabel(row.site);
