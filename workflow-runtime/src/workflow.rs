@@ -30,7 +30,7 @@ impl Workflow {
     where
         F: for<'c> Fn(&'c mut Ctx, Value) -> BoxFuture<'c, Result<Value>> + Send + Sync + 'static,
     {
-        let digest = u128::from_le_bytes(std::array::from_fn(|i| Hash::of_bytes(version).0[i]));
+        let digest = Hash::of_bytes(version).digest();
         let code = Arc::new((name.to_owned(), main));
         Self::new(name, None, move |input| {
             let (code, input) = (code.clone(), parse(input)?);
@@ -67,6 +67,11 @@ impl<T> Workflow<T> {
     /// the call is started, before anything is stored.
     pub fn with_json(&self, input: impl Into<String>) -> Invocation<T> {
         Invocation { workflow: self.clone(), input: Ok(input.into()) }
+    }
+
+    /// Runs it inside the run of `ctx`, as one workflow calls another, and gives its result as JSON.
+    pub async fn call(&self, ctx: &mut Ctx, input: &Value) -> Result<Value> {
+        Ok(serde_json::from_str(&self.bind(&input.to_string())?(ctx).await?)?)
     }
 
     /// Says what is wrong with this input, if anything, without starting a run.

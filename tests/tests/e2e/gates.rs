@@ -1,9 +1,10 @@
 //! Approvals and questions.
 
 use crate::support::*;
+use futures_util::StreamExt;
 use serde_json::json;
 use workflow_runtime::prelude::*;
-use workflow_runtime::{Decision, QuestionKind, RunState};
+use workflow_runtime::{Decision, Event, Launch, QuestionKind, RunState};
 
 #[workflow]
 async fn poll(ctx: &mut Ctx, voters: usize) -> Result<Vec<u8>> {
@@ -89,6 +90,9 @@ async fn an_approval_covers_one_execution() {
     runner.approve("r", "c0~g0", "tester").await.unwrap();
     world.crash(&["w"], runner.resume("r")).await;
     assert_eq!(runner.fork("r").await.unwrap_err().kind(), ErrorKind::Waiting);
+    // The writer that was cut off may have done what was approved.
+    assert_eq!(runner.resume("r").await.unwrap_err().kind(), ErrorKind::Waiting);
+    runner.approve("r", "c0.1~a0", "tester").await.unwrap();
     assert_eq!(runner.resume("r").await.unwrap(), json!(["tester", "w#2"]));
 
     assert_eq!(runner.resume("r").redo("c0.1").await.unwrap_err().kind(), ErrorKind::Waiting);
@@ -194,4 +198,106 @@ async fn a_decision_from_another_process_wakes_a_live_or_a_waiting_run() {
         }
         assert_eq!(desk.questions("r").await.unwrap(), []);
     }
+}
+
+/// Approves whatever the run asks until it completes, and gives the keys that it asked at.
+async fn approve_all<T: serde::de::DeserializeOwned + 'static>(
+    runner: &Runner,
+    run: impl Fn() -> Launch<T>,
+) -> Vec<String> {
+    let mut asked = Vec::new();
+    while let Err(error) = run().await {
+        assert_eq!(error.kind(), ErrorKind::Waiting, "{error}");
+        for question in runner.questions("r").await.unwrap() {
+            runner.decide(&question, Decision::Approve, "tester").await.unwrap();
+            asked.push(format!(
+                "{} {}",
+                question.key,
+                json!(question.kind)["action"].as_str().unwrap()
+            ));
+        }
+    }
+    asked
+}
+
+#[tokio::test(start_paused = true)]
+async fn approvals_in_a_row_cover_their_steps_in_order() {
+    let runner = World::default().runner();
+    let run = || runner.run(in_turn::with(list("g1 g2 r1 r2"))).id("r");
+    assert_eq!(approve_all(&runner, run).await, ["c0~g0 g1", "c0.1~g0 g2"]);
+    run().redo("c0.2").await.unwrap_err();
+    assert_eq!(approve_all(&runner, run).await, ["c0.2 g1", "c0.3 g2"]);
+}
+
+#[workflow]
+async fn restart(ctx: &mut Ctx, keyed: bool) -> Result<Vec<String>> {
+    ctx.approve(Risk::G3, "restart").await?;
+    let hosts = parallel!(ctx, ["web"], async |ctx, host| read(ctx, host).await);
+    if keyed { hosts.key(|host| *host) } else { hosts }.await?.all()
+}
+
+#[tokio::test(start_paused = true)]
+async fn renaming_a_branch_does_not_renew_its_approval() {
+    let runner = World::default().runner();
+    assert_eq!(
+        approve_all(&runner, || runner.run(restart::with(false)).id("r")).await,
+        ["g0 restart"]
+    );
+    let keyed =
+        || runner.resume("r").workflow(restart::workflow()).input_json(r#"{"keyed": true}"#);
+    assert_eq!(approve_all(&runner, keyed).await, ["p1/web/c0 restart"]);
+}
+
+#[tokio::test]
+async fn a_fork_looks_at_its_ancestor_again_after_waiting() {
+    let world = World::default();
+    let runner = world.builder().register(at_once::workflow()).build().unwrap();
+    world.hang(&["long"]);
+    let asked = async |id| loop {
+        match runner.questions(id).await.unwrap().pop() {
+            Some(question) => break question,
+            None => tokio::time::sleep(ms(1)).await,
+        }
+    };
+    let finished = async |id, key: &str| {
+        let is_it =
+            |event: &Event| matches!(event, Event::StepFinished(it) if *it.step.key == *key);
+        assert!(
+            runner.events(id, 0).any(|event| std::future::ready(is_it(&event.unwrap().1))).await
+        );
+    };
+    // The original has its approval, and is held up before it uses it.
+    let original = runner.start(at_once::with(list("g+long+s"))).id("r").await.unwrap();
+    runner.decide(&asked("r").await, Decision::Approve, "tester").await.unwrap();
+    while world.calls().is_empty() {
+        tokio::time::sleep(ms(1)).await;
+    }
+    original.stop().await.unwrap();
+    let fork = runner.fork("r").id("f").input_json(r#"{"goals": ["g+s", "long"]}"#);
+    fork.background().await.unwrap();
+    let again = asked("f").await;
+
+    runner.resume("r").input_json(r#"{"goals": ["g+s"]}"#).await.unwrap();
+    runner.decide(&again, Decision::Approve, "tester").await.unwrap();
+    finished("f", &again.key).await;
+    assert_eq!(world.calls().iter().filter(|call| *call == "s").count(), 1);
+}
+
+#[workflow]
+async fn queued(ctx: &mut Ctx) -> Result<Vec<Option<ErrorKind>>> {
+    let writes = parallel!(ctx, 0..2, async |ctx, _| {
+        ctx.approve(Risk::G2, "write").expires_in(ms(300)).await?;
+        ctx.agent(&writer(), "long").timeout(ms(400)).await
+    });
+    Ok(writes.await?.iter().map(|it| it.as_ref().err().map(Error::kind)).collect())
+}
+
+#[tokio::test]
+async fn an_approval_that_expires_in_the_queue_is_not_used() {
+    let world = World::default();
+    world.hang(&["long"]);
+    let runner = world.builder().concurrency(1).build().unwrap();
+    let kinds = runner.run(queued::with()).delegate_g2("lead").await.unwrap();
+    assert_eq!(kinds, [Some(ErrorKind::Timeout); 2]);
+    assert!(world.calls().len() < 2);
 }

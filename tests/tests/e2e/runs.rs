@@ -317,3 +317,62 @@ async fn joining_a_live_run_never_ignores_a_tighter_cap() {
     start(9).await.unwrap();
     assert_eq!(start(1).await.unwrap_err().kind(), ErrorKind::Conflict);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_s_parent_stops_the_run_too() {
+    let (world, parent) = (World::default(), CancellationToken::new());
+    world.hang(&["long"]);
+    let runner = world.runner();
+    let start = || runner.start(in_turn::with(list("long"))).id("r");
+    let run = start().await.unwrap();
+    start().cancel_on(parent.clone()).await.unwrap();
+    parent.cancel();
+    assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Stopped);
+}
+
+#[workflow]
+async fn follow_up(ctx: &mut Ctx) -> Result<String> {
+    ctx.sleep(HOUR).await?;
+    read(ctx, "later").await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sleeping_run_gives_up_its_place_and_queues_to_get_it_back() {
+    let world = World::default();
+    let runner = world.builder().max_runs(1).build().unwrap();
+    let first = runner.start(follow_up::with()).await.unwrap();
+    let second = runner.start(follow_up::with()).await.unwrap();
+    runner.run(in_turn::with(list("now"))).await.unwrap();
+    assert_eq!([first.await.unwrap(), second.await.unwrap()].map(|it| it.len()), [7; 2]);
+    assert_eq!((world.calls(), world.state().peak), (list("now later later"), 1));
+}
+
+#[tokio::test]
+async fn recover_takes_over_from_an_owner_that_goes_later() {
+    let world = World::default();
+    world.hang(&["long"]);
+    let old = world.runner();
+    old.start(in_turn::with(list("long"))).id("r").await.unwrap();
+    while world.calls().is_empty() {
+        sleep(ms(1)).await;
+    }
+    world.hang(&[]);
+    let new = world.builder().register(in_turn::workflow()).build().unwrap();
+    assert!(new.recover().await.unwrap().is_empty());
+    old.shutdown(ms(0)).await.unwrap();
+    new.events("r", 0).count().await;
+    assert_eq!(new.output::<Vec<String>>("r").await.unwrap(), ["long#2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_id_of_a_deleted_waiting_run_can_be_used_again() {
+    let runner = World::default().runner();
+    for _ in 0..2 {
+        let run = runner.start(in_turn::with(list("g1 g2"))).id("r").await.unwrap();
+        run.settled().await.unwrap();
+        runner.approve("r", "c0~g0", "tester").await.unwrap();
+        let waiting = run.settled().await.unwrap();
+        assert_eq!(runner.question("r", None).await.unwrap().key, "c0.1~g0");
+        assert_eq!(runner.delete(&[waiting]).await.unwrap().len(), 1);
+    }
+}

@@ -178,13 +178,13 @@ async fn blob(_: &StepCtx, size: usize) -> Result<String> {
 
 #[workflow]
 async fn bulky(ctx: &mut Ctx) -> Result<usize> {
-    let mut total = blob(ctx, 10_000_000).await?.len();
+    let mut total = 0;
     for round in 0..20 {
         let blobs = parallel!(ctx, 0..10, async |ctx, _| blob(ctx, 100_000).await).await?.all()?;
         total += blobs.concat().len();
         ctx.approve(Risk::G3, round).await?;
     }
-    Ok(total)
+    Ok(total + blob(ctx, 10_000_000).await?.len())
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ impl Ctx {
     pub fn agent(&mut self, agent: &Agent, goal: impl fmt::Display) -> AgentCall<'_> {
         let spec = Spec::new(Class::Pure, &agent.name, Ok(Hash::default()));
         let request = Request::new(agent.clone(), goal.to_string());
-        Call { ctx: self, spec, request, schema: None }.giving()
+        Call { ctx: self, spec, request, schema: None, may_be_pure: false }.giving()
     }
 }
 
@@ -55,6 +55,7 @@ struct Call<'c> {
     spec: Spec,
     request: Request,
     schema: Option<Arc<Schema>>,
+    may_be_pure: bool,
 }
 
 /// An answer, with how it came about.
@@ -172,6 +173,21 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
         self
     }
 
+    /// Records a reading call as a pure one if the model [calls none of its tools](crate::Reply::unaided),
+    /// so that it then replays whatever has changed before it.
+    pub fn pure_if_unaided(mut self) -> Self {
+        self.call.may_be_pure = true;
+        self
+    }
+
+    /// Replays its failure instead of trying it again on resume, for a workflow that acts on the
+    /// failure itself and would otherwise lose all that it did next. `redo` still executes it, and
+    /// an error that is [`Invalid`](crate::ErrorKind::Invalid) or ends the run is not kept.
+    pub fn keep_failure(mut self) -> Self {
+        self.call.spec.keep_failure = true;
+        self
+    }
+
     /// Executes it on every attempt and never stores its answer.
     pub fn no_cache(mut self) -> Self {
         self.call.spec.no_cache = true;
@@ -216,7 +232,8 @@ impl<'c> Call<'c> {
                     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
                 read.map(|read| value = Some(read)).map_err(|error| error.to_string())
             };
-            Box::pin(execute(&mut leaf, self.request, self.schema.as_deref(), &mut accept)).await?;
+            let (request, schema) = (self.request, self.schema.as_deref());
+            Box::pin(execute(&mut leaf, request, schema, self.may_be_pure, &mut accept)).await?;
         }
         let (value, finished) = value.zip(leaf.finished).expect("a step that succeeds has both");
         let Finished { usage, cost, attempts, .. } = *finished;

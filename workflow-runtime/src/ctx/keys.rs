@@ -26,6 +26,21 @@ impl Level {
         Self { prefix: key.into() + "/", ..Self::default() }
     }
 
+    /// A level at which `taken` constructs have begun.
+    pub fn at(prefix: String, taken: u32) -> Self {
+        Self { prefix, taken, ..Self::default() }
+    }
+
+    /// A prefix for code that does its own numbering: this level's, if nothing has used it.
+    pub fn hand_over(&mut self) -> String {
+        if self.site.is_some() || self.taken > 0 {
+            return self.next('c') + "/";
+        }
+        // What follows here is numbered under a site, apart from the keys handed over.
+        self.tag('m', 0);
+        self.prefix.clone()
+    }
+
     pub fn tag(&mut self, letter: char, number: u32) {
         // Opaque macros have a counter of their own, so that they shift no other key.
         let slot = number as usize * 2 + usize::from(letter == 'm');
@@ -90,6 +105,12 @@ fn segments(key: &str) -> impl Iterator<Item = (&str, bool)> {
 /// Which branch a key is in, wherever the code has moved: `q2/7/p2/0/a0.1` gives `7/0/`.
 pub(crate) fn branches(key: &str) -> String {
     segments(key).filter(|it| it.1).flat_map(|(branch, _)| [branch, "/"]).collect()
+}
+
+/// The keys of the fan-outs around a key, outermost first: `q2/7/p2/0/a0` gives `q2` and `q2/7/p2`.
+pub(crate) fn fan_outs(key: &str) -> impl Iterator<Item = &str> {
+    let ends = key.match_indices('/').map(|(at, _)| at);
+    ends.zip(segments(key).skip(1)).filter(|(_, next)| next.1).map(|(end, _)| &key[..end])
 }
 
 /// Which code a key comes from, in whichever branch or visit: `q2/7/p2/0/a0.1` gives `q2/p2/a0/`.

@@ -3,7 +3,7 @@
 pub(crate) mod keys;
 mod values;
 
-use crate::fanout::Seat;
+use crate::fanout::{Leash, Seat};
 use crate::gate::Grant;
 use crate::limiter::Rank;
 use crate::record::{Entry, Hash};
@@ -23,6 +23,7 @@ pub struct Ctx {
     pub(crate) run: Arc<Run>,
     pub(crate) seat: Arc<Seat>,
     pub(crate) path: Path,
+    pub(crate) spent: crate::Spend,
     level: Level,
     /// The construct that has begun and not ended. If another finds it set, it was dropped.
     open: Option<Arc<str>>,
@@ -46,6 +47,11 @@ pub(crate) struct Path {
     pub phase: Option<Arc<str>>,
     /// An approval that no step has used yet.
     pub grant: Option<Arc<Grant>>,
+    /// Set in a branch of an open fan-out.
+    pub leash: Option<Arc<Leash>>,
+    /// Whether that branch is new to the record. It began once all that the record leads to had
+    /// taken its own answers, so it may take any that is left.
+    pub unrecorded: bool,
 }
 
 impl Ctx {
@@ -70,6 +76,20 @@ impl Ctx {
         self.run.ledger.left()
     }
 
+    /// What this context's own steps cost when they executed, failed ones too, so it is the same on
+    /// every resume. Each branch counts apart, from zero.
+    pub fn spent(&self) -> crate::Spend {
+        self.spent
+    }
+
+    /// Awaits something that another branch of this run will bring about, such as a value on a
+    /// channel. Meanwhile this branch gives up its place, so the run can come to wait for a person.
+    /// Nothing is recorded: the other branch must send again when it replays.
+    pub async fn stand_by<T>(&mut self, sibling: impl Future<Output = T>) -> T {
+        // A wake-up that tokio puts off would look like a run with nothing left to do.
+        self.seat.while_away(tokio::task::coop::unconstrained(sibling)).await
+    }
+
     /// The run's id.
     pub fn run_id(&self) -> &str {
         &self.run.id
@@ -80,6 +100,11 @@ impl Ctx {
         self.run.runtime.named(name)
     }
 
+    /// The workflow of this name that is [registered](crate::RunnerBuilder::register) with the runner.
+    pub fn named_workflow(&self, name: &str) -> Option<crate::Workflow> {
+        self.run.shared.workflows.get(name).cloned()
+    }
+
     pub(crate) fn root(run: Arc<Run>, seat: Arc<Seat>) -> Self {
         let mut ctx = Self::new(run, seat, Path::default(), Level::default());
         ctx.at_root = true;
@@ -87,7 +112,8 @@ impl Ctx {
     }
 
     pub(crate) fn new(run: Arc<Run>, seat: Arc<Seat>, path: Path, level: Level) -> Self {
-        Self { run, seat, path, level, open: None, at_root: false, ticks: 0 }
+        let spent = crate::Spend::default();
+        Self { run, seat, path, spent, level, open: None, at_root: false, ticks: 0 }
     }
 
     /// Begins a construct and gives its key. [`Ctx::close`] must follow.
@@ -102,6 +128,10 @@ impl Ctx {
         let key: Arc<str> = self.level.next(letter).into();
         self.open = Some(key.clone());
         Ok(key)
+    }
+
+    pub(crate) fn hand_over_keys(&mut self) -> String {
+        self.level.hand_over()
     }
 
     pub(crate) fn close(&mut self) {

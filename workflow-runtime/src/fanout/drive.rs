@@ -78,7 +78,7 @@ struct Fan<'c> {
     row: Arc<Row>,
     /// Each started branch's last fingerprint.
     ends: Vec<Hash>,
-    /// How many branches started when `fail_fast` last tripped here. Replay is faster than the
+    /// How many branches started when `fail_fast` last tripped or waited here. Replay is faster than the
     /// first run was, and must not change which of them run.
     started_before: usize,
     /// The most branches to start.
@@ -160,8 +160,13 @@ impl<'c> Fan<'c> {
         None
     }
 
-    fn idle(&self) -> Poll<()> {
+    fn idle(&mut self) -> Poll<()> {
         if self.row.taken() == 0 {
+            // The run may come to wait, and a wake must start the same branches.
+            if self.options.fail_fast && self.ends.len() > self.started_before {
+                self.started_before = self.ends.len();
+                self.note_started(self.started_before);
+            }
             self.ctx.seat.stand();
         }
         Poll::Pending
@@ -223,9 +228,13 @@ impl<'c> Fan<'c> {
         let admitted = self.ends.len().max(self.started_before);
         if self.options.fail_fast && self.failures.len() == 1 {
             self.most = admitted;
-            let entry = Entry::Tripped { place: self.place.clone(), admitted: admitted as u64 };
-            self.ctx.run.journal.note_entry(&entry);
+            self.note_started(admitted);
         }
+    }
+
+    fn note_started(&self, branches: usize) {
+        let entry = Entry::Tripped { place: self.place.clone(), admitted: branches as u64 };
+        self.ctx.run.journal.note_entry(&entry);
     }
 
     /// Links the branches into the outer path, and gives the error of those that never started.
@@ -239,7 +248,7 @@ impl<'c> Fan<'c> {
 
         let run = &self.ctx.run;
         if self.failures.is_empty() && self.started_before > 0 && self.ends.len() == self.width {
-            run.journal.note_entry(&Entry::Tripped { place: self.place.clone(), admitted: 0 });
+            self.note_started(0);
         }
         self.failures.sort_by_key(|(index, _)| *index);
         let failures = self.failures.iter().map(|(_, error)| error);

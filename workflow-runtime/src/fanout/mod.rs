@@ -1,10 +1,13 @@
 //! What [`parallel!`](crate::parallel) and [`pipeline!`](crate::pipeline) return.
 
 mod drive;
+mod open;
 mod outcomes;
 mod seat;
 mod tuple;
 
+pub use open::{Ended, OpenFanOut, Trail};
+pub(crate) use open::{Leash, Reins};
 pub use outcomes::Outcomes;
 pub(crate) use seat::Seat;
 pub use tuple::{Join, Tuple};

@@ -135,6 +135,7 @@ impl Leaf<'_> {
             }
         };
 
+        self.ctx.path.leash.iter().for_each(|leash| leash.reins.asked.lock().push(id));
         let ready = run.gates.0.lock().decided.remove(&id);
         let decided = match ready {
             Some(decided) => decided,

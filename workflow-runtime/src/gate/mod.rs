@@ -1,14 +1,16 @@
 //! Gates: steps whose result comes from a person.
 
 mod board;
+mod grant;
 mod question;
 
 pub(crate) use board::Board;
+use grant::Approval;
+pub(crate) use grant::Grant;
 pub(crate) use question::{Decided, parse};
 pub use question::{Decision, Question, QuestionKind, Risk};
 
 use crate::agent::Schema;
-use crate::ctx::keys;
 use crate::record::{Answer, Class, Hash};
 use crate::step::{Leaf, Spec};
 use crate::{Ctx, Error, ErrorKind, Result, clock};
@@ -24,7 +26,8 @@ impl Ctx {
     /// error of the kind [`Rejected`](ErrorKind::Rejected).
     ///
     /// The approval covers one execution of the next step on this path that is not pure. If that
-    /// step is ever to execute again, the person is asked again.
+    /// step is ever to execute again, the person is asked again. Several approvals in a row cover
+    /// as many steps, in order.
     ///
     /// ```
     /// use workflow_runtime::prelude::*;
@@ -123,7 +126,8 @@ impl<'c, A: Serialize + Send + 'c> IntoFuture for Approve<'c, A> {
         let shown = serde_json::to_value(&action).map_err(Error::invalid);
         let request = shown.clone().and_then(|_| Hash::of(&("approve", risk, &action)));
         let spec = Spec { timeout, ..Spec::new(Class::Gate, "approve", request) };
-        let grant = Grant { entry: 0, risk, action: shown.unwrap_or_default(), valid_for, at: 0 };
+        let grant =
+            Approval { entry: 0, risk, action: shown.unwrap_or_default(), valid_for, at: 0 };
         Box::pin(async move {
             let Decided { by, at, .. } = approve(Leaf::open(ctx, 'g', spec).await?, grant).await?;
             Ok(Approved { action, by, at })
@@ -131,7 +135,7 @@ impl<'c, A: Serialize + Send + 'c> IntoFuture for Approve<'c, A> {
     }
 }
 
-async fn approve(mut leaf: Leaf<'_>, grant: Grant) -> Result<Decided> {
+async fn approve(mut leaf: Leaf<'_>, grant: Approval) -> Result<Decided> {
     let (entry, decided) = match leaf.recall_entry().await? {
         Some(recorded) => recorded,
         None => {
@@ -141,66 +145,12 @@ async fn approve(mut leaf: Leaf<'_>, grant: Grant) -> Result<Decided> {
     };
     decided.check(&leaf)?;
     if grant.risk >= Risk::G2 {
-        leaf.ctx.path.grant = Some(Arc::new(Grant { entry, at: decided.at, ..grant }));
+        Grant::add(&mut leaf.ctx.path.grant, Approval { entry, at: decided.at, ..grant });
     }
     Ok(decided)
 }
 
-/// An approval on its way to the step that it covers.
-pub(crate) struct Grant {
-    entry: u64,
-    risk: Risk,
-    action: Value,
-    valid_for: Option<Duration>,
-    at: u64,
-}
-
-impl Grant {
-    fn has_expired(&self, decided: u64, now: u64) -> bool {
-        self.valid_for.is_some_and(|age| clock::later(decided, age) < now)
-    }
-}
-
 impl Leaf<'_> {
-    /// Lets the step execute under `grant`, or under a new approval if that one is spent.
-    pub async fn use_approval(&mut self, grant: &Grant) -> Result<()> {
-        let spent = {
-            let history = &self.run.replay.lock().history;
-            let used = (grant.entry, keys::branches(&self.step.place.key));
-            // The run that this one was forked from may yet use what it was given.
-            grant.entry < history.forked || history.approvals_used.contains(&used)
-        };
-        self.approval = Some(grant.entry);
-        if spent || grant.has_expired(grant.at, self.run.shared.clock.now()) {
-            let decided = self.seek_approval(grant).await?;
-            if let Err(rejected) = decided.check(self) {
-                return self.decline(rejected).await;
-            }
-        }
-        Ok(())
-    }
-
-    async fn seek_approval(&mut self, grant: &Grant) -> Result<Decided> {
-        let by = match (grant.risk, &self.run.details.delegate_g2) {
-            (Risk::G0 | Risk::G1, _) => Some("policy".into()),
-            (Risk::G2, Some(person)) => Some(format!("delegation by {person}")),
-            _ => None,
-        };
-        if let Some(by) = by {
-            let at = self.run.shared.clock.now();
-            return Ok(Decided { decision: Some(Decision::Approve), by, at });
-        }
-        loop {
-            let kind = QuestionKind::Approval { risk: grant.risk, action: grant.action.clone() };
-            let decided = self.consult(kind, 0).await?;
-            let expired = grant.has_expired(decided.at, self.run.shared.clock.now());
-            if !(expired && decided.decision == Some(Decision::Approve)) {
-                return Ok(decided);
-            }
-            self.close_questions();
-        }
-    }
-
     /// A timeout is stored as a failure, which a resume retries; a rejection stands.
     async fn store_decision(&mut self, decided: Decided) -> Result<(u64, Decided)> {
         let outcome = match decided.decision {

@@ -29,6 +29,11 @@ impl Hash {
         Self(hasher.finalize().into())
     }
 
+    /// The first half as a number.
+    pub fn digest(self) -> u128 {
+        u128::from_le_bytes(std::array::from_fn(|i| self.0[i]))
+    }
+
     /// The first half in hexadecimal.
     pub fn short_hex(self) -> String {
         blake3::Hash::from(self.0).to_hex()[..32].to_owned()

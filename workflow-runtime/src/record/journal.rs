@@ -53,7 +53,10 @@ impl Journal {
         let mut batch = Batch::after(*last);
         fill(&mut batch);
         *last = batch.last;
-        if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty()) {
+        // A note may rest on one that a failed write has lost. A result stands by itself.
+        let broken = self.control.error().is_some_and(|error| error.kind() == ErrorKind::Store);
+        let wanted = !(broken || batch.changes.is_empty());
+        if let Some((db, lease)) = self.target.as_ref().filter(|_| wanted) {
             let control = self.control.clone();
             let write = Write::Change(*lease, batch.changes);
             db.submit(write, false, move |written| drop(check(&control, written)));

@@ -9,8 +9,8 @@ use std::collections::{HashMap, VecDeque};
 pub(super) enum Pool {
     /// All answers to a request.
     Any(Hash),
-    /// Those given at one site, in whichever branch or visit.
-    Site(Hash, String),
+    /// Those given at one site, in whichever visit, within one branch and the branches inside it.
+    Site(Hash, String, String),
     /// Those that their own step can no longer claim.
     Free(Hash),
     /// The free ones in one branch.
@@ -28,7 +28,10 @@ impl Pools {
         if is_movable(node) {
             let request = node.place.request;
             self.push(Pool::Any(request), index);
-            self.push(Pool::Site(request, keys::site(&node.place.key)), index);
+            let (site, branches) = (keys::site(&node.place.key), keys::branches(&node.place.key));
+            for end in branches.match_indices('/').map(|(at, _)| at + 1).chain([0]) {
+                self.push(Pool::Site(request, site.clone(), branches[..end].into()), index);
+            }
         }
     }
 
@@ -45,8 +48,9 @@ impl Pools {
     pub fn first(&mut self, pool: &Pool, nodes: &[Node]) -> Option<usize> {
         let queue = self.0.get_mut(pool)?;
         // A replaced step still happened, so asking for the very same again needs a person.
-        let gone =
-            |node: &Node| node.claimed || (node.replaced && matches!(pool, Pool::Writer(..)));
+        let gone = |node: &Node| {
+            node.claimed || node.held || (node.replaced && matches!(pool, Pool::Writer(..)))
+        };
         while queue.pop_front_if(|index| gone(&nodes[*index])).is_some() {}
         queue.front().copied()
     }

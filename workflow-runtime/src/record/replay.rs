@@ -4,7 +4,8 @@
 //! the record shows leading somewhere else proves an edit, and only then may any answer move to
 //! any step with its request. Without that proof a new outcome can still shift a list, so an
 //! answer may also move once its own key has been passed, or between the branches and visits of
-//! its own site when the step that wants it has visibly been displaced.
+//! its own site when the step that wants it may have been displaced and its own step's history
+//! has changed too.
 
 use super::load::{History, Node};
 use super::pools::{Pool, Pools};
@@ -34,8 +35,12 @@ pub(crate) struct Replay {
 /// A step in search of its outcome.
 pub(crate) struct Wanted<'a> {
     pub step: &'a Step,
+    /// Whether its own failure is an outcome to replay.
+    pub keep_failure: bool,
     /// Whether a fan-out around it has another width than it had.
     pub resized: bool,
+    /// Whether every step that the record leads to has taken its own answer already.
+    pub unrecorded: bool,
 }
 
 /// A recorded outcome, and the number of its entry.
@@ -96,9 +101,9 @@ impl Replay {
     /// Whether the record has this mark already.
     pub fn mark(&mut self, place: &Place, journal: &Journal) -> bool {
         self.observe(place, journal);
-        let known =
-            self.at(&place.key).find(|(_, it)| it.class == Class::Mark && it.place == *place);
-        known.map(|(index, _)| index).inspect(|&index| self.claim(index, place, journal)).is_some()
+        let known = |(_, it): &(usize, &Node)| it.class == Class::Mark && it.place == *place;
+        let known = self.at(&place.key).find(known).map(|(index, _)| index);
+        known.inspect(|&index| self.claim(index, place, journal)).is_some()
     }
 
     /// Whether something else was asked at this key.
@@ -131,19 +136,27 @@ impl Replay {
         }
         let anywhere = matches!(class, Class::Pure | Class::Value | Class::Emit | Class::Gate);
         let fits = |node: &Node| {
-            (node.class, node.place.request) == (*class, place.request)
-                && (anywhere || node.place.after == place.after)
+            // A reading call that was recorded as pure used none of its tools.
+            let unaided = (node.class, *class) == (Class::Pure, Class::Reading);
+            (node.class == *class || unaided)
+                && node.place.request == place.request
+                && (anywhere || unaided || node.place.after == place.after)
                 && !(node.claimed || node.retired || node.replaced)
         };
-        let failed = |node: &Node| {
-            let error = node.finished.as_ref().and_then(|it| it.outcome.as_ref().err());
-            error.is_some_and(|error| self.keep_failures && !error.kind().is_run_fatal())
-        };
-        let own = self
-            .at(&place.key)
-            .find(|(_, it)| fits(it) && (it.completed().is_some() || failed(it)));
+        let own = self.at(&place.key).find(|(_, it)| {
+            fits(it) && (it.completed().is_some() || self.failure_stands(it, wanted.keep_failure))
+        });
         let own =
             own.map(|(index, _)| index).map(|index| self.earlier_twin(index).unwrap_or(index));
+        if own.is_none() && *class == Class::Writing {
+            // It is this step's to keep or redo, so a sibling with the same request is not asked.
+            let here = self
+                .at(&place.key)
+                .find(|(_, it)| it.place.request == place.request && it.has_written());
+            if let Some(index) = here.map(|(index, _)| index) {
+                self.history.nodes[index].held = true;
+            }
+        }
         self.pass(&place.key, own);
         match own {
             Some(index) => self.take(index, place, journal),
@@ -155,6 +168,25 @@ impl Replay {
         }
     }
 
+    /// The failure that a `once` step had here when the run began to wait.
+    pub fn find_failure(&mut self, place: &Place, journal: &Journal) -> Option<Recorded> {
+        let fits =
+            |node: &Node| node.place == *place && !node.retired && self.failure_stands(node, false);
+        let (index, _) = self.at(&place.key).find(|(_, node)| fits(node))?;
+        match self.take(index, place, journal) {
+            Found::Outcome(recorded) => Some(recorded),
+            _ => None,
+        }
+    }
+
+    /// A wake replays only the failures that the waiting attempt had. It was retrying older ones.
+    fn failure_stands(&self, node: &Node, asked: bool) -> bool {
+        let error = node.finished.as_ref().and_then(|it| it.outcome.as_ref().err());
+        let asked = asked && error.is_some_and(|it| it.kind() != crate::ErrorKind::Invalid);
+        (asked || (self.keep_failures && node.placed > self.history.began_before))
+            && error.is_some_and(|error| !error.kind().is_run_fatal())
+    }
+
     pub fn find_moved(&mut self, wanted: &Wanted<'_>, journal: &Journal) -> Found {
         let Step { place, class, name, .. } = wanted.step;
         let branches = keys::branches(&place.key);
@@ -162,8 +194,13 @@ impl Replay {
         // Another branch's clock reading or deadline would be stale here.
         if *class != Class::Value {
             twin = twin.or_else(|| self.first(Pool::Free(place.request)));
-            if twin.is_none() && (wanted.resized || self.is_displaced(place)) {
-                twin = self.first(Pool::Site(place.request, keys::site(&place.key)));
+            // Numbering as it runs shifts without a trace, and a writing step must not be missed.
+            let unseen = *class == Class::Writing || place.key.contains('~');
+            if twin.is_none() && (unseen || wanted.resized || self.is_displaced(place)) {
+                twin = self.shifted_twin(place);
+            }
+            if twin.is_none() && wanted.unrecorded {
+                twin = self.first(Pool::Any(place.request));
             }
         }
         if *class != Class::Writing {
@@ -173,14 +210,10 @@ impl Replay {
             };
         }
 
-        let wrote = |node: &Node| {
-            node.class == Class::Writing
-                && node.completed().is_some()
-                && !(node.claimed || node.retired || node.replaced)
-        };
-        let here = self.at(&place.key).find(|(_, node)| wrote(node)).map(|(index, _)| index);
-        let same = |&index: &usize| self.history.nodes[index].place.request == place.request;
-        let (earlier, why) = match here.filter(same).or(twin) {
+        let written = || self.at(&place.key).filter(|(_, node)| node.has_written());
+        let here = written().next().map(|(index, _)| index);
+        let held = written().find(|(_, node)| node.held).map(|(index, _)| index);
+        let (earlier, why) = match held.or(twin) {
             Some(index) => (Some(index), Why::EarlierChanged),
             None => {
                 let moved = || self.first(Pool::Writer(name.to_string(), branches));
@@ -206,6 +239,17 @@ impl Replay {
         index.inspect(|&index| self.claim(index, place, journal)).is_some()
     }
 
+    /// Gives `place` the writing step `earlier`, as a person has asked. Gives false if it has to
+    /// stay as it is, for its own request or for a step that has it, and a copy must do.
+    pub fn keep(&mut self, earlier: &Recorded, place: &Place, journal: &Journal) -> bool {
+        let node = self.history.index_of(earlier.0).map(|index| &self.history.nodes[index]);
+        if node.is_some_and(|node| node.place.request == place.request) {
+            return self.adopt(earlier.0, place, journal);
+        }
+        self.overrule(earlier, place, journal);
+        false
+    }
+
     pub fn retire(&mut self, id: u64, journal: &Journal) {
         if let Some(index) = self.history.index_of(id) {
             let node = &mut self.history.nodes[index];
@@ -218,6 +262,10 @@ impl Replay {
     pub fn overrule(&mut self, earlier: &Recorded, place: &Place, journal: &Journal) {
         let Some(index) = self.history.index_of(earlier.0) else { return };
         let node = &mut self.history.nodes[index];
+        // Another step may have been asked about it too, and have kept it.
+        if node.claimed && node.place != *place {
+            return;
+        }
         if node.place.request == place.request {
             return self.retire(earlier.0, journal);
         }
@@ -241,9 +289,13 @@ impl Replay {
     /// Whether damage may have taken the result of a step with effects.
     pub fn may_have_lost(&self, place: &Place) -> bool {
         // Such a step has two entries, so a single loss leaves the other in sight.
-        match self.history.unreadable.len() {
-            0 => false,
-            1 => self.at(&place.key).next().is_some_and(|(_, node)| node.finished.is_none()),
+        let alike = |other: &Place| other.key == place.key || other.request == place.request;
+        match self.history.unreadable[..] {
+            [] => false,
+            [lost] => {
+                let mut before = self.history.nodes.iter().take_while(|node| node.id < lost);
+                before.any(|node| node.is_unfinished() && alike(&node.place))
+            }
             _ => true,
         }
     }
@@ -255,14 +307,19 @@ impl Replay {
             Some((node, _)) if node.completed().is_some() => Why::EarlierChanged,
             Some((_, Some(finished))) => match &finished.outcome {
                 Err(error) if !error.kind().is_run_fatal() => Why::FailedBefore,
-                _ => Why::Interrupted,
+                Err(_) => Why::Interrupted,
+                // It was marked `no_cache` then.
+                Ok(_) => Why::RequestChanged,
             },
+            Some((node, None)) if self.history.unreadable.last() > Some(&node.id) => {
+                Why::Unreadable
+            }
             Some((_, None)) => Why::Interrupted,
             None if self.is_displaced(place) => Why::RequestChanged,
             None => Why::New,
         };
         let unexplained = self.misses_blamed_on_damage < self.history.unreadable.len();
-        if unexplained && matches!(why, Why::New | Why::Interrupted) {
+        if unexplained && matches!(why, Why::New | Why::Unreadable) {
             self.misses_blamed_on_damage += 1;
             return Why::Unreadable;
         }
@@ -319,6 +376,24 @@ impl Replay {
         (generation(twin) == generation(index)).then_some(twin)
     }
 
+    /// An answer that a shifted list may have left in another branch or visit of this site. Its own
+    /// step must not be able to come for it with an unchanged history, so it lies either further
+    /// along this branch, or under a fan-out that has changed since it was given.
+    fn shifted_twin(&mut self, place: &Place) -> Option<usize> {
+        let unanswered = |node: &Node| node.completed().is_none();
+        let last = self.at(&place.key).next().map(|(_, node)| node);
+        if last.is_some_and(|node| node.place.request == place.request && unanswered(node)) {
+            return None;
+        }
+        let site = keys::site(&place.key);
+        keys::fan_outs(&place.key).chain([&*place.key]).find_map(|key| {
+            let mark = self.at(key).find(|(_, node)| node.claimed && node.class == Class::Mark);
+            let changed = mark.map_or(u64::MAX, |(_, node)| node.placed);
+            let twin = self.first(Pool::Site(place.request, site.clone(), keys::branches(key)));
+            twin.filter(|&index| self.history.nodes[index].placed < changed)
+        })
+    }
+
     /// This attempt has been to `key`, so the answers there that it left are free.
     fn pass(&mut self, key: &str, taken: Option<usize>) {
         let left = |(index, node): &(usize, &Node)| {
@@ -371,10 +446,13 @@ impl Replay {
 
     fn claim(&mut self, index: usize, place: &Place, journal: &Journal) {
         let current = self.is_current(&self.history.nodes[index]);
+        let newest = self.by_key.get(&place.key) == Some(&index);
         let node = &mut self.history.nodes[index];
         node.claimed = true;
         self.progress += 1;
-        if !current || node.place != *place {
+        // A failure must show that this attempt had it, and a mark since when it has held.
+        let dated = if node.class == Class::Mark { !newest } else { node.completed().is_none() };
+        if !current || dated || node.place != *place {
             // The node stays in its old key's chain, where it shows what was asked there.
             journal.note(|batch| {
                 node.placed = batch.append(&Entry::Moved { entry: node.id, to: place.clone() });

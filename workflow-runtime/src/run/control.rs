@@ -90,6 +90,10 @@ impl Control {
         self.decisions.load(SeqCst)
     }
 
+    pub fn forget_decisions(&self) {
+        self.decisions.store(0, SeqCst);
+    }
+
     pub fn raise_decisions(&self, count: u64) {
         if self.decisions.fetch_max(count, SeqCst) < count {
             self.driver.wake();

@@ -5,6 +5,7 @@ use crate::fanout::Seat;
 use crate::workflow::Main;
 use crate::{Ctx, Error, ErrorKind, Result};
 use futures_util::FutureExt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::{future::poll_fn, panic::AssertUnwindSafe, pin::pin, sync::Arc};
 
@@ -43,6 +44,8 @@ impl Run {
                 let latched = control.error().filter(|error| !too_late(error));
                 return Poll::Ready(latched.map_or(Ending::Returned(result), Ending::Latched));
             }
+            let away = seat.is_away() && self.working.get() == 0 && !control.was_woken();
+            self.tally.asleep.store(away && self.sleeping.get() > 0, Relaxed);
             if self.working.get() > 0 {
                 return Poll::Pending;
             }
@@ -51,7 +54,7 @@ impl Run {
                 let quiet = !control.was_woken() || last_polls > LAST_POLLS;
                 return if quiet { Poll::Ready(Ending::Latched(error)) } else { Poll::Pending };
             }
-            let idle = seat.is_away() && self.sleeping.get() == 0 && !control.was_woken();
+            let idle = away && self.sleeping.get() == 0;
             let has_news = self.preview.is_none() && control.decisions() > self.gates.heard();
             if idle && !has_news { Poll::Ready(Ending::Waiting) } else { Poll::Pending }
         })

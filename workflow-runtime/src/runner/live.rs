@@ -99,7 +99,9 @@ impl Live {
     /// Acts on a fresh reading of the run's row.
     pub fn hear(self: &Arc<Self>, row: &RunRow) {
         let state = self.state.lock();
-        self.control.raise_decisions(row.decisions);
+        if state.seen.is_none_or(|seen| seen.0.run == row.lease.run) {
+            self.control.raise_decisions(row.decisions);
+        }
         let Some(seen @ (lease, ..)) = state.seen else { return };
         let status = self.status.borrow().clone();
         match (status, row.halt) {

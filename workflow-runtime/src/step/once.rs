@@ -42,12 +42,19 @@ impl Leaf<'_> {
     pub(super) async fn recall_once(&mut self, read: Reader<'_>) -> Result<Option<u64>> {
         let (run, place) = (self.run.clone(), self.step.place.clone());
         let (name, key) = (self.step.name.clone(), self.step.once.clone().unwrap_or_default());
-        let recorded = {
+        let (failure, recorded) = {
             let mut replay = run.replay.lock();
             replay.observe(&place, &run.journal);
             self.why = replay.why(&place);
-            replay.history.once.get(&key).cloned().unwrap_or_default()
+            let recorded = replay.history.once.get(&key).cloned().unwrap_or_default();
+            (replay.find_failure(&place, &run.journal), recorded)
         };
+        if let Some(failure) = failure
+            && let Err(error) = failure.1.outcome.clone()
+        {
+            self.replay(failure);
+            return Err(error);
+        }
         let fresh = || Arc::new(AsyncMutex::new(recorded.get(&name).cloned()));
         let slot =
             run.once.slots.lock().entry((name.clone(), key.clone())).or_insert_with(fresh).clone();
@@ -108,6 +115,19 @@ impl Leaf<'_> {
         self.once = Some(OnceGuard(guard));
         match outcome {
             Some((number, cause)) => self.settle_doubt(number, cause, read).await,
+            None => Ok(None),
+        }
+    }
+
+    /// A second look, for a step that was free to execute at the first.
+    pub(super) async fn recall_from_ancestors(&mut self, read: Reader<'_>) -> Result<Option<u64>> {
+        let (name, key) = (self.step.name.clone(), self.step.once.clone().unwrap_or_default());
+        match self.inherited(&name, &key).await.map_err(|error| self.refuse(error))? {
+            Some(Once::Done(_, finished)) => {
+                let json = finished.outcome.clone().unwrap_or_default().json;
+                self.take_as_done(json, read).await.map(Some)
+            }
+            Some(Once::InDoubt(number, cause)) => self.settle_doubt(number, cause, read).await,
             None => Ok(None),
         }
     }

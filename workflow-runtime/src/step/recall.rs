@@ -1,10 +1,12 @@
 //! Between opening a step and executing it: the record, and a person where the record needs one.
 
 use super::Leaf;
-use crate::ctx::yield_now;
-use crate::record::{Answer, Class, Found, Recorded, Wanted};
+use crate::ctx::{Path, yield_now};
+use crate::gate::Grant;
+use crate::record::{Answer, Class, Entry, Finished, Found, Recorded, Wanted};
 use crate::{Decision, Error, ErrorKind, QuestionKind, Result, StepInfo, Why};
 use serde::de::DeserializeOwned;
+use std::sync::Arc;
 
 /// Tries a stored result against the step's type, and keeps the value if it fits.
 pub(super) type Reader<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
@@ -25,7 +27,7 @@ impl Leaf<'_> {
 
     async fn resolve(&mut self, read: Reader<'_>) -> Result<Option<u64>> {
         let acts = matches!(self.step.class, Class::Reading | Class::Writing | Class::Once);
-        let grant = self.ctx.path.grant.take_if(|_| acts);
+        let grant = acts.then(|| Grant::take_first(&mut self.ctx.path.grant)).flatten();
         let recalled = match self.step.class {
             Class::Once => Box::pin(self.recall_once(read)).await?,
             _ => self.recall_recorded(read).await?,
@@ -38,59 +40,61 @@ impl Leaf<'_> {
         }
         if let Some(grant) = grant {
             Box::pin(self.use_approval(&grant)).await?;
+            // That can take days, in which the run that this one was forked from goes on.
+            if self.step.class == Class::Once && self.why != Why::Redo {
+                return Box::pin(self.recall_from_ancestors(read)).await;
+            }
         }
         Ok(None)
     }
 
     async fn recall_recorded(&mut self, read: Reader<'_>) -> Result<Option<u64>> {
         let run = self.run.clone();
-        loop {
-            let wanted = Wanted { step: &self.step, resized: self.ctx.path.resized };
-            let mut found = run.replay.lock().find(&wanted, &run.journal);
-            if matches!(found, Found::MaybeMoved) {
-                self.let_others_replay().await;
-                found = run.replay.lock().find_moved(&wanted, &run.journal);
-            }
-            let (earlier, why) = match found {
-                Found::Outcome(recorded) => match recorded.1.outcome.as_ref() {
-                    Err(error) => {
-                        let error = error.clone();
-                        self.replay(recorded);
-                        return Err(error);
-                    }
-                    Ok(answer) if self.has_lost_changes(answer)? => {
-                        run.replay.lock().retire(recorded.0, &run.journal);
-                        (None, Why::ChangesLost)
-                    }
-                    Ok(answer) if read(&answer.json).is_ok() => {
-                        let number = recorded.0;
-                        self.replay(recorded);
-                        return Ok(Some(number));
-                    }
-                    Ok(_) if self.step.class == Class::Writing => (Some(recorded), Why::Unreadable),
-                    Ok(_) => {
-                        run.replay.lock().retire(recorded.0, &run.journal);
-                        (None, Why::Unreadable)
-                    }
-                },
-                Found::Wrote(recorded, why) => (Some(recorded), why),
-                Found::Nothing(why) => (None, why),
-                Found::MaybeMoved => (None, Why::New),
-            };
-            self.why = why;
-            if let Some(earlier) = earlier {
-                if !Box::pin(self.keeps(&earlier)).await? {
-                    run.replay.lock().overrule(&earlier, &self.step.place, &run.journal);
-                    return Ok(None);
+        let Path { resized, unrecorded, .. } = self.ctx.path;
+        let keep_failure = self.keep_failure;
+        let wanted = Wanted { step: &self.step, keep_failure, resized, unrecorded };
+        let mut found = run.replay.lock().find(&wanted, &run.journal);
+        if matches!(found, Found::MaybeMoved) {
+            self.let_others_replay().await;
+            found = run.replay.lock().find_moved(&wanted, &run.journal);
+        }
+        let (earlier, why) = match found {
+            Found::Outcome(recorded) => match recorded.1.outcome.as_ref() {
+                Err(error) => {
+                    let error = error.clone();
+                    self.replay(recorded);
+                    return Err(error);
                 }
-                if let Some(number) = Box::pin(self.keep(earlier, read)).await? {
+                // It is not retired, as its repository may only be out of reach for now.
+                Ok(answer) if self.has_lost_changes(answer)? => (None, Why::ChangesLost),
+                Ok(answer) if read(&answer.json).is_ok() => {
+                    let number = recorded.0;
+                    self.replay(recorded);
                     return Ok(Some(number));
                 }
-            } else if self.step.class == Class::Writing && self.may_be_lost() {
-                return Box::pin(self.settle_doubt(0, "the record is damaged".into(), read)).await;
-            } else {
-                return Ok(None);
+                Ok(_) if self.step.class == Class::Writing => (Some(recorded), Why::Unreadable),
+                Ok(_) => {
+                    run.replay.lock().retire(recorded.0, &run.journal);
+                    (None, Why::Unreadable)
+                }
+            },
+            Found::Wrote(recorded, why) => (Some(recorded), why),
+            Found::Nothing(why) => (None, why),
+            Found::MaybeMoved => (None, Why::New),
+        };
+        self.why = why;
+        match earlier {
+            Some(earlier) if Box::pin(self.keeps(&earlier)).await? => {
+                Box::pin(self.keep(earlier, read)).await.map(Some)
             }
+            Some(earlier) => {
+                run.replay.lock().overrule(&earlier, &self.step.place, &run.journal);
+                Ok(None)
+            }
+            None if self.step.class == Class::Writing && self.may_be_lost() => {
+                Box::pin(self.settle_doubt(0, "the record is damaged".into(), read)).await
+            }
+            None => Ok(None),
         }
     }
 
@@ -104,9 +108,7 @@ impl Leaf<'_> {
     }
 
     pub(super) fn may_be_lost(&self) -> bool {
-        !self.step.no_cache
-            && self.why != Why::Redo
-            && self.run.replay.lock().may_have_lost(&self.step.place)
+        !self.step.no_cache && self.run.replay.lock().may_have_lost(&self.step.place)
     }
 
     /// Replay never waits, so a few quiet turns show that every other branch has gone as far as
@@ -136,24 +138,25 @@ impl Leaf<'_> {
         Ok(self.consult(kind, earlier.0).await?.decision == Some(Decision::Keep))
     }
 
-    /// Makes `earlier` this step's outcome, unless another step has just taken it.
-    pub(super) async fn keep(
-        &mut self,
-        earlier: Recorded,
-        read: Reader<'_>,
-    ) -> Result<Option<u64>> {
+    /// Makes `earlier` this step's outcome.
+    async fn keep(&mut self, mut earlier: Recorded, read: Reader<'_>) -> Result<u64> {
         let json = earlier.1.outcome.as_ref().map_or("", |answer| &answer.json);
         if let Err(error) = read(json) {
             let message = format!("the kept result does not fit the step's type: {error}");
             return self.finish(Err(Error::invalid(message))).await;
         }
-        if !self.run.replay.lock().adopt(earlier.0, &self.step.place, &self.run.journal) {
-            return Ok(None);
+        let run = self.run.clone();
+        if !run.replay.lock().keep(&earlier, &self.step.place, &run.journal) {
+            let copy = Arc::new(Finished { outcome: earlier.1.outcome.clone(), ..self.blank() });
+            let entry = Entry::Finished(copy.clone());
+            let _working = run.working.count();
+            let stored = run.journal.write(|batch| _ = batch.append(&entry)).await;
+            earlier = Recorded(stored.map_err(|error| self.refuse(error))?, copy);
         }
         let number = earlier.0;
         self.close_questions();
         self.replay(earlier);
-        Ok(Some(number))
+        Ok(number)
     }
 
     /// In a dry resume: lists the step, and goes on as if it gave its last answer again, or in

@@ -10,6 +10,9 @@ use tokio::{sync::oneshot, task::coop::unconstrained};
 /// How long a write that nobody awaits may wait to share a commit with one that somebody does.
 const LINGER: Duration = Duration::from_millis(20);
 
+/// Bytes in one commit, unless a single write has more. Postgres refuses a message over 1 GB.
+const MAX_COMMIT: usize = 64 << 20;
+
 type Ack = Box<dyn FnOnce(Result<Written>) + Send>;
 
 /// Writes reach the store in the order of their submission, whether or not anyone awaits them.
@@ -202,9 +205,20 @@ impl Db {
     }
 
     fn deliver(&self, writes: &mut Vec<Write>, acks: &mut Vec<Ack>) {
-        match self.commit(writes) {
-            Ok(all) => acks.drain(..).zip(all).for_each(|(ack, written)| ack(Ok(written))),
-            Err(error) => acks.drain(..).for_each(|ack| ack(Err(error.clone()))),
+        let (mut rest, mut acks) = (&writes[..], acks.drain(..));
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fits = |write: &&Write| {
+                bytes += size(write);
+                bytes <= MAX_COMMIT
+            };
+            let batch;
+            (batch, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
+            let acks = acks.by_ref().take(batch.len());
+            match self.commit(batch) {
+                Ok(all) => acks.zip(all).for_each(|(ack, written)| ack(Ok(written))),
+                Err(error) => acks.for_each(|ack| ack(Err(error.clone()))),
+            }
         }
         writes.clear();
     }
@@ -216,6 +230,22 @@ impl Db {
             Ok(Err(error)) => Err(Error::new(ErrorKind::Store, error)),
             Err(panic) => Err(broken(Error::panicked(panic))),
         }
+    }
+}
+
+fn size(write: &Write) -> usize {
+    let size = |change: &Change| match change {
+        Change::Append(_, bytes) | Change::Put(_, bytes) => bytes.len(),
+        Change::Ask { body: text, .. } | Change::State(_, text) => text.len(),
+        Change::Close(_) => 0,
+    };
+    match write {
+        Write::Create { changes, .. } | Write::Claim(_, changes) | Write::Change(_, changes) => {
+            changes.iter().map(size).sum()
+        }
+        Write::Leave { bytes, .. } => bytes.len(),
+        Write::Decide { decision, .. } => decision.len(),
+        Write::Halt(..) | Write::Delete(_) => 0,
     }
 }
 

@@ -1,0 +1,93 @@
+//! An approval between its gate and the one execution that it covers.
+
+use super::{Decided, Decision, QuestionKind, Risk};
+use crate::record::Class;
+use crate::step::Leaf;
+use crate::{Error, ErrorKind, Result, Why, clock};
+use serde_json::Value;
+use std::{sync::Arc, time::Duration};
+
+/// The approvals on a path that no step has taken yet, oldest first.
+pub(crate) struct Grant(Vec<Arc<Approval>>);
+
+pub(crate) struct Approval {
+    pub(super) entry: u64,
+    pub(super) risk: Risk,
+    pub(super) action: Value,
+    pub(super) valid_for: Option<Duration>,
+    pub(super) at: u64,
+}
+
+impl Grant {
+    pub(super) fn add(grant: &mut Option<Arc<Self>>, approval: Approval) {
+        let earlier = grant.iter().flat_map(|grant| grant.0.iter().cloned());
+        *grant = Some(Arc::new(Self(earlier.chain([Arc::new(approval)]).collect())));
+    }
+
+    pub fn take_first(grant: &mut Option<Arc<Self>>) -> Option<Arc<Approval>> {
+        let all = grant.take()?;
+        let (first, rest) = all.0.split_first()?;
+        *grant = (!rest.is_empty()).then(|| Arc::new(Self(rest.to_vec())));
+        Some(first.clone())
+    }
+}
+
+impl Approval {
+    fn expiry(&self, decided: u64) -> Option<u64> {
+        self.valid_for.map(|age| clock::later(decided, age))
+    }
+}
+
+impl Leaf<'_> {
+    /// Lets the step execute under `approval`, or under a new one if that is spent or has expired.
+    pub async fn use_approval(&mut self, approval: &Approval) -> Result<()> {
+        // A writer that failed or was cut off may well have done what was approved.
+        let tried = self.step.class == Class::Writing
+            && matches!(self.why, Why::FailedBefore | Why::Interrupted);
+        let spent = self.run.replay.lock().history.is_spent(approval.entry, &self.step.place.key);
+        (self.approval, self.approval_expiry) =
+            (Some(approval.entry), approval.expiry(approval.at));
+        if tried || spent || self.has_passed(self.approval_expiry) {
+            let decided = self.seek_approval(approval).await?;
+            if let Err(rejected) = decided.check(self) {
+                return self.decline(rejected).await;
+            }
+            self.approval_expiry = approval.expiry(decided.at);
+        }
+        Ok(())
+    }
+
+    /// Fails the step if its approval has expired while it queued.
+    pub async fn check_approval(&mut self) -> Result<()> {
+        if !self.has_passed(self.approval_expiry) {
+            return Ok(());
+        }
+        let message = "its approval expired while it waited to start; a resume asks again";
+        Box::pin(self.decline(Error::new(ErrorKind::Timeout, message))).await
+    }
+
+    pub(super) async fn seek_approval(&mut self, approval: &Approval) -> Result<Decided> {
+        let by = match (approval.risk, &self.run.details.delegate_g2) {
+            (Risk::G0 | Risk::G1, _) => Some("policy".into()),
+            (Risk::G2, Some(person)) => Some(format!("delegation by {person}")),
+            _ => None,
+        };
+        if let Some(by) = by {
+            let at = self.run.shared.clock.now();
+            return Ok(Decided { decision: Some(Decision::Approve), by, at });
+        }
+        loop {
+            let (risk, action) = (approval.risk, approval.action.clone());
+            let decided = self.consult(QuestionKind::Approval { risk, action }, 0).await?;
+            let expired = self.has_passed(approval.expiry(decided.at));
+            if !(expired && decided.decision == Some(Decision::Approve)) {
+                return Ok(decided);
+            }
+            self.close_questions();
+        }
+    }
+
+    fn has_passed(&self, time: Option<u64>) -> bool {
+        time.is_some_and(|time| time < self.run.shared.clock.now())
+    }
+}
