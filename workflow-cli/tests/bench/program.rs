@@ -3,6 +3,8 @@
 //! ```text
 //! cargo run --release -p workflow-cli --no-default-features --features __bench --bin bench-commands
 //! ```
+//!
+//! With the feature `harness`, the argument `boot` times `ops boot` instead.
 
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
@@ -27,10 +29,13 @@ async fn fanout(ctx: &mut Ctx, n: usize) -> Result<usize> {
 
 fn main() -> Result<ExitCode> {
     match env::args().nth(1).as_deref() {
-        None => {
+        which @ (None | Some("boot")) => {
             let folder = env::temp_dir().join(format!("bench-commands-{}", std::process::id()));
             fs::create_dir(&folder)?;
-            let measured = reading(&folder).and_then(|()| progress(&folder));
+            let measured = match which {
+                None => reading(&folder).and_then(|()| progress(&folder)),
+                Some(_) => boot(&folder),
+            };
             fs::remove_dir_all(folder)?;
             measured?;
         }
@@ -81,6 +86,31 @@ fn reading(folder: &Path) -> Result<()> {
         println!("  {line:26} {best:7.1} ms {median:7.1} ms");
     }
     Ok(())
+}
+
+#[cfg(feature = "harness")]
+fn boot(folder: &Path) -> Result<()> {
+    use workflow_harness::ops::{Caller, Flavor, Notes, Ops, TrackState};
+    let store = workflow_runtime::Sqlite::open(folder.join(".workflow/runs.db"))?;
+    let ops = Ops::new(folder, store, Default::default(), Caller::Person("bench".into()))?;
+    ops.init(Flavor::ClaudeCode)?;
+    let text = Some("A line of a handoff. ".repeat(20));
+    let notes = Notes { objective: text.clone(), next: text, ..Notes::default() };
+    for id in (0..200).map(|n| format!("track-{n}")) {
+        ops.propose(&id, "Paginate the orders", &[])?;
+        ops.advance(&id, TrackState::Active, None)?;
+        ops.handoff(&id, &notes)?;
+    }
+    let times = (0..SAMPLES).map(|_| time(folder, "ops boot", Stdio::piped()));
+    let [best, median] = spread(times.collect::<Result<_>>()?);
+    println!("200 active tracks with live handoffs; best and median of {SAMPLES}");
+    println!("  {:26} {best:7.1} ms {median:7.1} ms", "ops boot");
+    Ok(())
+}
+
+#[cfg(not(feature = "harness"))]
+fn boot(_: &Path) -> Result<()> {
+    Err("this needs the feature `harness`".into())
 }
 
 fn progress(folder: &Path) -> Result<()> {
