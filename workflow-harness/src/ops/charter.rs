@@ -170,9 +170,11 @@ impl Ops {
                     json!(["claude", "--session-id", "{session}", prompt]),
                     json!(["claude", "--resume", "{session}"]),
                 ),
-                Flavor::Codex => {
-                    (json!(["codex", prompt]), json!(["codex", "resume", "{session}"]))
-                }
+                // Its shared daemon would give every later session the first master's mark.
+                Flavor::Codex => (
+                    json!(["codex", "--no-daemon", prompt]),
+                    json!(["codex", "resume", "--no-daemon", "{session}"]),
+                ),
             };
             let text = include_str!("charter.md")
                 .replace("{start}", &start.to_string())

@@ -71,12 +71,14 @@ fn new_id() -> String {
 }
 
 impl Master {
-    /// Processes that name its session, other than itself, its daemon and its children.
-    pub(super) fn doubles(&self, table: &Table) -> Vec<Process> {
-        let daemon = self.handle.as_ref().and_then(|it| it.daemon.as_ref()).map(|it| it.pid);
+    /// Processes that name its session, other than itself, its children and the terminals'
+    /// daemons. The daemon of an earlier start lives on while a person has a window open in it.
+    pub(super) fn doubles(&self, all: &[Master], table: &Table) -> Vec<Process> {
+        let daemons =
+            Vec::from_iter(all.iter().filter_map(|it| it.handle.as_ref()?.daemon.as_ref()));
         let (own, me) = (self.process.as_ref().map(|it| it.pid), std::process::id());
         let mut named = table.naming(&self.session);
-        named.retain(|it| it.pid != me && Some(it.pid) != daemon);
+        named.retain(|it| it.pid != me && !daemons.contains(&it));
         named.retain(|it| own.is_none_or(|own| !table.line(it.pid).contains(&own)));
         named
     }
@@ -190,14 +192,15 @@ impl Ops {
     }
 
     /// Ends a master's process, and checks that nothing else runs its session.
-    pub(super) fn end(&self, master: &Master) -> Result<()> {
+    pub(super) fn end(&self, all: &[Master], place: usize) -> Result<()> {
+        let master = &all[place];
         if let Some(process) = &master.process {
             let vouched = matches!(self.link(master)?, Link::Attached | Link::Detached);
             process.renewed()?.filter(|_| vouched).as_ref().unwrap_or(process).end()?;
         }
         let mut doubles = Vec::new();
         until(SETTLE * 4, || {
-            doubles = master.doubles(&Table::all()?);
+            doubles = master.doubles(all, &Table::all()?);
             Ok(doubles.is_empty())
         })?;
         match doubles.first() {

@@ -26,7 +26,7 @@ impl Ops {
         let (table, mut found) = (Table::all()?, Vec::new());
         let latest = BTreeMap::from_iter(state.masters.iter().map(|it| (&it.session, it)));
         for (session, master) in latest {
-            let doubles = master.doubles(&table).into_iter();
+            let doubles = master.doubles(&state.masters, &table).into_iter();
             found.extend(
                 doubles.map(|it| format!("process {} also runs the session {session}", it.pid)),
             );

@@ -74,7 +74,7 @@ impl Ops {
         for standing in [Standing::Candidate, Standing::InCharge] {
             let Some(at) = edit.standing(standing) else { continue };
             let master = edit.masters[at].clone();
-            if let Some((outcome, rung)) = self.look(&master, is_gone, found)? {
+            if let Some((outcome, rung)) = self.look(&edit.masters, at, is_gone, found)? {
                 return Ok((outcome, rung, (outcome == Recovered::Reattached).then_some(master)));
             }
             if master.presence()? == Presence::Unclear {
@@ -121,16 +121,18 @@ impl Ops {
     /// R0 to R3, which start and end nothing. `None` says that the master is proven gone.
     fn look(
         &self,
-        master: &Master,
+        all: &[Master],
+        place: usize,
         is_gone: bool,
         found: &mut Vec<String>,
     ) -> Result<Option<(Recovered, u8)>> {
+        let master = &all[place];
         let mut settle = |rung: u8, outcome, finding: String| {
             found.push(format!("R{rung}: {finding}"));
             Ok(Some((outcome, rung)))
         };
         let (who, mut link) = (format!("generation {}", master.generation), self.link(master)?);
-        let doubles = master.doubles(&Table::all()?);
+        let doubles = master.doubles(all, &Table::all()?);
         if let Some(double) = doubles.first() {
             let finding =
                 format!("process {} runs the session {} unrecorded", double.pid, master.session);

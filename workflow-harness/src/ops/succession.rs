@@ -75,7 +75,7 @@ impl Ops {
             return Err(conflict("no succession is under way"));
         }
         if let Some(place) = edit.standing(Standing::Candidate) {
-            self.end(&edit.masters[place])?;
+            self.end(&edit.masters, place)?;
         }
         self.conclude(&mut edit, false)
     }
@@ -124,7 +124,7 @@ impl Ops {
         }
         self.intact_lineage(edit)?;
         let unretired = "the predecessor is not retired; a person can try again with `ops succeed`";
-        self.end(&edit.masters[old]).map_err(|error| error.context(unretired))?;
+        self.end(&edit.masters, old).map_err(|error| error.context(unretired))?;
         self.conclude(edit, true)?;
         self.tend_monitors(edit).map(|()| edit.masters[new].clone())
     }

@@ -116,6 +116,17 @@ fn a_master_that_outlives_its_terminal_is_not_replaced() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
+fn a_server_that_outlives_its_master_is_no_double() {
+    let it = Workspace::with("tmux", "");
+    let first = it.owner().start().unwrap();
+    let socket = &first.handle.as_ref().unwrap().address;
+    let window = Command::new("tmux").args(["-S", socket, "new-window", "cat"]).status();
+    assert!(window.unwrap().success());
+    descend(&it, &first);
+}
+
+#[test]
 fn in_doubt_nothing_is_started_or_ended() {
     let it = Workspace::new();
     let first = it.owner().start().unwrap();
