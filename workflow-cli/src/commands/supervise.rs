@@ -34,10 +34,7 @@ pub(crate) struct Supervise {
 impl Supervise {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let Self { file, id, mut options } = self;
-        let directory = file.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
-        let input = Plan::from_toml(&file::read(&file, MOST_MIB)?, directory)
-            .and_then(|plan| Ok(json!({ "plan": serde_json::to_value(plan)? })))
-            .map_err(|error| Failure::usage(format_args!("{}: {error}", file.display())))?;
+        let input = json!({ "plan": read(&file)? });
         // An estimate makes up the results of steps, and would find no work to judge.
         if options.dry_run {
             output::note("The file is sound. Nothing was executed or stored.");
@@ -55,6 +52,14 @@ impl Supervise {
         options.args = Some(input.to_string());
         Run { name: workflow().name().into(), id, options }.execute(session).await
     }
+}
+
+pub(super) fn read(file: &Path) -> Outcome<Plan> {
+    let directory = file.parent().filter(|it| *it != "").unwrap_or(Path::new("."));
+    Plan::from_toml(&file::read(file, MOST_MIB)?, directory)
+        // Such as a path that is not UTF-8.
+        .and_then(|plan| Ok(serde_json::to_value(&plan).map(|_| plan)?))
+        .map_err(|error| Failure::usage(format_args!("{}: {error}", file.display())))
 }
 
 async fn running(runner: &Runner, input: &Value) -> Result<Option<String>, RunError> {
