@@ -1,20 +1,23 @@
 //! A running script: it is told what has ended, and says what it has done about it. All of this
 //! blocks, for as long as the script computes.
+//!
+//! Nothing that the engine calls may call back into it. Each call from Rust measures the limit of the
+//! stack afresh from where it is made, which would let a script past the end of the real one.
 
 use crate::lanes::confused;
 use crate::library::{Library, Wanted};
 use crate::ops::{Op, Point};
-use crate::sandbox::{Sandbox, Thrown, eval};
+use crate::sandbox::{Sandbox, Thrown, drain, eval};
 use crate::source::Source;
 use parking_lot::Mutex;
-use rquickjs::{Array, Ctx, Exception, FromJs, Function, IntoJs, Object, Value};
+use rquickjs::{Array, Ctx, FromJs, Function, Object, Value};
 use rquickjs::{convert::List, function::IntoArgs};
 use std::sync::Arc;
 use workflow_runtime::{Error, Result, Usage};
 
 pub(crate) struct Engine {
     sandbox: Sandbox,
-    library: Arc<Mutex<Library>>,
+    library: Mutex<Library>,
 }
 
 /// What a script is told.
@@ -28,7 +31,7 @@ pub(crate) enum News {
 
 impl Engine {
     pub fn new(sandbox: Sandbox, main: Arc<Source>) -> Self {
-        Self { sandbox, library: Arc::new(Mutex::new(Library::new(main))) }
+        Self { sandbox, library: Mutex::new(Library::new(main)) }
     }
 
     /// The scripts that have been loaded, but for the first `known`.
@@ -62,52 +65,65 @@ impl Engine {
     }
 
     fn hear(&self, news: News) -> Result<(), Thrown> {
-        match news {
-            News::Begin(setting) => {
-                let runtime = self.sandbox.context.runtime();
-                runtime.set_host_promise_rejection_tracker(Some(Box::new(track)));
-                self.sandbox.run(|ctx| self.begin(ctx, setting))
-            }
-            News::Ended(point, result, usage) => {
-                let (fulfilled, json) = match result {
-                    Ok(value) => (true, value),
-                    Err(error) => (false, serde_json::json!([error.message(), error.kind()])),
-                };
-                let tokens = ((usage.output + usage.reasoning) as f64, usage.total() as f64);
-                let news = (point as f64, fulfilled, json.to_string(), tokens.0, tokens.1);
-                self.sandbox.run(|ctx| call(ctx, "hear", news))
-            }
-            News::Stuck => self.sandbox.run(|ctx| call(ctx, "giveUp", ())),
+        if matches!(news, News::Begin(_)) {
+            let runtime = self.sandbox.context.runtime();
+            runtime.set_host_promise_rejection_tracker(Some(Box::new(track)));
         }
+        self.sandbox.run(|ctx| {
+            match news {
+                News::Begin(setting) => self.begin(ctx, setting),
+                News::Ended(point, result, usage) => {
+                    let (fulfilled, json) = match result {
+                        Ok(value) => (true, value),
+                        Err(error) => (false, serde_json::json!([error.message(), error.kind()])),
+                    };
+                    let (output, all) = (usage.output + usage.reasoning, usage.total());
+                    let json = json.to_string();
+                    call(ctx, "hear", (point as f64, fulfilled, json, output as f64, all as f64))
+                }
+                News::Stuck => call(ctx, "giveUp", ()),
+            }?;
+            loop {
+                drain(ctx)?;
+                let lookups: Array<'_> = control(ctx, "lookups")?;
+                if lookups.is_empty() {
+                    return Ok(());
+                }
+                self.look_up(ctx, lookups.get(0)?)?;
+            }
+        })
     }
 
     fn begin<'js>(&self, ctx: &Ctx<'js>, setting: String) -> rquickjs::Result<()> {
-        let library = self.library.clone();
-        let find = move |ctx: Ctx<'js>, from: usize, text: String, is_path: bool| {
-            let wanted = if is_path { Wanted::Path(text) } else { Wanted::Name(text) };
-            let found = library.lock().find(from, wanted);
-            match found.map_err(|error| Exception::throw_message(&ctx, error.message()))? {
-                Ok(index) => index.into_js(&ctx),
-                Err(missing) => missing.into_js(&ctx),
-            }
-        };
-        let library = self.library.clone();
-        let compile = move |ctx: Ctx<'js>, index: usize| {
-            let source = library.lock().sources.get(index).cloned();
-            let source = source.ok_or_else(|| Exception::throw_range(&ctx, "no such script"))?;
-            eval::<Value<'js>>(&ctx, &source.name, source.program())
-        };
-        let (find, compile) =
-            (Function::new(ctx.clone(), find)?, Function::new(ctx.clone(), compile)?);
         let prelude: Function<'js> = eval(ctx, "<prelude>", include_str!("prelude.js"))?;
-        let controls: Object<'js> = prelude.call((ctx.json_parse(setting)?, find, compile))?;
+        let controls: Object<'js> = prelude.call((ctx.json_parse(setting)?,))?;
         ctx.store_userdata(controls).map_err(|_| rquickjs::Error::Unknown)?;
+        self.compile(ctx)?;
         call(ctx, "begin", ())
+    }
+
+    /// Finds the child that a script has asked for.
+    fn look_up<'js>(&self, ctx: &Ctx<'js>, lookup: Object<'js>) -> rquickjs::Result<()> {
+        let wanted = if lookup.get("isPath")? { Wanted::Path } else { Wanted::Name };
+        let found = self.library.lock().find(lookup.get("from")?, wanted(lookup.get("text")?));
+        self.compile(ctx)?;
+        match found {
+            Ok(Ok(index)) => call(ctx, "found", (true, index)),
+            Ok(Err(missing)) => call(ctx, "found", (true, missing)),
+            Err(error) => call(ctx, "found", (false, error.message())),
+        }
+    }
+
+    /// Hands the prelude the scripts that it does not have yet.
+    fn compile<'js>(&self, ctx: &Ctx<'js>) -> rquickjs::Result<()> {
+        let programs: Array<'js> = control(ctx, "programs")?;
+        self.sources(programs.len()).iter().try_for_each(|source| {
+            programs.set(programs.len(), eval::<Value<'js>>(ctx, &source.name, source.program())?)
+        })
     }
 }
 
-/// Notes that a rejected promise has no handler, or now has one. It must not call a function: each
-/// call from Rust moves the limit of the stack to below where it is made.
+/// Notes that a rejected promise has no handler, or now has one.
 fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
     let note = || {
         let rejections: Array<'js> = control(&ctx, "rejections")?;

@@ -12,10 +12,8 @@
 
 /**
  * @param {Setting} setting
- * @param {(from: number, wanted: string, isPath: boolean) => number | string} find
- * @param {(index: number) => Program} compile
  */
-(setting, find, compile) => {
+(setting) => {
   const { parse, stringify } = JSON;
   const { imul } = Math;
   const globals = /** @type {any} */ (globalThis);
@@ -43,8 +41,10 @@
   const settledAt = new WeakMap();
   /** @type {Set<Promise<unknown>>} */
   const emitting = new Set();
-  /** @type {Map<number, Program>} */
-  const programs = new Map();
+  /** @type {Program[]} From the host: the script that was started, and then its children. */
+  const programs = [];
+  /** @type {{ from: number, text: string, isPath: boolean, resolve: Settle, reject: Settle }[]} */
+  const lookups = [];
 
   // Values
 
@@ -349,19 +349,21 @@
         throw new RangeError(`workflows are nested over ${MOST_NESTED} deep`);
       const json = toJson(input);
       const results = await split([json], async () => {
-        // Loading takes stack of its own, so it is done from an empty one.
-        const from = here;
-        await null;
-        here = from;
-        const found = find(index, isPath ? which.scriptPath : which, isPath);
+        const start = here;
+        const text = (isPath ? which.scriptPath : which).toWellFormed();
+        const origin = new Error();
+        const found = await new Promise((resolve, reject) => {
+          const refuse = (/** @type {string} */ message) =>
+            reject(Object.assign(origin, { message }));
+          lookups.push({ from: index, text, isPath, resolve, reject: refuse });
+        });
+        here = start;
         if (typeof found === "number") return await runScript(found, frozen(json), depth + 1);
         return await request(() => ({ workflow: [which, json, found] }));
       });
       return results[0];
     }
-    const program = programs.get(index) ?? compile(index);
-    programs.set(index, program);
-    return await program({ args: args ?? undefined, workflow })();
+    return await programs[index]({ args: args ?? undefined, workflow })();
   }
 
   /** @param {any} error */
@@ -463,7 +465,9 @@
 
   // What the host calls.
   return {
+    programs,
     rejections,
+    lookups,
 
     begin() {
       main().catch(fail);
@@ -491,6 +495,17 @@
         work.reject(
           Object.assign(work.origin ?? new Error(), { message: value[0], kind: value[1] }),
         );
+    },
+
+    /**
+     * Answers the first of the lookups.
+     * @param {boolean} sound
+     * @param {number | string} answer A script's index; or else why there is none, or what is wrong.
+     */
+    found(sound, answer) {
+      const lookup = lookups.shift();
+      if (sound) lookup?.resolve(answer);
+      else lookup?.reject(answer);
     },
 
     giveUp() {

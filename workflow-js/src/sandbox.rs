@@ -59,10 +59,7 @@ impl Sandbox {
     ) -> Result<T, Thrown> {
         self.guard.arm(self.context.runtime());
         self.context.with(|ctx| {
-            let done = work(&ctx).and_then(|value| match ctx.drain_jobs() {
-                Ok(()) => Ok(value),
-                Err(job) => Err(ctx.throw(job.into_value(&ctx)?)),
-            });
+            let done = work(&ctx).and_then(|value| drain(&ctx).map(|()| value));
             match (done.map_err(|error| Thrown::of(&ctx, error)), self.guard.verdict()) {
                 (done, None) => done,
                 (done, Some(text)) => Err(Thrown { text, ..done.err().unwrap_or_default() }),
@@ -91,6 +88,11 @@ impl Thrown {
         drop(ctx.catch());
         Self { text, stack: stack.unwrap_or_default() }
     }
+}
+
+/// Runs queued jobs until there is none.
+pub(crate) fn drain(ctx: &Ctx<'_>) -> rquickjs::Result<()> {
+    ctx.drain_jobs().or_else(|job| Err(ctx.throw(job.into_value(ctx)?)))
 }
 
 /// Evaluates `code` as the file `name`.

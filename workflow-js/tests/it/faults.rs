@@ -67,7 +67,7 @@ async fn endless_computing_ends_the_run() {
         "await agent('a'); await parallel([() => { while (true) {} }])",
         "while (true) new Promise(() => { while (true) {} })",
         "const again = () => Promise.resolve({ then() { again(); while (true) {} } }); await again()",
-        "/^(a+)+$/.test('a'.repeat(60) + '!')",
+        "void /^(a+)+$/.test('a'.repeat(60) + '!')",
         "return { toJSON() { while (true) {} } }",
         "while (true) (async function* () { while (true) {} })().next()",
         "while (true) agent('never awaited')",

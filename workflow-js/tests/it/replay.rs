@@ -153,6 +153,10 @@ async fn after_an_edit_pure_calls_are_free_and_no_write_is_repeated() {
         let third = second.resume().shuffle(rng.u64(..)).await;
         assert!(third.executed().is_empty(), "seed {seed}: {:?}", third.executed());
         assert_eq!(lines(&third, "heard "), lines(&second, "heard "), "seed {seed}");
+
+        let kept = third.resume().launch(|it| it.keep_all()).shuffle(rng.u64(..)).await;
+        assert_eq!(kept.state(), RunState::Completed, "seed {seed}");
+        assert_nothing_repeated(&model, &[&first, &second, &kept], seed);
     }
 }
 
@@ -166,13 +170,17 @@ async fn a_retry_leaves_the_other_items_their_own_answers() {
             "const [a, b] = [{stages}]; return Promise.all([0, 1, 2, 3].map(n => a(n).then(b)))"
         ),
     ] {
-        for seed in 0..5 {
-            let kit = kit();
-            kit.goal("find 1").times(1).fail("overloaded");
+        for seed in 0..6 {
+            let (kit, retried) = (kit(), &["find", "check"][seed as usize % 2..]);
+            kit.goal(retried[0]).times(1).fail("overloaded");
             let first = sample(kit).run(call(&body)).shuffle(seed).await;
             let second = first.resume().shuffle(seed + 1).await;
-            second.assert_executed(["find", "check"]);
-            assert!([0, 2, 3].iter().all(|&n| second.output()[n] == first.output()[n]));
+            second.assert_executed(retried.iter().copied());
+            let (first, second) = (first.output(), second.output());
+            assert!(
+                (0..4).all(|n| first[n].is_null() != (first[n] == second[n])),
+                "{first} {second}"
+            );
         }
     }
 }
