@@ -32,6 +32,9 @@ struct Report<'a> {
     run: &'a RunInfo,
     questions: &'a [Question],
     steps: &'a [Row],
+    #[cfg(feature = "harness")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tasks: Vec<workflow_harness::supervise::Status>,
 }
 
 impl Show {
@@ -53,12 +56,31 @@ impl Show {
             }
             steps = &rows[at..=at + rows[at].descendants];
         }
-        self.format.print(&Report { run: &run, questions: &questions, steps }, || {
+        let report = Report {
+            run: &run,
+            questions: &questions,
+            steps,
+            #[cfg(feature = "harness")]
+            tasks: match rows
+                .iter()
+                .filter_map(|row| row.label.as_deref())
+                .any(workflow_harness::supervise::Status::is_label)
+            {
+                true => workflow_harness::supervise::statuses(&runner, id).await?,
+                false => Vec::new(),
+            },
+        };
+        self.format.print(&report, || {
             let mut lines = Vec::new();
             add(&mut lines, steps, !self.all && steps.len() > UNFOLDED, 0);
+            let tree = text::table(&lines);
             match self.key {
-                Some(_) => text::table(&lines),
-                None => page(session, &run, &questions, &text::table(&lines)),
+                Some(_) => tree,
+                None => {
+                    #[cfg(feature = "harness")]
+                    let tree = tree + &super::supervise::table(&report.tasks);
+                    page(session, &run, &questions, &tree)
+                }
             }
         })
     }

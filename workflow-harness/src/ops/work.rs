@@ -130,7 +130,7 @@ pub(super) fn with_runner<T>(
 
 impl Ops {
     /// Checks a plan against the track and the role, and records it. Gives the id under which to
-    /// run [`supervise`](crate::supervise::supervise), and the plan with the role's prohibitions.
+    /// run [`supervise`](crate::supervise::supervise()), and the plan with the role's prohibitions.
     pub fn dispatch(&self, id: &str, mut plan: Plan) -> Result<(String, Plan)> {
         plan.check()?;
         let mut edit = self.edit()?;

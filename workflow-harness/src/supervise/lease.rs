@@ -182,7 +182,7 @@ async fn record(_ctx: &StepCtx, status: &Status) -> Result<Status> {
 
 /// The latest status of each task of a run, whether it is live, dead or done.
 ///
-/// Tasks that have yet to start are listed too, if the run is of [`supervise`](super::supervise)
+/// Tasks that have yet to start are listed too, if the run is of [`supervise`](super::supervise())
 /// itself and not of a workflow that calls it.
 pub async fn statuses(runner: &Runner, run: &str) -> Result<Vec<Status>, RunError> {
     let stopped = runner.status(run).await?.state == RunState::Stopped;

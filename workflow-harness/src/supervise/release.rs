@@ -86,7 +86,7 @@ pub(super) async fn integrate(
             Check::run(ctx, directory.path(), &commits, command, integration.deadline).await?,
         );
     }
-    blocking(move || Ok(drop(directory))).await?;
+    tokio::task::spawn_blocking(move || drop(directory)).await?;
     Ok(checks)
 }
 

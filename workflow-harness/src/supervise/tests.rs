@@ -64,9 +64,7 @@ impl Executor for Learner {
     }
 
     fn quote(&self, _: &Request) -> Quote {
-        let mut quote = Quote::default();
-        quote.priced = true;
-        quote
+        Quote { priced: true, ..Quote::default() }
     }
 
     fn isolation(&self) -> Option<&dyn Isolation> {
