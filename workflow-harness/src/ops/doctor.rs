@@ -1,7 +1,7 @@
 //! Alerts. Each is the result of a measurement, and nothing but another measurement clears it.
 
 use super::state::State;
-use super::{Ops, Result, Standing, now, word};
+use super::{Ops, Presence, Result, Standing, now, word};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -98,9 +98,15 @@ impl Ops {
     /// Measures everything, and stores the open alerts for `boot`.
     pub fn doctor(&self) -> Result<Vec<Alert>> {
         let mut edit = self.hold()?;
-        edit.alerts.clear();
+        // A master that cannot see its own process is in a sandbox, and can clear no alert on others.
+        let own = edit.place(&self.caller).map(|it| edit.masters[it].presence()).transpose()?;
+        let is_unseen = |kind| {
+            own == Some(Presence::Gone)
+                && matches!(kind, AlertKind::DuplicateMaster | AlertKind::OrphanMonitor)
+        };
+        edit.alerts.retain(|it| is_unseen(it.kind));
         // The size of the boot text comes last, since that text lists the others.
-        for kind in AlertKind::ALL {
+        for kind in AlertKind::ALL.into_iter().filter(|kind| !is_unseen(*kind)) {
             let found = self.probe(&edit, kind);
             edit.alerts.extend(found);
         }

@@ -153,6 +153,7 @@ fn in_doubt_nothing_is_started_or_ended() {
     assert_eq!(recover(&it), (HumanRequired, 3));
     assert!(double.try_wait().unwrap().is_none());
     double.wait().unwrap();
+    assert_eq!(it.acting(&first).doctor().unwrap().len(), 1, "a master that sees no processes");
     assert_eq!(recover(&it), (Resumed, 4));
 }
 
