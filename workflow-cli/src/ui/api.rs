@@ -31,6 +31,8 @@ type Reply<T = Json<Value>> = Result<T, Refusal>;
 pub(super) struct Refusal(pub StatusCode, pub String);
 
 pub(super) fn router(inspector: Inspector) -> Router {
+    let inspector = Arc::new(inspector);
+    tokio::spawn(read_newest(inspector.clone()));
     Router::new()
         .route("/runs", get(runs))
         .route("/run", get(run))
@@ -42,7 +44,16 @@ pub(super) fn router(inspector: Inspector) -> Router {
         .route("/log", get(log))
         .route("/decide", post(decide))
         .route("/stop", post(stop))
-        .with_state(Arc::new(inspector))
+        .with_state(inspector)
+}
+
+/// Reads the run that the page opens with while the browser is still on its way. If that fails, it
+/// fails again when the page asks.
+async fn read_newest(app: Arc<Inspector>) -> Result<(), RunError> {
+    for run in app.runner.list(RunFilter::new().limit(1)).await? {
+        drop(app.cache.read(&app.runner, &run.id).await?);
+    }
+    Ok(())
 }
 
 #[derive(Deserialize)]
