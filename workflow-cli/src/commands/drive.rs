@@ -42,8 +42,13 @@ impl Drive<'_> {
             // It never began, so there is nothing to sum up.
             return ended.map_err(Failure::from).and(printed);
         };
-        let exit =
-            closing::report(&self.runner, self.hints, &self.progress, &id, ended.err()).await;
+        let error = ended.as_ref().err().cloned();
+        let exit = closing::report(&self.runner, self.hints, &self.progress, &id, error).await;
+        #[cfg(feature = "harness")]
+        if super::supervise::is_supervise(&self.workflow) {
+            let result = ended.as_ref().ok().map(|json| json.get());
+            return printed.and(super::supervise::close(&self.runner, &id, result, exit?).await);
+        }
         printed.and(exit)
     }
 
