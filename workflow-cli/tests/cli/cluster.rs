@@ -111,6 +111,7 @@ fn a_crash_of_postgres_repeats_nothing() {
     rig.postgres.control("start", "");
     assert_eq!(finishes(&rig, &[]), 150);
     let kept = "SELECT sum(length(bytes)) FROM workflow.blobs WHERE name LIKE 'call/%'";
+    // No prompt or answer is kept twice.
     assert_eq!(rig.postgres.sql(kept), "0");
 }
 
@@ -158,9 +159,22 @@ fn a_waiting_run_holds_no_worker_until_a_decision_or_a_deadline() {
     until(|| rig.temporal("activity count -q ExecutionStatus='Running'").out.contains(" 0"));
     rig.workers.clear();
     rig.run(&["approve", "r", "--runtime", tenant, "--by", "ann"]).exits(0).says("A worker will");
-    rig.add_worker(1);
+    rig.add_worker(1, &[]);
     assert_eq!(rig.result("r"), json!([tenant, true]));
     assert_eq!([rig.folder.log("calls").len(), rig.folder.log("sent").len()], [1, 1]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_run_waits_for_workers_and_with_shared_files_its_readers_spread() {
+    let mut rig = Rig::new(0, 0);
+    rig.run(&["submit", "readers", "--id", "r", "--args", &goals(&HELD[..2])]).exits(0);
+    rig.until("r", RunState::Interrupted);
+    (0..2).for_each(|_| rig.add_worker(1, &["--shared-files"]));
+    until(|| rig.folder.log("calls").len() == 2);
+    assert_eq!([0, 1].map(|worker| held_by(&rig, worker).len()), [1, 1]);
+    rig.folder.write("go", "");
+    assert_eq!(rig.result("r"), json!(["HOLD 1", "HOLD 2"]));
 }
 
 #[test]

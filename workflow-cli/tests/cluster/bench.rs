@@ -17,7 +17,7 @@ fn main() {
     let (mut rig, mut alone) = (rig::Rig::new(0, 8), [None; 2]);
     println!("workers  ms a call  calls/s in 3 runs      against one  CPU ms: workers  Temporal");
     for workers in [1, 4] {
-        (rig.workers.len()..workers).for_each(|_| rig.add_worker(8));
+        (rig.workers.len()..workers).for_each(|_| rig.add_worker(8, &[]));
         rig.workers.iter().for_each(|worker| worker.until_it_says("Working on"));
         let rate = |ms: u32, count: u32| {
             let args = format!(r#"{{"count": {count}, "ms": {ms}}}"#);

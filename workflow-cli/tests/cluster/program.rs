@@ -84,6 +84,12 @@ async fn naps(ctx: &mut Ctx, count: u32, ms: u32) -> Result<f64> {
     Ok(ctx.now().await?.duration_since(began)?.as_secs_f64())
 }
 
+#[workflow]
+async fn readers(ctx: &mut Ctx, goals: Vec<String>) -> Result<Vec<String>> {
+    let reader = Agent::new("reader").permissions(Permissions::Read);
+    parallel!(ctx, goals, async |ctx, goal| ctx.agent(&reader, goal).await).await?.all()
+}
+
 /// Waits for a person, and then for a deadline.
 #[workflow]
 async fn gated(ctx: &mut Ctx) -> Result<(String, bool)> {
@@ -117,6 +123,7 @@ fn main() -> ExitCode {
     workflow_cli::Program::new()
         .workflow(wide::workflow())
         .workflow(naps::workflow())
+        .workflow(readers::workflow())
         .workflow(gated::workflow())
         .workflow(assorted::workflow())
         .runner(|runner| runner.runtimes(runtimes))

@@ -38,14 +38,15 @@ impl Rig {
         let address = address.to_string();
         let mut rig = Self { workers: Vec::new(), folder, reader, postgres, address, server };
         until(|| rig.temporal("activity count").code == Some(0));
-        (0..workers).for_each(|_| rig.add_worker(slots));
+        (0..workers).for_each(|_| rig.add_worker(slots, &[]));
         rig.workers.iter().for_each(|worker| worker.until_it_says("Working on"));
         rig
     }
 
     /// It is named by its index.
-    pub fn add_worker(&mut self, slots: u32) {
+    pub fn add_worker(&mut self, slots: u32, options: &[&str]) {
         let mut worker = self.command(&["worker", "--slots", &slots.to_string()]);
+        worker.args(options);
         self.workers.push(Started::new(worker.env("WORKER", self.workers.len().to_string())));
     }
 
