@@ -15,12 +15,12 @@ verify = ["test -f made"]
 publish = { merge = "next" }
 "#;
 
-/// Runs a line as the master would, from one of the repositories.
+/// Runs a line as the master would, from a folder of the workspace.
 fn as_master(folder: &Folder, master: &Value, line: &str) -> Ended {
     let mut command = folder.command(&Vec::from_iter(line.split(' ')));
     let mark = format!("master:{}", master["master"]["id"].as_str().unwrap());
     command.env(AGENT_MARKER, mark).env("WORKFLOW_STORE", folder.path(".workflow/runs.db"));
-    Started::new(command.current_dir(folder.path("api"))).wait()
+    Started::new(command.current_dir(folder.path("scratch"))).wait()
 }
 
 #[test]
@@ -41,6 +41,7 @@ fn a_master_boots_delegates_within_its_role_and_hands_over() {
     folder.write("ops/charter.md", format!("+++\n{settings}\n+++\nBe careful\u{1b}[2J"));
     owner("doctor").exits(1).prints("architecture drift");
     owner("adopt").exits(0);
+    std::fs::create_dir(folder.path("scratch")).unwrap();
     let first = owner("start --json").json();
     let master = |line: &str| as_master(&folder, &first, line);
     master("ops boot").prints("master in charge").prints(r"careful\u{1b}[2J");
