@@ -28,7 +28,7 @@ mod worker;
 
 pub use schedule::Recurring;
 
-use std::{fmt, time::Duration};
+use std::{fmt, iter::successors, time::Duration};
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
 use temporalio_client::{Client, ClientOptions};
 use workflow_runtime::{Error, ErrorKind, RunError};
@@ -72,7 +72,11 @@ impl Cluster {
         let port = connection.target.port_or_known_default().unwrap_or_default();
         let unreachable = format!("cannot connect to {host}:{port} (TEMPORAL_ADDRESS)");
         let client = Client::connect(connection, options).await;
-        let client = client.map_err(|error| fault(unreachable, error))?;
+        let client = client.map_err(|error| {
+            // The outer errors only repeat it, in the transport's debug form.
+            let causes = successors(Some(&error as &dyn std::error::Error), |it| it.source());
+            fault(unreachable, causes.last().map(ToString::to_string).unwrap_or_default())
+        })?;
         Ok(Self { client, queue, shared_files: false })
     }
 
