@@ -6,3 +6,6 @@ pub mod local_model;
 pub mod migrate;
 pub mod review;
 pub mod triage;
+
+#[cfg(doctest)]
+mod manual;

@@ -56,7 +56,8 @@ async fn reservations_keep_a_dollar_cap_and_wait_for_each_other() {
             .message()
             .contains("$0.50 is used up ($0.44 spent, and the next call could take $0.10)")
     );
-    assert_eq!((world.state().peak, spent(&runner).await.usd), (5, Usd::new(0.44)));
+    assert_eq!(spent(&runner).await.usd, Usd::new(0.44));
+    assert_eq!(world.state().peak, 5);
 
     // Raising another cap leaves this one in force.
     run().budget(Budget::new().agents(99)).await.unwrap_err();

@@ -14,10 +14,10 @@ mod show;
 mod step;
 #[cfg(feature = "temporal")]
 mod submit;
-#[cfg(feature = "temporal")]
-mod worker;
 #[cfg(feature = "harness")]
 pub(crate) mod supervise;
+#[cfg(feature = "temporal")]
+mod worker;
 
 pub(crate) use launch::Limits;
 #[cfg(feature = "ui")]

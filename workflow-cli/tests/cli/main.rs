@@ -12,17 +12,17 @@ mod otlp;
 mod prune;
 mod real_model;
 mod reports;
-#[cfg(all(unix, feature = "harness"))]
-mod supervise;
 #[cfg(all(unix, feature = "temporal"))]
 #[path = "../cluster/rig.rs"]
 mod rig;
+mod scripts;
 #[cfg(feature = "postgres")]
 #[path = "../../../tests/src/postgres.rs"]
 #[allow(dead_code)]
 mod server;
-mod scripts;
 mod store;
+#[cfg(all(unix, feature = "harness"))]
+mod supervise;
 mod support;
 #[cfg(unix)]
 mod terminal;

@@ -1,0 +1,46 @@
+//! Compiles the code in the README and the manual. Two more pages are checked by their own crates.
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../docs/approvals.md")]
+mod approvals {}
+
+#[doc = include_str!("../../docs/budgets.md")]
+mod budgets {}
+
+#[doc = include_str!("../../docs/coding-agents.md")]
+mod coding_agents {}
+
+#[doc = include_str!("../../docs/commands.md")]
+mod commands {}
+
+#[doc = include_str!("../../docs/executors.md")]
+mod executors {}
+
+#[doc = include_str!("../../docs/models.md")]
+mod models {}
+
+#[doc = include_str!("../../docs/patterns.md")]
+mod patterns {}
+
+#[doc = include_str!("../../docs/replay.md")]
+mod replay {}
+
+#[doc = include_str!("../../docs/runs.md")]
+mod runs {}
+
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}
+
+#[doc = include_str!("../../docs/tools.md")]
+mod tools {}
+
+#[doc = include_str!("../../docs/tracing.md")]
+mod tracing {}
+
+#[doc = include_str!("../../docs/workflows.md")]
+mod workflows {}
+
+#[doc = include_str!("../../docs/worktrees.md")]
+mod worktrees {}
