@@ -36,6 +36,8 @@ impl Guard {
         let (abandoned, exhausted, interrupted, deadline) = Default::default();
         let guard = Arc::new(Self { limits, abandoned, exhausted, interrupted, deadline });
         let runtime = Runtime::new_with_alloc(Metered { guard: guard.clone(), used: 0 })?;
+        // Only cycles need the collector, which would otherwise run many times as a fan-out starts.
+        runtime.set_gc_threshold(limits.memory / 16);
         let context = make(&runtime)?;
         // SAFETY: the context is alive.
         let raw = context

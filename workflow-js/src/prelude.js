@@ -100,10 +100,11 @@
 
   /**
    * @param {() => object} describe
+   * @param {boolean} [mayThrow] Noting the place of a call is costly, so it is done only then.
    * @returns {Promise<any>}
    */
-  function request(describe) {
-    const origin = new Error();
+  function request(describe, mayThrow = true) {
+    const origin = mayThrow ? new Error() : undefined;
     return new Promise((resolve, reject) => start(describe(), resolve, reject, origin));
   }
 
@@ -112,24 +113,27 @@
    * @param {AgentOptions | null} [options]
    */
   function agent(prompt, options) {
-    return request(() => {
-      check(typeof prompt === "string", "agent() takes a prompt, which is a string");
-      const { label, phase, schema, model, effort, isolation, agentType } = options ?? {};
-      check(!effort || EFFORTS.includes(effort), `effort is one of ${EFFORTS}`);
-      check(!isolation || isolation === "worktree", "the only isolation is 'worktree'");
-      return {
-        agent: {
-          prompt,
-          label: optional(label),
-          phase: optional(phase),
-          schema: schema ? toJson(schema) : undefined,
-          model: optional(model),
-          effort: optional(effort),
-          type: optional(agentType),
-          isolated: Boolean(isolation),
-        },
-      };
-    });
+    return request(
+      () => {
+        check(typeof prompt === "string", "agent() takes a prompt, which is a string");
+        const { label, phase, schema, model, effort, isolation, agentType } = options ?? {};
+        check(!effort || EFFORTS.includes(effort), `effort is one of ${EFFORTS}`);
+        check(!isolation || isolation === "worktree", "the only isolation is 'worktree'");
+        return {
+          agent: {
+            prompt,
+            label: optional(label),
+            phase: optional(phase),
+            schema: schema ? toJson(schema) : undefined,
+            model: optional(model),
+            effort: optional(effort),
+            type: optional(agentType),
+            isolated: Boolean(isolation),
+          },
+        };
+      },
+      Boolean(options?.schema || options?.agentType),
+    );
   }
 
   /**
@@ -408,7 +412,7 @@
       }
       for (const stored of emitting) await stored;
       failIfUnhandled();
-      const left = [...pending.values()].filter((it) => it.origin).length;
+      const left = [...pending.values()].filter((it) => it.reject !== fail).length;
       if (left > 0) log(`the script has returned without waiting for ${left} of its calls`);
       if (!done) notes.push({ returned: [end.id, json] });
       done = true;

@@ -96,7 +96,7 @@ fn model(seed: u64, flaky: bool) -> (Kit, Arc<Model>) {
     (kit, model)
 }
 
-/// No pure request was answered more often than one attempt made it, and no writer ran twice.
+/// No pure or writing request was answered more often than one attempt made it.
 fn assert_nothing_repeated(model: &Model, attempts: &[&Attempt<Value>], seed: u64) {
     let answered = model.answered.lock().unwrap();
     let asked: Vec<_> = attempts.iter().map(|run| counts(lines(run, "ask "))).collect();
@@ -107,8 +107,13 @@ fn assert_nothing_repeated(model: &Model, attempts: &[&Attempt<Value>], seed: u6
             "seed {seed}: {call} ran {count} times"
         );
     }
-    let writers =
-        answered.iter().filter_map(|call| call.strip_prefix("writer ")?.split(' ').next());
+}
+
+/// No writer ran twice, whatever it was asked. After an edit, one that has both moved to another
+/// branch and been asked something else is a new step, so this holds only for unchanged code.
+fn assert_each_writer_ran_once(model: &Model, seed: u64) {
+    let answered = model.answered.lock().unwrap();
+    let writers = answered.iter().filter_map(|it| it.strip_prefix("writer ")?.split(' ').next());
     for (writer, count) in counts(writers) {
         assert_eq!(count, 1, "seed {seed}: the writer {writer}");
     }
@@ -124,6 +129,7 @@ async fn retrying_failures_repeats_no_pure_call_and_no_write() {
         model.flaky.store(false, Relaxed);
         let second = first.resume().shuffle(rng.u64(..)).await;
         assert_nothing_repeated(&model, &[&first, &second], seed);
+        assert_each_writer_ran_once(&model, seed);
 
         let third = second.resume().shuffle(rng.u64(..)).await;
         assert!(third.executed().is_empty(), "seed {seed}: {:?}", third.executed());
