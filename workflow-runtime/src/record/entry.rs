@@ -79,6 +79,9 @@ pub(crate) struct Finished {
     /// The entry of the approval that this execution used up.
     pub approval: Option<u64>,
     pub outcome: Result<Answer, Error>,
+    /// The fingerprint after it, which spares a replay in the same place from hashing the outcome.
+    /// `None` where that depends on the entry's number.
+    pub leads_to: Option<Hash>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -98,7 +98,8 @@ pub(crate) fn each_entry(
     mut after: u64,
     mut visit: impl FnMut(u64, Vec<u8>),
 ) -> StoreResult<u64> {
-    const PAGE: usize = 4096;
+    // Small enough that one page's memory serves the next.
+    const PAGE: usize = 512;
     loop {
         let page = store.entries(run, after, PAGE)?;
         let full = page.len() == PAGE;

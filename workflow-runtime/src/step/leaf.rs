@@ -148,6 +148,7 @@ impl<'c> Leaf<'c> {
             why: self.why,
             started: self.run.shared.clock.now(),
             approval: self.approval,
+            leads_to: None,
             outcome: Ok(Answer::default()),
             micros,
             spend,
@@ -180,8 +181,10 @@ impl<'c> Leaf<'c> {
         Ok((self.commit(finished, transcript).await?, value?))
     }
 
-    async fn commit(&mut self, finished: Finished, transcript: Option<Vec<u8>>) -> Result<u64> {
+    async fn commit(&mut self, mut finished: Finished, transcript: Option<Vec<u8>>) -> Result<u64> {
         crate::trace::step_ended(&self.span, &self.run, &finished);
+        let by_number = matches!(self.step.class, Class::Writing | Class::Once);
+        finished.leads_to = (!by_number).then(|| self.link(0, &finished));
         let finished = Arc::new(finished);
         if let Some(fatal) = finished.outcome.as_ref().err().filter(|it| it.kind().is_run_fatal()) {
             self.run.refuse(fatal.clone());
@@ -222,6 +225,19 @@ impl<'c> Leaf<'c> {
 
     /// Links the outcome into the path's fingerprint.
     pub(super) fn conclude(&mut self, Recorded(number, finished): Recorded) {
+        let (was, is) = (&finished.step, &self.step);
+        let in_place = (was.class, was.place.after, was.place.request)
+            == (is.class, is.place.after, is.place.request);
+        let known = finished.leads_to.filter(|_| in_place);
+        self.ctx.path.after = known.unwrap_or_else(|| self.link(number, &finished));
+        self.ctx.path.leash.iter().for_each(|leash| leash.count(finished.usage));
+        self.ctx.spent = self.ctx.spent + finished.spend;
+        self.ctx.close();
+        self.once = None;
+        self.finished = Some(finished);
+    }
+
+    fn link(&self, number: u64, finished: &Finished) -> Hash {
         // A message often holds a time or a request id, which should not count as a change.
         let outcome: [&[u8]; 2] = match &finished.outcome {
             Ok(answer) => [&[], answer.json.as_bytes()],
@@ -235,18 +251,14 @@ impl<'c> Leaf<'c> {
             _ => (self.step.place.request, 0),
         };
         let parts = [&request.0[..], &execution.to_le_bytes(), outcome[0], outcome[1]];
-        self.ctx.path.after = self.step.place.after.then(&parts);
+        let mut after = self.step.place.after.then(&parts);
         if let Ok(Answer { changes, conversation, .. }) = &finished.outcome
             && (changes.is_some() || conversation.is_some())
         {
             let ids = [changes.as_ref().map(|it| &it.commit), conversation.as_ref()];
             let ids = ids.map(|id| id.map_or(&[][..], String::as_bytes));
-            self.ctx.path.after = self.ctx.path.after.then(&ids);
+            after = after.then(&ids);
         }
-        self.ctx.path.leash.iter().for_each(|leash| leash.count(finished.usage));
-        self.ctx.spent = self.ctx.spent + finished.spend;
-        self.ctx.close();
-        self.once = None;
-        self.finished = Some(finished);
+        after
     }
 }

@@ -70,8 +70,8 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("a once step acts before its intent", "«self.once.is_some()» ||", "false"),
         ("a reservation is not synced", "«run.ledger.is_strict»", "false"),
     ],
-    "gate/mod.rs": [
-        ("an approval covers many executions", "«history.approvals_used.contains(&used)»", "false"),
+    "gate/grant.rs": [
+        ("an approval covers many executions", "tried || «spent»", "false"),
     ],
     "fanout/drive.rs": [
         ("the width is not in the fingerprint", "«&self.place.request.0»]),", "&[][..]"),

@@ -5,12 +5,12 @@ mod connect;
 mod owner;
 
 use super::*;
+use ::postgres::Row;
+use ::postgres::types::{ToSql, Type};
 use batch::Batch;
 use connect::Pool;
 use owner::Owner;
 use parking_lot::Mutex;
-use ::postgres::Row;
-use ::postgres::types::{ToSql, Type};
 use std::{sync::mpsc, thread, time::Duration};
 
 /// How long a request is tried again while the server is away.

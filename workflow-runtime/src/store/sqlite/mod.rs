@@ -25,7 +25,8 @@ use std::path::{Path, PathBuf};
 /// ```
 pub struct Sqlite {
     path: PathBuf,
-    /// A second connection, so that reads do not wait for a sync. Opened on first use.
+    /// A second connection, so that reads do not wait for a sync. It is opened only once this
+    /// store has owned a run, as until then no step can be waiting for a commit.
     reader: Mutex<Option<Connection>>,
     writer: Mutex<Connection>,
     owners: Owners,
@@ -76,6 +77,7 @@ impl Sqlite {
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> StoreResult<T> {
         let outcome = match &mut *self.reader.lock() {
             Some(reader) => read(reader),
+            None if !self.owners.has_owned() => read(&self.writer.lock()),
             reader => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
         };
         Self::explain(&self.path, outcome)

@@ -51,6 +51,10 @@ impl Owners {
         Ok(&self.name)
     }
 
+    pub fn has_owned(&self) -> bool {
+        self.lock.lock().is_some()
+    }
+
     pub fn is_alive(&self, owner: &str) -> io::Result<bool> {
         if owner == self.name {
             return Ok(true);
