@@ -229,6 +229,14 @@ async fn approvals_in_a_row_cover_their_steps_in_order() {
     assert_eq!(approve_all(&runner, run).await, ["c0.2 g1", "c0.3 g2"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn renewing_one_of_two_approvals_does_not_renew_the_other() {
+    let runner = World::default().runner();
+    approve_all(&runner, || runner.run(in_turn::with(list("g1 g2 r"))).id("r")).await;
+    let edit = || edited(&runner, in_turn::workflow(), "g3 g2 r");
+    assert_eq!(approve_all(&runner, edit).await, ["c0~g0 g3", "c0.2 g2"]);
+}
+
 #[workflow]
 async fn restart(ctx: &mut Ctx, keyed: bool) -> Result<Vec<String>> {
     ctx.approve(Risk::G3, "restart").await?;

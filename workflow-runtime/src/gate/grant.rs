@@ -47,7 +47,12 @@ impl Leaf<'_> {
         let spent = self.run.replay.lock().history.is_spent(approval.entry, &self.step.place.key);
         (self.approval, self.approval_expiry) =
             (Some(approval.entry), approval.expiry(approval.at));
-        if tried || spent || self.has_passed(self.approval_expiry) {
+        // A later approval may be meant for this step too. One that is older than ours was given
+        // for an earlier pass through here, and may have been used then.
+        let mut later = self.ctx.path.grant.iter().flat_map(|grant| grant.0.iter());
+        let stale = later.find(|later| later.entry < approval.entry).cloned();
+        let unfit = tried || spent || self.has_passed(self.approval_expiry);
+        if let Some(approval) = if unfit { Some(approval) } else { stale.as_deref() } {
             let decided = self.seek_approval(approval).await?;
             if let Err(rejected) = decided.check(self) {
                 return self.decline(rejected).await;
