@@ -235,6 +235,10 @@ async fn renewing_one_of_two_approvals_does_not_renew_the_other() {
     approve_all(&runner, || runner.run(in_turn::with(list("g1 g2 r"))).id("r")).await;
     let edit = || edited(&runner, in_turn::workflow(), "g3 g2 r");
     assert_eq!(approve_all(&runner, edit).await, ["c0~g0 g3", "c0.2 g2"]);
+
+    // Now the first is spent too, and asking for it does not stand in for the second.
+    edit().redo("c0.2").await.unwrap_err();
+    assert_eq!(approve_all(&runner, edit).await, ["c0.2 g3", "c0.2 g2"]);
 }
 
 #[workflow]

@@ -52,12 +52,14 @@ impl Leaf<'_> {
         let mut later = self.ctx.path.grant.iter().flat_map(|grant| grant.0.iter());
         let stale = later.find(|later| later.entry < approval.entry).cloned();
         let unfit = tried || spent || self.has_passed(self.approval_expiry);
-        if let Some(approval) = if unfit { Some(approval) } else { stale.as_deref() } {
+        self.approval_expiry.take_if(|_| unfit);
+        for approval in [unfit.then_some(approval), stale.as_deref()].into_iter().flatten() {
             let decided = self.seek_approval(approval).await?;
             if let Err(rejected) = decided.check(self) {
                 return self.decline(rejected).await;
             }
-            self.approval_expiry = approval.expiry(decided.at);
+            let expiries = [self.approval_expiry, approval.expiry(decided.at)];
+            self.approval_expiry = expiries.into_iter().flatten().min();
         }
         Ok(())
     }
@@ -83,7 +85,8 @@ impl Leaf<'_> {
         }
         loop {
             let (risk, action) = (approval.risk, approval.action.clone());
-            let decided = self.consult(QuestionKind::Approval { risk, action }, 0).await?;
+            let decided =
+                self.consult(QuestionKind::Approval { risk, action }, approval.entry).await?;
             let expired = self.has_passed(approval.expiry(decided.at));
             if !(expired && decided.decision == Some(Decision::Approve)) {
                 return Ok(decided);
