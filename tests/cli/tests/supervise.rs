@@ -1,10 +1,9 @@
 //! `workflow supervise`, on real repositories and with workers that misbehave.
 
-use crate::support::{Ended, Folder, Started, until};
+use crate::support::{Ended, FIXTURE, Folder, Started, until};
 use serde_json::{Value, json};
 use std::{fs, process::Command};
 
-const WORKFLOW: &str = env!("CARGO_BIN_EXE_workflow");
 const GIT: &str = "git -c user.name=test -c user.email=test@example.com";
 const GOOD: &str = "echo good > src/a";
 const VERIFY: &str = "verify = ['grep -qx good src/a']";
@@ -25,6 +24,7 @@ impl Shop {
     fn command(&self, program: &str, args: &[&str]) -> Command {
         let mut command = self.0.program(program, args);
         command.env("OUT", self.0.path("")).env("HOME", self.0.path("home")).env("USER", "tester");
+        command.env("BARE", "1");
         command
     }
 
@@ -38,7 +38,7 @@ impl Shop {
     }
 
     fn start(&self, line: &str) -> Started {
-        Started::new(&mut self.command(WORKFLOW, &Vec::from_iter(line.split(' '))))
+        Started::new(&mut self.command(FIXTURE, &Vec::from_iter(line.split(' '))))
     }
 
     fn line(&self, line: &str) -> Ended {
@@ -86,7 +86,7 @@ fn column(tasks: &Value, field: &str) -> Value {
 #[test]
 fn the_example_goes_from_a_false_claim_to_two_merges() {
     let shop = Shop(Folder::new());
-    let setup = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/supervise/setup.sh");
+    let setup = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/supervise/setup.sh");
     Started::new(&mut shop.command("sh", &[setup, "shop"])).wait().exits(0);
     let before = shop.sh("git -C shop/backend rev-parse main");
     shop.line("supervise shop/tasks.toml --id r").exits(3).says("merge");
@@ -257,7 +257,7 @@ fn a_deploy_needs_a_person_and_happens_once() {
     let commit = shop.sh("git -C remote rev-parse next");
     waiting.says(&commit);
     shop.line("resume r").exits(3);
-    Started::new(shop.command(WORKFLOW, &["approve", "r"]).env("WORKFLOW_AGENT_STEP", "a0")).wait();
+    Started::new(shop.command(FIXTURE, &["approve", "r"]).env("WORKFLOW_AGENT_STEP", "a0")).wait();
     shop.line("resume r").exits(3);
     assert!(shop.0.log("sent").is_empty());
     shop.approve().exits(0);

@@ -5,9 +5,9 @@ mod cluster;
 mod gates;
 mod input;
 mod lifecycle;
-#[cfg(all(unix, feature = "harness"))]
+#[cfg(unix)]
 mod ops;
-#[cfg(all(feature = "otlp", feature = "ui"))]
+#[cfg(feature = "otlp")]
 mod otlp;
 mod prune;
 mod real_model;
@@ -17,11 +17,11 @@ mod reports;
 mod rig;
 mod scripts;
 #[cfg(feature = "postgres")]
-#[path = "../../../tests/src/postgres.rs"]
+#[path = "../../src/postgres.rs"]
 #[allow(dead_code)]
 mod server;
 mod store;
-#[cfg(all(unix, feature = "harness"))]
+#[cfg(unix)]
 mod supervise;
 mod support;
 #[cfg(unix)]

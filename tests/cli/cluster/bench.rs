@@ -3,9 +3,9 @@
 #![allow(dead_code, reason = "it shares the tests' helpers")]
 
 mod rig;
-#[path = "../../../tests/src/postgres.rs"]
+#[path = "../../src/postgres.rs"]
 mod server;
-#[path = "../cli/support.rs"]
+#[path = "../tests/support.rs"]
 mod support;
 
 use std::time::Duration;

@@ -89,8 +89,7 @@ fn another_process_can_stop_a_run_but_not_take_it() {
     let folder = Folder::new();
     let run = held(&folder);
     folder.line("resume shout:1").exits(1).says("running elsewhere");
-    let stop = folder.program(env!("CARGO_BIN_EXE_workflow"), &["stop", "shout:1"]);
-    Started::new(&mut { stop }).wait().exits(0).prints("shout:1 is stopped");
+    folder.line_with("BARE", "stop shout:1").exits(0).prints("shout:1 is stopped");
     assert_eq!(folder.state("shout:1"), "stopped");
     run.wait().exits(1).says("shout:1 stopped");
     assert_eq!(folder.log("calls"), ["a", "hold x"]);
