@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{sync::Arc, thread};
 use workflow_runtime::prelude::*;
-use workflow_runtime::store::{Postgres, conformance};
+use workflow_runtime::store::{Change, Postgres, Store, Write, Written, conformance};
 use workflow_tests::PostgresServer;
 
 #[test]
@@ -55,7 +55,7 @@ fn connecting_is_safe_and_tells_no_secrets() {
     assert!(refusal(&url).contains("format 99"));
 }
 
-/// Forwards to the server, but hangs up in place of every seventh commit's answer.
+/// Forwards to the server, but hangs up in place of every third commit's answer.
 fn lossy_proxy(url: &str, lost: Arc<AtomicUsize>) -> String {
     let server = url.split(['@', '/']).nth(3).unwrap().to_owned();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -69,8 +69,10 @@ fn lossy_proxy(url: &str, lost: Arc<AtomicUsize>) -> String {
             let (answers, lost, mut buffer) = (answers.clone(), lost.clone(), [0; 65536]);
             thread::spawn(move || {
                 while let Ok(size @ 1..) = server.read(&mut buffer) {
-                    let is_commit = buffer[..size].windows(7).any(|it| it == b"commit\0");
-                    if is_commit && answers.fetch_add(1, SeqCst) % 7 == 0 {
+                    let has = |text: &[u8]| buffer[..size].windows(text.len()).any(|it| it == text);
+                    // Plain appends, and the function's answers for all other writes.
+                    let is_commit = has(b"INSERT 0 ") || has(b"done") || has(b"stored_state");
+                    if is_commit && answers.fetch_add(1, SeqCst) % 3 == 0 {
                         lost.fetch_add(1, SeqCst);
                         break;
                     }
@@ -96,6 +98,25 @@ async fn a_commit_whose_answer_is_lost_is_applied_once() {
         (goals, "in_turn:1".into())
     );
     assert!(lost.load(SeqCst) >= 5);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_claim_is_refused_if_the_late_owner_has_appended_since_the_record_was_read() {
+    let server = PostgresServer::start();
+    let url = format!("{}?lease=3600", server.url());
+    let [late, claimant] = [(); 2].map(|()| Postgres::connect(&url).unwrap());
+    let write = |store: &Postgres, write| store.commit(&[write]).unwrap().remove(0);
+    let entry = |number| vec![Change::Append(number, Vec::new())];
+    let (runtime, workflow) = ("agent:default".into(), "w".into());
+    let create = Write::Create { runtime, workflow, id: None, changes: entry(1) };
+    let Written::Owner(row) = write(&late, create) else { panic!("it was refused") };
+    server.sql("UPDATE workflow.owners SET seen = now() - interval '1 day', lease = '0'");
+
+    assert_eq!(write(&late, Write::Change(row.lease, entry(2))), Written::Done);
+    assert_eq!(write(&claimant, Write::Claim(row.lease, entry(2))), Written::Refused);
+    assert!(matches!(write(&claimant, Write::Claim(row.lease, entry(3))), Written::Owner(_)));
+    assert_eq!(write(&late, Write::Change(row.lease, entry(3))), Written::Refused);
 }
 
 #[test]

@@ -1,8 +1,43 @@
-//! Writes as the columns of operations that `workflow.commit` takes.
+//! Writes as the columns that a commit sends.
 
 use super::*;
-use ::postgres::types::{ToSql, Type};
 
+/// Writes that only add to one run's record.
+pub(super) struct Appends<'a> {
+    lease: [i64; 2],
+    numbers: Vec<i64>,
+    entries: Vec<&'a [u8]>,
+}
+
+impl<'a> Appends<'a> {
+    pub fn of(writes: &'a [Write]) -> Option<Self> {
+        let (mut only, mut numbers, mut entries) = (None, Vec::new(), Vec::new());
+        for write in writes {
+            let Write::Change(lease, changes) = write else { return None };
+            if *only.get_or_insert(lease) != lease {
+                return None;
+            }
+            for change in changes {
+                let Change::Append(number, entry) = change else { return None };
+                numbers.push(signed(*number));
+                entries.push(&entry[..]);
+            }
+        }
+        let lease = only.filter(|_| !entries.is_empty())?;
+        Some(Self { lease: [lease.run, lease.epoch].map(signed), numbers, entries })
+    }
+
+    pub fn columns(&self) -> [Parameter<'_>; 4] {
+        [
+            (&self.lease[0], Type::INT8),
+            (&self.lease[1], Type::INT8),
+            (&self.numbers, Type::INT8_ARRAY),
+            (&self.entries, Type::BYTEA_ARRAY),
+        ]
+    }
+}
+
+/// Any writes, as the operations that `workflow.commit` takes.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
     kinds: Vec<&'static str>,
@@ -22,7 +57,14 @@ impl<'a> Batch<'a> {
                         [runtime, workflow].into_iter().chain(id).map(String::as_str).collect();
                     batch.push("create", [0, 0], &names, None);
                 }
-                Write::Claim(lease, _) => batch.on("claim", lease),
+                Write::Claim(lease, changes) => {
+                    let first = changes.iter().find_map(|change| match change {
+                        Change::Append(number, _) => Some(*number),
+                        _ => None,
+                    });
+                    batch.push("expect", [0, first.unwrap_or(u64::MAX)], &[], None);
+                    batch.on("claim", lease);
+                }
                 Write::Change(lease, _) => batch.on("change", lease),
                 Write::Halt(lease, Halt::Drain) => batch.on("drain", lease),
                 Write::Halt(lease, Halt::Stop) => batch.on("stop", lease),
@@ -47,7 +89,7 @@ impl<'a> Batch<'a> {
         batch
     }
 
-    pub fn columns(&self) -> [(&(dyn ToSql + Sync), Type); 7] {
+    pub fn columns(&self) -> [Parameter<'_>; 7] {
         [
             (&self.kinds, Type::TEXT_ARRAY),
             (&self.runs, Type::INT8_ARRAY),

@@ -1,22 +1,18 @@
-//! Connections: the URL, TLS, the pool, trying again, and setting up the schema.
+//! From a URL to a pool: TLS, our own parameters, and setting up the schema.
 
-use super::Outcome;
+use super::{Outcome, pool::Pool};
 use postgres::config::{Host, SslMode};
-use postgres::error::SqlState;
 use postgres::{Client, Config};
-use r2d2_postgres::{PostgresConnectionManager, r2d2};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use std::time::{Duration, Instant};
-use std::{error::Error, sync::Arc, thread};
+use std::{sync::Arc, time::Duration};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
 
 const FORMAT: i32 = 1;
 /// "WkFl", as an advisory lock.
 const SETUP_LOCK: i64 = 0x576b_466c;
-const CONNECTIONS: u32 = 6;
-
-pub(super) struct Pool(r2d2::Pool<PostgresConnectionManager<MakeRustlsConnect>>);
+/// How long an owner may be silent before its runs can be taken over.
+const DEFAULT_LEASE: Duration = Duration::from_secs(15);
 
 /// The URL without its password or parameters, which is how messages name the store.
 pub(super) fn redact(url: &str) -> String {
@@ -33,72 +29,32 @@ pub(super) fn redact(url: &str) -> String {
     url.into()
 }
 
-impl Pool {
-    /// Gives `None` if the database has no store and `create` is false.
-    pub fn open(url: &str, create: bool) -> Outcome<Option<Self>> {
-        let (config, tls) = configure(url)?;
-        // Not through the pool, which would wait out its timeout before it told of a wrong password.
-        if !set_up(&mut config.connect(tls.clone())?, create)? {
-            return Ok(None);
-        }
-        let pool = r2d2::Pool::builder()
-            .max_size(CONNECTIONS)
-            .min_idle(Some(1))
-            .test_on_check_out(false)
-            .connection_timeout(Duration::from_secs(2))
-            .error_handler(Box::new(r2d2::NopErrorHandler));
-        Ok(Some(Self(pool.build_unchecked(PostgresConnectionManager::new(config, tls)))))
-    }
-
-    /// Runs `query`, and again for as long as `patience` if the server is away or asks for that.
-    pub fn with<T>(
-        &self,
-        patience: Duration,
-        query: impl Fn(&mut Client) -> Result<T, postgres::Error>,
-    ) -> Outcome<T> {
-        let began = Instant::now();
-        loop {
-            let error: Box<dyn Error + Send + Sync> =
-                match self.0.get().map(|mut it| query(&mut it)) {
-                    Ok(Ok(value)) => return Ok(value),
-                    Ok(Err(error)) if !is_passing(&error) => return Err(error.into()),
-                    Ok(Err(error)) => error.into(),
-                    Err(error) => error.into(),
-                };
-            if began.elapsed() >= patience {
-                return Err(error);
-            }
-            thread::sleep(
-                Duration::from_millis(20) + (began.elapsed() / 4).min(Duration::from_secs(1)),
-            );
-        }
-    }
+/// Gives the pool and the lease, or `None` if the database has no store and `create` is false.
+pub(super) fn open(url: &str, create: bool) -> Outcome<Option<(Pool, Duration)>> {
+    let (config, tls, lease) = configure(url)?;
+    // Not through the pool, which would wait out its timeout before it told of a wrong password.
+    let exists = set_up(&mut config.connect(tls.clone())?, create)?;
+    Ok(exists.then(|| (Pool::new(config, tls), lease)))
 }
 
-fn is_passing(error: &postgres::Error) -> bool {
-    match error.code() {
-        // Connection faults, shutdowns, deadlocks, and a primary that has become a standby.
-        Some(code) => {
-            ["08", "57P", "40"].iter().any(|class| code.code().starts_with(class))
-                || *code == SqlState::READ_ONLY_SQL_TRANSACTION
-        }
-        None => error.is_closed() || error.source().is_some_and(|it| it.is::<std::io::Error>()),
-    }
-}
-
-fn configure(url: &str) -> Outcome<(Config, MakeRustlsConnect)> {
+fn configure(url: &str) -> Outcome<(Config, MakeRustlsConnect, Duration)> {
     if redact(url) == "postgres://.." {
         return Err("it is not a URL; percent-encode any @, /, ? or # in its password".into());
     }
-    // The client library knows neither `sslrootcert` nor the `verify-` modes.
+    // The client library knows none of these, nor the `verify-` modes.
+    let is_ours =
+        |pair: &&str| ["lease=", "sslmode=", "sslrootcert="].iter().any(|it| pair.starts_with(it));
     let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let (tls, rest): (Vec<_>, Vec<_>) = query
-        .split('&')
-        .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-    let tls = tls.join("&");
-    let option =
-        |name| url::form_urlencoded::parse(tls.as_bytes()).find(|it| it.0 == name).map(|it| it.1);
+    let (ours, rest): (Vec<_>, Vec<_>) = query.split('&').partition(is_ours);
+    let ours = ours.join("&");
+    let option = |name| {
+        url::form_urlencoded::parse(ours.as_bytes()).filter(|it| it.0 == name).last().map(|it| it.1)
+    };
     let mut config: Config = format!("{base}?{}", rest.join("&")).parse()?;
+    let lease = option("lease").map_or(Some(DEFAULT_LEASE), |seconds| {
+        seconds.parse().ok().filter(|it| (1.0..=3600.0).contains(it)).map(Duration::from_secs_f64)
+    });
+    let lease = lease.ok_or("`lease` must be 1 to 3600 seconds")?;
 
     let is_local = |host: &Host| match host {
         Host::Tcp(name) => {
@@ -143,7 +99,7 @@ fn configure(url: &str) -> Outcome<(Config, MakeRustlsConnect)> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = rustls::ClientConfig::builder_with_provider(provider);
     let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    Ok((config, MakeRustlsConnect::new(tls.with_no_client_auth())))
+    Ok((config, MakeRustlsConnect::new(tls.with_no_client_auth()), lease))
 }
 
 /// Gives whether the store is there.

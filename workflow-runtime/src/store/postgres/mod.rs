@@ -3,21 +3,20 @@
 mod batch;
 mod connect;
 mod owner;
+mod pool;
 
 use super::*;
-use ::postgres::Row;
-use ::postgres::types::{ToSql, Type};
-use batch::Batch;
-use connect::Pool;
+use ::postgres::{Row, error::SqlState, types::Type};
+use batch::{Appends, Batch};
 use owner::Owner;
 use parking_lot::Mutex;
+use pool::{Connection, Parameter, Pool};
 use std::{sync::mpsc, thread, time::Duration};
 
 /// How long a request is tried again while the server is away.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
-type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// A store in the schema `workflow` of a PostgreSQL database (feature `postgres`).
 ///
@@ -39,14 +38,12 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// How long an owner may be silent before its runs can be taken over.
-    pub const DEFAULT_LEASE: Duration = Duration::from_secs(15);
-
     /// Connects, and creates the tables if need be. It blocks while it does.
     ///
     /// The password may be in `PGPASSWORD`. Connections beyond this machine use TLS unless the URL
     /// says `sslmode=disable`, and the certificate is always checked: against the file in
-    /// `sslrootcert`, or else the system's store. `lease=SECONDS` sets the lease.
+    /// `sslrootcert`, or else the system's store. `lease=SECONDS`, 15 by default, is how long this
+    /// store may be silent before its runs can be taken over.
     pub fn connect(url: &str) -> StoreResult<Self> {
         Self::open(url, true)
     }
@@ -62,14 +59,14 @@ impl Postgres {
     }
 
     fn open(url: &str, create: bool) -> StoreResult<Self> {
-        let place = Self::redact(url);
-        let (url, lease) = explain(&place, split_lease(url))?;
+        let (place, url) = (Self::redact(url), url.to_owned());
         // The client drives a runtime of its own, which cannot be done on an async thread.
-        let pool = thread::spawn(move || Pool::open(&url, create)).join();
+        let pool = thread::spawn(move || connect::open(&url, create)).join();
         let pool = explain(&place, pool.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))?;
         let missing =
             || RunError::new(ErrorKind::NotFound, format_args!("there is no store at {place}"));
-        let (pool, owner) = (Arc::new(pool.ok_or_else(missing)?), Arc::new(Owner::new(lease)));
+        let (pool, lease) = pool.ok_or_else(missing)?;
+        let (pool, owner) = (Arc::new(pool), Arc::new(Owner::new(lease)));
 
         let (alive, closed) = mpsc::channel();
         let beat = (pool.clone(), owner.clone());
@@ -79,15 +76,43 @@ impl Postgres {
         Ok(Self { place, owner, batches: Mutex::new(0), open })
     }
 
+    fn request<T>(
+        &self,
+        request: impl FnMut(&mut Connection) -> Result<T, ::postgres::Error>,
+    ) -> StoreResult<T> {
+        let (pool, ..) = self.open.as_ref().expect("the store is open until it is dropped");
+        explain(&self.place, pool.with(PATIENCE, request))
+    }
+
     fn query<T>(
         &self,
         sql: &str,
         parameters: &[Parameter<'_>],
         read: impl Fn(&Row) -> Outcome<T>,
     ) -> StoreResult<Vec<T>> {
-        let (pool, ..) = self.open.as_ref().expect("the store is open until it is dropped");
-        let rows = pool.with(PATIENCE, |client| client.query_typed(sql, parameters));
-        explain(&self.place, rows.and_then(|rows| rows.iter().map(read).collect()))
+        let rows = self.request(|connection| connection.query(sql, parameters))?;
+        explain(&self.place, rows.iter().map(read).collect())
+    }
+
+    /// The commonest commit, as one plain statement. It needs no batch number to be applied once,
+    /// since a second copy collides with the entries of the first.
+    fn append(&self, appends: &Appends<'_>) -> StoreResult<Written> {
+        let sql = "INSERT INTO workflow.entries SELECT number, unnest($3), unnest($4) FROM (
+                       SELECT number FROM workflow.runs
+                       WHERE number = $1 AND epoch = $2 AND state IN ('pending', 'running')
+                       FOR NO KEY UPDATE
+                   ) ours";
+        let mut sent = false;
+        self.request(|connection| {
+            let again = std::mem::replace(&mut sent, true);
+            match connection.execute(sql, &appends.columns()) {
+                Ok(0) => Ok(Written::Refused),
+                Err(error) if !(again && error.code() == Some(&SqlState::UNIQUE_VIOLATION)) => {
+                    Err(error)
+                }
+                _ => Ok(Written::Done),
+            }
+        })
     }
 }
 
@@ -103,6 +128,10 @@ impl Drop for Postgres {
 
 impl Store for Postgres {
     fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
+        // It is no sign of life, so an owner that is late with one goes the long way.
+        if let Some(appends) = self.tenure().and_then(|_| Appends::of(writes)) {
+            return Ok(vec![self.append(&appends)?; writes.len()]);
+        }
         let (batch, mut number) = (Batch::of(writes), self.batches.lock());
         *number += 1;
         let lease = self.owner.lease.as_secs_f64();
@@ -127,13 +156,23 @@ impl Store for Postgres {
             query.numbers.as_ref().map(|it| it.iter().copied().map(signed).collect::<Vec<_>>());
         let states =
             query.states.as_ref().map(|it| it.iter().map(|it| it.as_str()).collect::<Vec<_>>());
-        // Each request is planned with its values, so the unused conditions fall away.
+        let chosen = all_of(&[
+            (numbers.is_some(), "number = ANY ($1)"),
+            (query.runtime.is_some(), "runtime = $2"),
+            (query.id.is_some(), "id = $3"),
+            (query.workflow.is_some(), "workflow = $4"),
+            // The first half can use an index.
+            (
+                states.is_some(),
+                "stored_state = ANY ($5 || '{pending,running}') AND state = ANY ($5)",
+            ),
+        ]);
+        let limit = if query.limit.is_some() { "$6" } else { "ALL" };
         self.query(
-            "SELECT to_json(r)::text FROM workflow.live_runs r
-             WHERE ($1 IS NULL OR number = ANY ($1)) AND ($2 IS NULL OR runtime = $2)
-               AND ($3 IS NULL OR id = $3) AND ($4 IS NULL OR workflow = $4)
-               AND ($5 IS NULL OR state = ANY ($5))
-             ORDER BY number DESC LIMIT $6",
+            &format!(
+                "SELECT to_json(r)::text FROM workflow.live_runs r WHERE {chosen}
+                 ORDER BY number DESC LIMIT {limit}"
+            ),
             &[
                 (&numbers, Type::INT8_ARRAY),
                 (&query.runtime, Type::TEXT),
@@ -163,17 +202,25 @@ impl Store for Postgres {
     }
 
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
+        let chosen = all_of(&[
+            (
+                query.runtime.is_some(),
+                "(SELECT runtime FROM workflow.runs WHERE number = run) = $1",
+            ),
+            (query.run.is_some(), "run = $2"),
+            (query.key.is_some(), "key = $3"),
+            (query.decided_after.is_some(), "decided > $4"),
+            (query.open, "NOT closed"),
+        ]);
         self.query(
-            "SELECT run, id, key, body, decision, closed FROM workflow.questions
-             WHERE ($1 IS NULL OR (SELECT runtime FROM workflow.runs WHERE number = run) = $1)
-               AND ($2 IS NULL OR run = $2) AND ($3 IS NULL OR key = $3)
-               AND NOT ($4 AND closed) AND ($5 IS NULL OR decided > $5)
-             ORDER BY run, id",
+            &format!(
+                "SELECT run, id, key, body, decision, closed FROM workflow.questions WHERE {chosen}
+                 ORDER BY run, id"
+            ),
             &[
                 (&query.runtime, Type::TEXT),
                 (&query.run.map(signed), Type::INT8),
                 (&query.key, Type::TEXT),
-                (&query.open, Type::BOOL),
                 (&query.decided_after.map(signed), Type::INT8),
             ],
             |row| {
@@ -194,6 +241,12 @@ impl Store for Postgres {
     }
 }
 
+/// The conditions that apply. Each choice is a statement of its own, with a plan that suits it.
+fn all_of(conditions: &[(bool, &str)]) -> String {
+    let chosen = conditions.iter().filter(|(applies, _)| *applies).map(|(_, sql)| *sql);
+    Vec::from_iter(chosen.chain(["true"])).join(" AND ")
+}
+
 fn run_row(json: &str) -> Outcome<RunRow> {
     #[derive(serde::Deserialize)]
     struct Run {
@@ -209,32 +262,10 @@ fn run_row(json: &str) -> Outcome<RunRow> {
         updated: u64,
         details: String,
     }
-    let Run {
-        number,
-        epoch,
-        runtime,
-        id,
-        workflow,
-        state,
-        halt,
-        decisions,
-        created,
-        updated,
-        details,
-    } = serde_json::from_str(json)?;
-    let (lease, halt) = (Lease { run: number, epoch }, Halt::from_rank(halt));
+    let run: Run = serde_json::from_str(json)?;
+    let (lease, halt) = (Lease { run: run.number, epoch: run.epoch }, Halt::from_rank(run.halt));
+    let Run { runtime, id, workflow, state, decisions, created, updated, details, .. } = run;
     Ok(RunRow { lease, runtime, id, workflow, state, halt, decisions, created, updated, details })
-}
-
-/// Takes our own `lease` parameter out of a URL.
-fn split_lease(url: &str) -> Outcome<(String, Duration)> {
-    let (base, query) = url.split_once('?').unwrap_or((url, ""));
-    let (lease, rest): (Vec<_>, Vec<_>) = query.split('&').partition(|it| it.starts_with("lease="));
-    let lease = lease.last().map_or(Some(Postgres::DEFAULT_LEASE), |lease| {
-        let seconds = lease["lease=".len()..].parse().ok().filter(|it| (1.0..=3600.0).contains(it));
-        seconds.map(Duration::from_secs_f64)
-    });
-    Ok((format!("{base}?{}", rest.join("&")), lease.ok_or("`lease` must be 1 to 3600 seconds")?))
 }
 
 fn explain<T>(place: &str, outcome: Outcome<T>) -> StoreResult<T> {

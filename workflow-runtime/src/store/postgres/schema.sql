@@ -27,6 +27,8 @@ CREATE TABLE workflow.runs (
     details text NOT NULL DEFAULT '',
     UNIQUE (id, runtime)
 ) WITH (fillfactor = 80);
+-- Workers look for waiting runs every second, however many have ended.
+CREATE INDEX ON workflow.runs (state);
 
 CREATE TABLE workflow.counters (
     runtime text, workflow text, last bigint NOT NULL, PRIMARY KEY (runtime, workflow)
@@ -51,7 +53,7 @@ CREATE INDEX ON workflow.questions USING hash (key);
 -- Runs as readers see them. No owner could report while the server was down, so after a restart
 -- each gets a whole lease to come back.
 CREATE VIEW workflow.live_runs AS
-SELECT number, epoch, runtime, id, workflow, halt, decisions, details,
+SELECT number, epoch, runtime, id, workflow, halt, decisions, details, state AS stored_state,
     (extract(epoch FROM created) * 1000)::bigint AS created,
     (extract(epoch FROM updated) * 1000)::bigint AS updated,
     CASE WHEN state IN ('pending', 'running') AND NOT EXISTS (
@@ -73,6 +75,7 @@ DECLARE
     target bigint;
     held bigint[];  -- the run and epoch last found to be ours
     new_id text;
+    unread bigint;  -- the first entry that a claimant has not seen
 BEGIN
     -- The lock makes a second copy of this batch wait for the first, and then see it.
     PERFORM FROM workflow.owners WHERE name = me FOR NO KEY UPDATE;
@@ -133,6 +136,8 @@ BEGIN
                 ok := FOUND;
                 EXIT WHEN ok OR op.text3 IS NOT NULL;
             END LOOP;
+        WHEN 'expect' THEN
+            unread := op.number;
         WHEN 'claim', 'delete' THEN
             target := op.run;
             held := NULL;
@@ -143,6 +148,10 @@ BEGIN
                 WHERE number = target AND epoch = op.number AND state NOT IN ('pending', 'running')
             );
             IF op.kind = 'claim' THEN
+                -- An owner past its lease can still append, after the claimant has read the record.
+                ok := ok AND NOT EXISTS (
+                    SELECT FROM workflow.entries WHERE run = target AND number >= unread
+                );
                 UPDATE workflow.runs SET epoch = epoch + 1, owner = me, state = 'pending', halt = 0
                 WHERE ok AND number = target;
             ELSE
