@@ -109,6 +109,7 @@ async fn a_store_that_fails_at_any_write_ends_the_run_and_repeats_no_effect() {
             Ok(answers) => assert_eq!(answers.len(), 2),
             Err(error) => assert_eq!(error.kind(), ErrorKind::Waiting, "{commits}: {error}"),
         }
+        assert_eq!(runner.status("r").await.unwrap().summary.unreadable, 0, "{commits}");
         let calls = world.calls();
         assert!(
             calls.len() <= 7 && calls.iter().filter(|call| *call == "s").count() == 1,
@@ -146,6 +147,34 @@ async fn a_damaged_entry_is_a_reported_miss() {
         let info = runner.status("r").await.unwrap();
         assert_eq!((info.state, info.summary.unreadable, world.calls()), (state, 1, list(calls)));
         assert!(info.summary.executed.keys().all(|why| *why == Why::Unreadable));
+    }
+}
+
+/// A flipped byte in a page's header can hide rows, or renumber one, with no error from SQLite.
+#[tokio::test]
+async fn entries_that_vanish_repeat_no_effect_and_refund_nothing() {
+    let send = "(SELECT id FROM entries WHERE instr(entry, CAST('s#2' AS BLOB)))";
+    for damage in [
+        format!("DELETE FROM entries WHERE id IN ({send}, {send} - 1)"),
+        format!("DELETE FROM entries WHERE id >= {send} - 1"),
+        format!("DELETE FROM entries WHERE id >= {send} - 3"),
+        format!("UPDATE entries SET id = id + 2000000000 WHERE id = {send}"),
+    ] {
+        let (world, folder) = (World::default(), tempfile::tempdir().unwrap());
+        let path = folder.path().join("runs.db");
+        let store = Sqlite::open(&path).unwrap().relax_sync().unwrap();
+        let runner = world.builder().store(store).build().unwrap();
+        runner.run(in_turn::with(list("a s b"))).id("r").await.unwrap();
+        world.calls();
+        rusqlite::Connection::open(&path).unwrap().execute_batch(&damage).unwrap();
+
+        for _ in 0..2 {
+            let error = runner.run(in_turn::with(list("a s b"))).id("r").await.unwrap_err();
+            let summary = runner.status("r").await.unwrap().summary;
+            assert_eq!(error.kind(), ErrorKind::Waiting, "{damage}");
+            assert!(summary.unreadable > 0 && summary.spent.agents >= 2, "{damage}: {summary:?}");
+        }
+        assert!(!world.calls().contains(&"s".into()), "{damage}");
     }
 }
 

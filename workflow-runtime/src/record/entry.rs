@@ -64,28 +64,59 @@ impl Answer {
     }
 }
 
+/// Its first fields are those of [`Plain`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Finished {
     pub step: Step,
+    /// What the budget was charged: for a call that was cut off, its whole reservation.
+    pub spend: Spend,
+    /// The entry of the approval that this execution used up.
+    pub approval: Option<u64>,
+    pub outcome: Result<Answer, Error>,
     pub why: Why,
     pub started: u64,
     pub micros: u64,
-    /// What the budget was charged: for a call that was cut off, its whole reservation.
-    pub spend: Spend,
     pub usage: Usage,
     pub cost: Option<Usd>,
     pub attempts: u32,
     pub model: Option<String>,
-    /// The entry of the approval that this execution used up.
-    pub approval: Option<u64>,
-    pub outcome: Result<Answer, Error>,
     /// The fingerprint after it, which spares a replay in the same place from hashing the outcome.
     /// `None` where that depends on the entry's number.
     pub leads_to: Option<Hash>,
 }
 
+/// The start of an entry for a pure or reading step that simply completed. Nearly all of a large
+/// record is such entries, and a resume needs no more of one until its step comes for it.
+#[derive(Deserialize)]
+pub(super) struct Plain<'a> {
+    pub place: Place,
+    pub class: Class,
+    _name: &'a [u8],
+    _label: Option<&'a [u8]>,
+    _phase: Option<&'a [u8]>,
+    once: Option<&'a [u8]>,
+    no_cache: bool,
+    pub spend: Spend,
+    approval: Option<u64>,
+    outcome: Result<(), ()>,
+}
+
+impl<'a> Plain<'a> {
+    /// Also gives the bytes of the whole [`Finished`].
+    pub fn read(body: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let finished = body.strip_prefix(&[0])?;
+        let it: Self = postcard::from_bytes(finished).ok()?;
+        let plain = matches!(it.class, Class::Pure | Class::Reading)
+            && it.outcome.is_ok()
+            && !(it.no_cache || it.once.is_some() || it.approval.is_some());
+        plain.then_some((it, finished))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Entry {
+    /// It is first for [`Plain::read`].
+    Finished(Arc<Finished>),
     /// An attempt begins.
     Began {
         at: u64,
@@ -118,7 +149,6 @@ pub(crate) enum Entry {
         key: Arc<str>,
         owed: Spend,
     },
-    Finished(Arc<Finished>),
     /// The entry with this number now stands at `to`.
     Moved {
         entry: u64,
@@ -182,20 +212,31 @@ pub(crate) enum Entry {
 
 impl Entry {
     /// The entry with a checksum, so that damage is a miss and never a wrong answer.
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self, number: u64) -> Vec<u8> {
         let payload = match self {
             Self::Finished(it) => it.outcome.as_ref().map_or(0, |answer| answer.json.len()),
             _ => 0,
         };
         let bytes = postcard::to_extend(self, Vec::with_capacity(160 + payload));
         let mut bytes = bytes.expect("entries are plain data");
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes.extend(checksum(number, &bytes).to_le_bytes());
         bytes
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (body, sum) = bytes.split_last_chunk()?;
-        (crc32fast::hash(body) == u32::from_le_bytes(*sum))
-            .then(|| postcard::from_bytes(body).ok())?
+    pub fn decode(number: u64, bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(Self::intact(number, bytes)?).ok()
     }
+
+    /// The bytes before the checksum, if it holds.
+    pub(super) fn intact(number: u64, bytes: &[u8]) -> Option<&[u8]> {
+        let (body, sum) = bytes.split_last_chunk()?;
+        (checksum(number, body) == u32::from_le_bytes(*sum)).then_some(body)
+    }
+}
+
+/// It covers the number, by which other entries point at this one.
+fn checksum(number: u64, body: &[u8]) -> u32 {
+    let mut sum = crc32fast::Hasher::new_with_initial(number as u32);
+    sum.update(body);
+    sum.finalize()
 }

@@ -1,22 +1,31 @@
 //! The owner's pen: numbers entries, and latches the run when a write fails.
 
-use super::Entry;
+use super::{Entry, Extent};
 use crate::run::Control;
 use crate::store::{Change, Lease, Write, Written, db::Db};
 use crate::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::{mem, ops::RangeInclusive, sync::Arc};
 
 pub(crate) struct Journal {
     /// `None` in a dry resume, which stores nothing.
     target: Option<(Arc<Db>, Lease)>,
-    control: Arc<Control>,
     /// Held while a write is queued, so that entries reach the store in the order of their numbers.
     last: Mutex<u64>,
     closed: AtomicBool,
+    acks: Arc<Acks>,
     /// The store's [tenure](crate::Store::tenure) when the run was last known to be ours.
     tenure: Mutex<Option<u64>>,
+}
+
+/// Hears what became of each write.
+struct Acks {
+    control: Arc<Control>,
+    /// The last entry that the store took.
+    stored: AtomicU64,
+    /// The first that it did not, or `u64::MAX`.
+    refused: AtomicU64,
 }
 
 /// Changes that are stored together or not at all.
@@ -33,7 +42,7 @@ impl Batch {
     /// Gives the entry's number.
     pub fn append(&mut self, entry: &Entry) -> u64 {
         self.last += 1;
-        self.changes.push(Change::Append(self.last, entry.encode()));
+        self.changes.push(Change::Append(self.last, entry.encode(self.last)));
         self.last
     }
 }
@@ -41,7 +50,15 @@ impl Batch {
 impl Journal {
     pub fn new(target: Option<(Arc<Db>, Lease)>, control: Arc<Control>, last: u64) -> Self {
         let (closed, tenure) = Default::default();
-        Self { target, control, last: Mutex::new(last), closed, tenure }
+        let acks = Arc::new(Acks { control, stored: last.into(), refused: u64::MAX.into() });
+        Self { target, acks, last: Mutex::new(last), closed, tenure }
+    }
+
+    /// The record's extent by now, given that before this attempt.
+    pub fn extent(&self, before: &Extent) -> Extent {
+        let refused = Some(self.acks.refused.load(Relaxed)).filter(|first| *first < u64::MAX);
+        let refused = before.refused.iter().copied().chain(refused).collect();
+        Extent { reaches: self.acks.stored.load(Relaxed), refused }
     }
 
     /// Queues changes that no step waits for. They are durable before any later write is.
@@ -52,14 +69,14 @@ impl Journal {
         }
         let mut batch = Batch::after(*last);
         fill(&mut batch);
-        *last = batch.last;
+        let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
         // A note may rest on one that a failed write has lost. A result stands by itself.
-        let broken = self.control.error().is_some_and(|error| error.kind() == ErrorKind::Store);
-        let wanted = !(broken || batch.changes.is_empty());
-        if let Some((db, lease)) = self.target.as_ref().filter(|_| wanted) {
-            let control = self.control.clone();
-            let write = Write::Change(*lease, batch.changes);
-            db.submit(write, false, move |written| drop(check(&control, written)));
+        if self.acks.control.error().is_some_and(|error| error.kind() == ErrorKind::Store) {
+            self.acks.refused.fetch_min(*numbers.start(), Relaxed);
+        } else if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty())
+        {
+            let (acks, write) = (self.acks.clone(), Write::Change(*lease, batch.changes));
+            db.submit(write, false, move |written| drop(acks.hear(numbers, written)));
         }
     }
 
@@ -96,10 +113,10 @@ impl Journal {
         let mut last = self.last.lock();
         let mut batch = Batch::after(*last);
         fill(&mut batch);
-        *last = batch.last;
+        let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
         let stored = self.target.as_ref().map(|(db, lease)| {
-            let control = self.control.clone();
-            db.write_then(Write::Change(*lease, batch.changes), move |it| check(&control, it))
+            let acks = self.acks.clone();
+            db.write_then(Write::Change(*lease, batch.changes), move |it| acks.hear(numbers, it))
         });
         async move {
             if let Some(stored) = stored {
@@ -110,17 +127,23 @@ impl Journal {
     }
 }
 
-fn check(control: &Control, written: Result<Written>) -> Result<()> {
-    match written {
-        Ok(Written::Refused) => Err(control.fence()),
-        Ok(_) => {
-            control.stored.notify_waiters();
-            Ok(())
-        }
-        Err(error) => {
-            let error = Error::new(ErrorKind::Store, error);
-            control.latch(error.clone());
-            Err(error)
+impl Acks {
+    fn hear(&self, numbers: RangeInclusive<u64>, written: Result<Written>) -> Result<()> {
+        match written {
+            Ok(Written::Refused) => Err(self.control.fence()),
+            Ok(_) => {
+                if !numbers.is_empty() {
+                    self.stored.store(*numbers.end(), Relaxed);
+                }
+                self.control.stored.notify_waiters();
+                Ok(())
+            }
+            Err(error) => {
+                self.refused.fetch_min(*numbers.start(), Relaxed);
+                let error = Error::new(ErrorKind::Store, error);
+                self.control.latch(error.clone());
+                Err(error)
+            }
         }
     }
 }

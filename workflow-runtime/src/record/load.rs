@@ -1,50 +1,12 @@
 //! Reads a record into what a resume needs of it.
 
-use super::{Class, Entry, Finished, Hash, Place, Step};
+use super::entry::Plain;
+use super::node::{End, Node};
+use super::{Class, Entry, Extent, Finished, Hash, Place, Step};
 use crate::store::{Store, StoreResult};
 use crate::{RunState, Spend, ctx::keys};
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-
-/// An entry that stood at a place: a step's outcome, a step that never finished, or a mark.
-pub(super) struct Node {
-    /// The entry's number.
-    pub id: u64,
-    pub place: Place,
-    pub class: Class,
-    pub finished: Option<Arc<Finished>>,
-    /// The entry that last put it at its place.
-    pub placed: u64,
-    pub retired: bool,
-    pub replaced: bool,
-    /// Whether a construct of this attempt has taken it.
-    pub claimed: bool,
-    /// Whether this attempt has been to its key and wanted something else.
-    pub orphaned: bool,
-    /// Whether the writing step at its key is asking a person about it.
-    pub held: bool,
-    /// The node placed before it at the same key.
-    pub previous: Option<usize>,
-}
-
-impl Node {
-    /// Whether it is a completed writing step that nothing has taken or overruled.
-    pub fn has_written(&self) -> bool {
-        self.class == Class::Writing
-            && self.completed().is_some()
-            && !(self.claimed || self.retired || self.replaced)
-    }
-
-    /// Whether it is a step that began, and of whose end there is no entry.
-    pub fn is_unfinished(&self) -> bool {
-        self.class != Class::Mark && self.finished.is_none()
-    }
-
-    /// The step, if it completed and was saved.
-    pub fn completed(&self) -> Option<&Arc<Finished>> {
-        self.finished.as_ref().filter(|it| it.outcome.is_ok() && !it.step.no_cache)
-    }
-}
 
 /// What is known of one `once` key.
 #[derive(Clone, Debug)]
@@ -58,6 +20,8 @@ pub(crate) enum Once {
 #[derive(Default)]
 pub(crate) struct History {
     pub(super) nodes: Vec<Node>,
+    /// The plain steps as they were stored, which takes half the memory.
+    packed: Vec<u8>,
     /// Where each generation but the first begins. A generation is the attempts that, as far as
     /// anything shows, ran the same code on the same input.
     pub(super) generations: Vec<u64>,
@@ -65,7 +29,13 @@ pub(crate) struct History {
     pub(super) redo: Vec<(String, u64)>,
     /// The number of the last entry.
     pub last: u64,
+    /// The number of the last entry that was read whole.
+    last_read: u64,
+    /// The entries that are damaged or have vanished, in order.
     pub unreadable: Vec<u64>,
+    /// Those after `last_read` that are there, and damaged.
+    damaged: BTreeSet<u64>,
+    extent: Extent,
     pub spent: Spend,
     /// By key, and then by the name of the step.
     pub once: HashMap<Arc<str>, HashMap<Arc<str>, Once>>,
@@ -98,32 +68,50 @@ pub(crate) fn each_entry(
     mut after: u64,
     mut visit: impl FnMut(u64, Vec<u8>),
 ) -> StoreResult<u64> {
-    // Small enough that one page's memory serves the next.
-    const PAGE: usize = 512;
+    let mut seen = 0;
     loop {
-        let page = store.entries(run, after, PAGE)?;
-        let full = page.len() == PAGE;
-        for (number, bytes) in page {
-            after = number;
-            visit(number, bytes);
-        }
-        if !full {
+        // Small beside what the reader keeps, yet few round trips for a long record.
+        let size = (seen / 8).clamp(128, 4096);
+        let page = store.entries(run, after, size)?;
+        let full = page.len() == size;
+        seen += page.len();
+        // Damage can put a number out of order.
+        let (before, greatest) = (after, page.iter().map(|(number, _)| *number).max());
+        after = greatest.unwrap_or(0).max(after);
+        page.into_iter().for_each(|(number, bytes)| visit(number, bytes));
+        if !full || after == before {
             return Ok(after);
         }
     }
 }
 
 impl History {
+    /// Reads a run's record, and shows each entry to `also`.
+    pub fn load(
+        store: &dyn Store,
+        run: u64,
+        extent: Extent,
+        mut also: impl FnMut(u64, Vec<u8>),
+    ) -> StoreResult<Self> {
+        let mut history = Self { last: extent.reaches, extent, ..Self::default() };
+        each_entry(store, run, 0, |number, bytes| {
+            if history.add(number, &bytes) {
+                also(number, bytes);
+            }
+        })?;
+        history.skip_to(history.last + 1);
+        Ok(history)
+    }
+
     /// Adds what the record has gained.
     pub fn read_on(&mut self, store: &dyn Store, run: u64) -> StoreResult<()> {
-        each_entry(store, run, self.last, |id, bytes| self.add(id, &bytes)).map(drop)
+        each_entry(store, run, self.last, |id, bytes| _ = self.add(id, &bytes)).map(drop)
     }
 
     /// Whether a step stands at or under `key`.
     pub fn has_key(&self, key: &str) -> bool {
         // Steps with one `once` key share an entry, which stands wherever it was wanted last.
-        let executed =
-            self.nodes.iter().filter_map(|node| Some(&node.finished.as_ref()?.step.place));
+        let executed = self.nodes.iter().filter_map(|node| Some(&node.read()?.step.place));
         let places = self.nodes.iter().map(|node| &node.place).chain(executed);
         places
             .map(|place| &place.key)
@@ -148,16 +136,47 @@ impl History {
             })
     }
 
-    pub fn add(&mut self, id: u64, bytes: &[u8]) {
-        self.last = id;
-        match Entry::decode(bytes) {
-            Some(entry) => self.apply(id, entry),
-            None => self.unreadable.push(id),
+    /// Gives false for an entry that is damaged, or that damage has shown twice.
+    fn add(&mut self, id: u64, bytes: &[u8]) -> bool {
+        self.last = self.last.max(id);
+        let Some(body) = Entry::intact(id, bytes).filter(|_| id > self.last_read) else {
+            self.damaged.extend((id > self.last_read).then_some(id));
+            return false;
+        };
+        self.skip_to(id);
+        if let Some((Plain { place, class, spend, .. }, finished)) = Plain::read(body) {
+            self.land(&place.key, spend);
+            self.nodes.push(Node::new(id, place, class, End::Packed(self.packed.len())));
+            self.packed.extend_from_slice(finished);
+        } else if let Ok(entry) = postcard::from_bytes(body) {
+            self.apply(id, entry);
+        } else {
+            self.unreadable.push(id);
+        }
+        true
+    }
+
+    /// Takes note of whatever should have come between the last whole entry and `id`.
+    fn skip_to(&mut self, id: u64) {
+        let absent = std::mem::replace(&mut self.last_read, id) + 1..id;
+        if !absent.is_empty() {
+            let mut lost: BTreeSet<_> = self.extent.vanished(self.began, absent).collect();
+            lost.extend(self.damaged.extract_if(..id, |_| true));
+            self.unreadable.extend(lost);
+        }
+    }
+
+    /// How the step at this index ended, if it did.
+    pub(super) fn finished(&self, index: usize) -> Option<Arc<Finished>> {
+        match &self.nodes[index].end {
+            End::None => None,
+            End::Packed(start) => postcard::from_bytes(&self.packed[*start..]).ok().map(Arc::new),
+            End::Read(finished) => Some(finished.clone()),
         }
     }
 
     pub fn apply(&mut self, id: u64, entry: Entry) {
-        self.last = id;
+        self.last = self.last.max(id);
         match entry {
             Entry::Began { .. } => {
                 self.close_attempt();
@@ -173,7 +192,7 @@ impl History {
                 (self.forked, self.spent) = (id, Spend::default());
             }
             Entry::Mark(place) | Entry::FanOut { place, .. } => {
-                self.push(id, place, Class::Mark, None);
+                self.nodes.push(Node::new(id, place, Class::Mark, End::None));
             }
             Entry::Tripped { place, admitted } => {
                 self.tripped.insert(place, admitted);
@@ -234,15 +253,19 @@ impl History {
         }
     }
 
-    fn finish(&mut self, id: u64, finished: Arc<Finished>) {
-        let step = &finished.step;
+    fn land(&mut self, key: &str, spend: Spend) {
         if !self.in_flight.is_empty() {
-            self.in_flight.remove(&step.place.key);
+            self.in_flight.remove(key);
         }
         if !self.left.is_empty() {
-            self.left.remove(&step.place.key);
+            self.left.remove(key);
         }
-        self.spent = self.spent + finished.spend;
+        self.spent = self.spent + spend;
+    }
+
+    fn finish(&mut self, id: u64, finished: Arc<Finished>) {
+        let step = &finished.step;
+        self.land(&step.place.key, finished.spend);
         if step.once.is_some() {
             self.set_once(step, Once::after(id, &finished));
         }
@@ -250,7 +273,7 @@ impl History {
             let used = self.approvals_used.entry(approval).or_insert((id, HashSet::new()));
             used.1.insert(keys::branches(&step.place.key));
         }
-        self.push(id, step.place.clone(), step.class, Some(finished));
+        self.nodes.push(Node::new(id, step.place.clone(), step.class, End::Read(finished)));
     }
 
     fn set_once(&mut self, step: &Step, state: Option<Once>) {
@@ -271,29 +294,12 @@ impl History {
         }
         for (id, step, owed) in std::mem::take(&mut self.in_flight).into_values() {
             self.spent = self.spent + owed;
-            self.push(id, step.place.clone(), step.class, None);
+            self.nodes.push(Node::new(id, step.place.clone(), step.class, End::None));
             if let Some(&attempt) = sent.get(&step.place.key) {
                 self.left.insert(step.place.key.clone(), (attempt, step, owed));
             }
         }
         self.nodes.sort_by_key(|node| node.id);
-    }
-
-    fn push(&mut self, id: u64, place: Place, class: Class, finished: Option<Arc<Finished>>) {
-        let (retired, replaced, claimed, orphaned, held, previous) = Default::default();
-        self.nodes.push(Node {
-            id,
-            place,
-            class,
-            finished,
-            placed: id,
-            retired,
-            replaced,
-            claimed,
-            orphaned,
-            held,
-            previous,
-        });
     }
 
     /// What this attempt has taken from the record, if anything.

@@ -1,6 +1,6 @@
 //! Finds a recorded answer whose step has moved, in constant time however many requests are alike.
 
-use super::{Class, Hash, load::Node};
+use super::{Class, Hash, node::Node};
 use crate::ctx::keys;
 use std::collections::{HashMap, VecDeque};
 
@@ -36,9 +36,11 @@ impl Pools {
     }
 
     pub fn free(&mut self, index: usize, node: &Node) {
-        let Some(finished) = node.completed().filter(|_| is_movable(node)) else { return };
+        if !is_movable(node) {
+            return;
+        }
         let (request, branches) = (node.place.request, keys::branches(&node.place.key));
-        if node.class == Class::Writing {
+        if let Some(finished) = node.read().filter(|_| node.class == Class::Writing) {
             self.push(Pool::Writer(finished.step.name.to_string(), branches.clone()), index);
         }
         self.push(Pool::FreeIn(request, branches), index);
@@ -63,5 +65,5 @@ impl Pools {
 fn is_movable(node: &Node) -> bool {
     matches!(node.class, Class::Pure | Class::Value | Class::Emit | Class::Writing)
         && !(node.claimed || node.retired)
-        && node.completed().is_some()
+        && node.is_completed()
 }

@@ -7,19 +7,19 @@
 //! its own site when the step that wants it may have been displaced and its own step's history
 //! has changed too.
 
-use super::load::{History, Node};
+use super::load::History;
+use super::node::{ByKey, Node};
 use super::pools::{Pool, Pools};
 use super::{Class, Entry, Finished, Hash, Journal, Place, Step};
 use crate::{Why, ctx::keys};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::{cmp::Reverse, sync::Arc};
 
 pub(crate) struct Replay {
     pub history: History,
     /// Whether failures replay as they were, as when a waiting run wakes.
     keep_failures: bool,
-    /// The node placed last at each key.
-    by_key: HashMap<Arc<str>, usize>,
+    by_key: ByKey,
     /// The fingerprints that led somewhere in this generation. Like `pools`, built on a miss.
     leads: Option<HashSet<Hash>>,
     pools: Option<Pools>,
@@ -59,13 +59,7 @@ pub(crate) enum Found {
 
 impl Replay {
     pub fn new(mut history: History, began: u64, keep_failures: bool) -> Self {
-        let mut order: Vec<usize> = (0..history.nodes.len()).collect();
-        order.sort_by_key(|&index| history.nodes[index].placed);
-        let mut by_key = HashMap::with_capacity(order.len());
-        for index in order {
-            let node = &mut history.nodes[index];
-            node.previous = by_key.insert(node.place.key.clone(), index);
-        }
+        let by_key = ByKey::new(&mut history.nodes);
         let (leads, pools, diverged, code_seen, misses_blamed_on_damage, progress) =
             Default::default();
         Self {
@@ -144,7 +138,7 @@ impl Replay {
                 && !(node.claimed || node.retired || node.replaced)
         };
         let own = self.at(&place.key).find(|(_, it)| {
-            fits(it) && (it.completed().is_some() || self.failure_stands(it, wanted.keep_failure))
+            fits(it) && (it.is_completed() || self.failure_stands(it, wanted.keep_failure))
         });
         let own =
             own.map(|(index, _)| index).map(|index| self.earlier_twin(index).unwrap_or(index));
@@ -181,7 +175,7 @@ impl Replay {
 
     /// A wake replays only the failures that the waiting attempt had. It was retrying older ones.
     fn failure_stands(&self, node: &Node, asked: bool) -> bool {
-        let error = node.finished.as_ref().and_then(|it| it.outcome.as_ref().err());
+        let error = node.read().and_then(|it| it.outcome.as_ref().err());
         let asked = asked && error.is_some_and(|it| it.kind() != crate::ErrorKind::Invalid);
         (asked || (self.keep_failures && node.placed > self.history.began_before))
             && error.is_some_and(|error| !error.kind().is_run_fatal())
@@ -283,7 +277,7 @@ impl Replay {
 
     /// The last answer given at a key, to whatever request.
     pub fn last_answer(&self, key: &str) -> Option<Recorded> {
-        self.at(key).find(|(_, node)| node.completed().is_some()).and_then(|it| self.recorded(it.0))
+        self.at(key).find(|(_, node)| node.is_completed()).and_then(|it| self.recorded(it.0))
     }
 
     /// Whether damage may have taken the result of a step with effects.
@@ -302,9 +296,9 @@ impl Replay {
 
     pub fn why(&mut self, place: &Place) -> Why {
         let same = self.at(&place.key).find(|(_, node)| node.place.request == place.request);
-        let why = match same.map(|(_, node)| (node, node.finished.as_ref())) {
+        let why = match same.map(|(_, node)| (node, node.read())) {
             Some((node, _)) if node.retired => Why::Redo,
-            Some((node, _)) if node.completed().is_some() => Why::EarlierChanged,
+            Some((node, _)) if node.is_completed() => Why::EarlierChanged,
             Some((_, Some(finished))) => match &finished.outcome {
                 Err(error) if !error.kind().is_run_fatal() => Why::FailedBefore,
                 Err(_) => Why::Interrupted,
@@ -327,10 +321,8 @@ impl Replay {
     }
 
     /// The nodes that stand at a key, newest first.
-    fn at<'a>(&'a self, key: &'a str) -> impl Iterator<Item = (usize, &'a Node)> {
-        let nodes = &self.history.nodes;
-        std::iter::successors(self.by_key.get(key).copied(), |&index| nodes[index].previous)
-            .map(|index| (index, &nodes[index]))
+    fn at(&self, key: &str) -> impl Iterator<Item = (usize, &Node)> + use<'_> {
+        self.by_key.at(key, &self.history.nodes)
     }
 
     fn generation_start(&self) -> u64 {
@@ -368,7 +360,7 @@ impl Replay {
     /// After an edit, equal requests in one branch keep their order, wherever their keys went.
     fn earlier_twin(&mut self, index: usize) -> Option<usize> {
         let node = &self.history.nodes[index];
-        if self.is_current(node) || node.class == Class::Writing || node.completed().is_none() {
+        if self.is_current(node) || node.class == Class::Writing || !node.is_completed() {
             return None;
         }
         let twin = self.first(Pool::FreeIn(node.place.request, keys::branches(&node.place.key)))?;
@@ -380,7 +372,7 @@ impl Replay {
     /// step must not be able to come for it with an unchanged history, so it lies either further
     /// along this branch, or under a fan-out that has changed since it was given.
     fn shifted_twin(&mut self, place: &Place) -> Option<usize> {
-        let unanswered = |node: &Node| node.completed().is_none();
+        let unanswered = |node: &Node| !node.is_completed();
         let last = self.at(&place.key).next().map(|(_, node)| node);
         if last.is_some_and(|node| node.place.request == place.request && unanswered(node)) {
             return None;
@@ -427,8 +419,7 @@ impl Replay {
     }
 
     fn recorded(&self, index: usize) -> Option<Recorded> {
-        let node = &self.history.nodes[index];
-        Some(Recorded(node.id, node.finished.clone()?))
+        Some(Recorded(self.history.nodes[index].id, self.history.finished(index)?))
     }
 
     fn take(&mut self, index: usize, place: &Place, journal: &Journal) -> Found {
@@ -446,12 +437,16 @@ impl Replay {
 
     fn claim(&mut self, index: usize, place: &Place, journal: &Journal) {
         let current = self.is_current(&self.history.nodes[index]);
-        let newest = self.by_key.get(&place.key) == Some(&index);
+        // A failure must show that this attempt had it, and a mark since when it has held.
+        let dated = match &self.history.nodes[index] {
+            Node { class: Class::Mark, .. } => {
+                self.at(&place.key).next().is_none_or(|(newest, _)| newest != index)
+            }
+            node => !node.is_completed(),
+        };
         let node = &mut self.history.nodes[index];
         node.claimed = true;
         self.progress += 1;
-        // A failure must show that this attempt had it, and a mark since when it has held.
-        let dated = if node.class == Class::Mark { !newest } else { node.completed().is_none() };
         if !current || dated || node.place != *place {
             // The node stays in its old key's chain, where it shows what was asked there.
             journal.note(|batch| {

@@ -192,6 +192,7 @@ pub(crate) struct Details {
     pub heard: u64,
     /// When a waiting run's first gate times out.
     pub deadline: Option<u64>,
+    pub extent: crate::record::Extent,
     pub summary: Summary,
 }
 

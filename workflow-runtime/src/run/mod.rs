@@ -213,7 +213,8 @@ impl Run {
             ..self.tally.summary.lock().clone()
         };
         let (heard, deadline) = (self.gates.heard(), self.gates.next_deadline());
-        Details { summary, heard, deadline, ..self.details.clone() }
+        let extent = self.journal.extent(&self.details.extent);
+        Details { summary, heard, deadline, extent, ..self.details.clone() }
     }
 
     fn is_observed(&self) -> bool {

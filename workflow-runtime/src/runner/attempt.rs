@@ -205,6 +205,7 @@ async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
             _ => (RunState::Failed, Some(Err(error))),
         },
     };
+    run.journal.close();
     let details = run.details_now(result.as_ref().and_then(|result| result.as_ref().err()));
     crate::trace::run_ended(&span, run, state, &details.summary);
     let moot = match state {
@@ -213,7 +214,6 @@ async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
     };
     let entry = Entry::Ended { at: run.shared.clock.now(), state };
     let replayed = run.replay.lock().history.replayed();
-    run.journal.close();
     let stored = run.journal.write(|batch| {
         replayed.iter().for_each(|replayed| _ = batch.append(replayed));
         batch.append(&entry);

@@ -104,8 +104,8 @@ impl Runner {
         let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
         let read = self.shared.db.read(move |store| {
             let mut values = BTreeMap::new();
-            each_entry(store, run, 0, |_, bytes| {
-                if let Some(Entry::Remembered { name, value }) = Entry::decode(&bytes) {
+            each_entry(store, run, 0, |number, bytes| {
+                if let Some(Entry::Remembered { name, value }) = Entry::decode(number, &bytes) {
                     values.insert(name, value);
                 }
             })?;
@@ -163,7 +163,8 @@ impl Runner {
         let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
         let read = self.shared.db.read(move |it| it.entries(run, cursor.saturating_sub(1), 1));
         let entry = read.await.map_err(Error::into_std)?.pop().filter(|entry| entry.0 == cursor);
-        let Some(Entry::Finished(it)) = entry.and_then(|entry| Entry::decode(&entry.1)) else {
+        let Some(Entry::Finished(it)) = entry.and_then(|entry| Entry::decode(cursor, &entry.1))
+        else {
             return Ok(None);
         };
         Ok(it.outcome.as_ref().ok().and_then(|answer| serde_json::from_str(&answer.json).ok()))
@@ -201,7 +202,7 @@ impl Runner {
             let run = row.lease.run;
             let entries = self.shared.db.read(move |store| store.entries(run, after, PAGE)).await?;
             if let Some(&(last, _)) = entries.last() {
-                let event = |(number, bytes): &(u64, Vec<u8>)| match Entry::decode(bytes) {
+                let event = |(number, bytes): &(u64, Vec<u8>)| match Entry::decode(*number, bytes) {
                     Some(entry) => Some((*number, Event::of(id, *number, entry)?)),
                     None => Some((*number, Event::Unreadable { entry: *number })),
                 };

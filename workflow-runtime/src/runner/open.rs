@@ -2,7 +2,7 @@
 
 use super::{Shared, conflict};
 use crate::limiter::Permit;
-use crate::record::{Batch, Entry, History, each_entry};
+use crate::record::{Batch, Entry, Extent, History};
 use crate::run::{Details, Orders, Run};
 use crate::store::{Change, Lease, QuestionQuery, QuestionRow, RunRow, Write, Written, db::Db};
 use crate::workflow::{Main, difference, input_hash};
@@ -235,10 +235,17 @@ impl Shared {
 
         let forks = matches!(order.origin, Origin::Fork(_));
         let (mut history, questions, mut changes) = match known {
-            Some(row) => self.load(row.lease, forks).await?,
+            Some(row) => self.load(row.lease, details.extent.clone(), forks).await?,
             None => Default::default(),
         };
         order.check_keys(&history, &questions)?;
+        if !history.unreadable.is_empty() {
+            // Damage must not refund what it hides.
+            history.spent = history.spent + (details.summary.spent - history.spent);
+        }
+        details.extent.reaches = history.last;
+        // Their numbers are used again.
+        details.extent.refused.retain(|first| *first <= history.last);
         let hash = input_hash(&input)?;
         if hash != details.input || forks {
             changes.push(Change::Put("input".into(), input.into_bytes()));
@@ -296,13 +303,13 @@ impl Shared {
     async fn load(
         &self,
         Lease { run, .. }: Lease,
+        extent: Extent,
         copy: bool,
     ) -> Result<(History, Vec<QuestionRow>, Vec<Change>)> {
         let open = QuestionQuery { run: Some(run), open: true, ..QuestionQuery::default() };
         let load = self.db.read(move |store| {
-            let (mut history, mut changes) = (History::default(), Vec::new());
-            each_entry(store, run, 0, |number, bytes| {
-                history.add(number, &bytes);
+            let mut changes = Vec::new();
+            let history = History::load(store, run, extent, |number, bytes| {
                 changes.extend(copy.then_some(Change::Append(number, bytes)));
             })?;
             Ok((history, if copy { Vec::new() } else { store.questions(&open)? }, changes))

@@ -103,8 +103,8 @@ fn finishing(writes: &[Write]) -> impl Iterator<Item = StepInfo> {
         _ => &[],
     });
     changes.filter_map(|change| {
-        let Change::Append(_, bytes) = change else { return None };
-        let Entry::Finished(finished) = Entry::decode(bytes)? else { return None };
+        let Change::Append(number, bytes) = change else { return None };
+        let Entry::Finished(finished) = Entry::decode(*number, bytes)? else { return None };
         finished.step.class.is_step().then(|| StepInfo::of(&finished.step))
     })
 }

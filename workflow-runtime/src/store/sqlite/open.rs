@@ -78,6 +78,9 @@ pub(super) fn connect(path: &Path) -> Outcome<Connection> {
     let db = Connection::open_with_flags(path, flags)?;
     db.busy_timeout(Duration::from_secs(30))?;
     db.set_prepared_statement_cache_capacity(32);
+    // A record is read once, so keeping its pages would only cost fresh memory for each. A large
+    // commit still holds all of its own.
+    db.execute_batch("PRAGMA cache_size = 20; PRAGMA cache_spill = 2000")?;
     Ok(db)
 }
 
