@@ -72,7 +72,7 @@ fn lossy_proxy(url: &str, lost: Arc<AtomicUsize>) -> String {
                     let has = |text: &[u8]| buffer[..size].windows(text.len()).any(|it| it == text);
                     // Plain appends, and the function's answers for all other writes.
                     let is_commit = has(b"INSERT 0 ") || has(b"done") || has(b"stored_state");
-                    if is_commit && answers.fetch_add(1, SeqCst) % 3 == 0 {
+                    if is_commit && answers.fetch_add(1, SeqCst) % 3 == 2 {
                         lost.fetch_add(1, SeqCst);
                         break;
                     }
