@@ -1,9 +1,9 @@
 //! The entries of a record that stand at a key, as a resume holds them.
 
-use super::{Class, Finished, Place};
+use super::{Class, Finished, Hash, Place};
 use foldhash::fast::RandomState;
 use hashbrown::{HashTable, hash_table};
-use std::{hash::BuildHasher, sync::Arc};
+use std::{cell::Cell, hash::BuildHasher, ops::Range, sync::Arc};
 
 /// An entry that stood at a place: a step's outcome, a step that never finished, or a mark.
 pub(super) struct Node {
@@ -24,6 +24,8 @@ pub(super) struct Node {
     pub held: bool,
     /// The node placed before it at the same key.
     previous: Option<u32>,
+    /// Whether another was placed after it there.
+    covered: bool,
 }
 
 /// How a node's step ended.
@@ -37,9 +39,21 @@ pub(super) enum End {
 
 impl Node {
     pub fn new(id: u64, place: Place, class: Class, end: End) -> Self {
-        let (retired, replaced, claimed, orphaned, held, previous) = Default::default();
-        let placed = id;
-        Self { id, place, class, end, placed, retired, replaced, claimed, orphaned, held, previous }
+        let (retired, replaced, claimed, orphaned, held, previous, covered) = Default::default();
+        Self {
+            id,
+            place,
+            class,
+            end,
+            placed: id,
+            retired,
+            replaced,
+            claimed,
+            orphaned,
+            held,
+            previous,
+            covered,
+        }
     }
 
     /// Whether it is a completed writing step that nothing has taken or overruled.
@@ -76,6 +90,8 @@ impl Node {
 pub(super) struct ByKey {
     newest: HashTable<u32>,
     hasher: RandomState,
+    /// The last one found. A replay mostly wants it again, or the next, which spares a cache miss.
+    recent: Cell<u32>,
 }
 
 impl ByKey {
@@ -88,12 +104,14 @@ impl ByKey {
             let hash = |index: &u32| hasher.hash_one(key(index));
             match newest.entry(hash(&index), |other| key(other) == key(&index), hash) {
                 hash_table::Entry::Occupied(mut slot) => {
-                    nodes[index as usize].previous = Some(std::mem::replace(slot.get_mut(), index));
+                    let previous = std::mem::replace(slot.get_mut(), index);
+                    nodes[index as usize].previous = Some(previous);
+                    nodes[previous as usize].covered = true;
                 }
                 hash_table::Entry::Vacant(slot) => _ = slot.insert(index),
             }
         }
-        Self { newest, hasher }
+        Self { newest, hasher, recent: Cell::new(0) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,9 +124,34 @@ impl ByKey {
         key: &str,
         nodes: &'a [Node],
     ) -> impl Iterator<Item = (usize, &'a Node)> + use<'a> {
-        let here = |index: &u32| *nodes[*index as usize].place.key == *key;
-        let newest = self.newest.find(self.hasher.hash_one(key), here).copied();
+        let here = |index: &u32| {
+            nodes.get(*index as usize).is_some_and(|node| !node.covered && *node.place.key == *key)
+        };
+        let near = (self.recent.get()..).take(2).find(here);
+        let newest = near.or_else(|| self.newest.find(self.hasher.hash_one(key), here).copied());
+        self.recent.set(newest.unwrap_or(self.recent.get()));
         std::iter::successors(newest, |&index| nodes[index as usize].previous)
             .map(|index| (index as usize, &nodes[index as usize]))
+    }
+}
+
+/// The fingerprints that led to some of the nodes.
+pub(super) struct Leads(HashTable<u32>);
+
+impl Leads {
+    /// Of those placed by these entries.
+    pub fn new(nodes: &[Node], placed: Range<u64>) -> Self {
+        let mut leads = HashTable::with_capacity(nodes.len());
+        let after = |index: &u32| nodes[*index as usize].place.after;
+        let hash = |index: &u32| after(index).digest() as u64;
+        for (index, _) in (0..).zip(nodes).filter(|(_, node)| placed.contains(&node.placed)) {
+            leads.entry(hash(&index), |other| after(other) == after(&index), hash).or_insert(index);
+        }
+        Self(leads)
+    }
+
+    pub fn contains(&self, after: Hash, nodes: &[Node]) -> bool {
+        let same = |index: &u32| nodes[*index as usize].place.after == after;
+        self.0.find(after.digest() as u64, same).is_some()
     }
 }

@@ -8,7 +8,7 @@
 //! has changed too.
 
 use super::load::History;
-use super::node::{ByKey, Node};
+use super::node::{ByKey, Leads, Node};
 use super::pools::{Pool, Pools};
 use super::{Class, Entry, Finished, Hash, Journal, Place, Step};
 use crate::{Why, ctx::keys};
@@ -21,7 +21,7 @@ pub(crate) struct Replay {
     keep_failures: bool,
     by_key: ByKey,
     /// The fingerprints that led somewhere in this generation. Like `pools`, built on a miss.
-    leads: Option<HashSet<Hash>>,
+    leads: Option<Leads>,
     pools: Option<Pools>,
     diverged: bool,
     /// The number of this attempt's first entry.
@@ -113,11 +113,8 @@ impl Replay {
         }
         let start = self.generation_start();
         let nodes = &self.history.nodes;
-        let leads = self.leads.get_or_insert_with(|| {
-            let current = nodes.iter().filter(|node| (start..self.began).contains(&node.placed));
-            current.map(|node| node.place.after).collect()
-        });
-        if leads.contains(&place.after) {
+        let leads = self.leads.get_or_insert_with(|| Leads::new(nodes, start..self.began));
+        if leads.contains(place.after, nodes) {
             self.diverge(journal);
         }
     }

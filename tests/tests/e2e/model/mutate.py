@@ -25,7 +25,7 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("gates need the fingerprint", "let anywhere = «matches!(class, Class::Pure | Class::Value | Class::Emit | Class::Gate)»", "matches!(class, Class::Pure | Class::Value | Class::Emit)"),
         ("no_cache is loaded", "if «*no_cache» {", "false"),
         ("an answer serves many steps", "node.claimed = «true»;", "node.class == Class::Mark"),
-        ("an edit is never noticed", "if «leads.contains(&place.after)» {", "false"),
+        ("an edit is never noticed", "if «leads.contains(place.after, nodes)» {", "false"),
         ("every miss counts as an edit", "«self.at(&place.key).any(|it| known(it.1))» {", "self.at(&place.key).any(|it| known(it.1)) || { self.diverge(journal); true }"),
         ("a move is not stored", "dated || «node.place != *place» {", "false"),
         ("twins swap samples after an edit", "«generation(twin) == generation(index)»", "false"),
