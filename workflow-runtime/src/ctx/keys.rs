@@ -56,14 +56,17 @@ impl Level {
     pub fn next(&mut self, letter: char) -> String {
         let mut key = String::with_capacity(self.prefix.len() + 16);
         key += &self.prefix;
+        let mut digits = itoa::Buffer::new();
         if let Some((letter, number, visit)) = self.site {
-            let _ = write!(key, "{letter}{number}");
+            key.push(letter);
+            key += digits.format(number);
             if visit > 0 {
-                let _ = write!(key, ".{visit}");
+                key.extend([".", digits.format(visit)]);
             }
         }
         if self.taken > 0 || self.site.is_none_or(|site| site.0 != letter) {
-            let _ = write!(key, "~{letter}{}", self.taken);
+            key.extend(['~', letter]);
+            key += digits.format(self.taken);
         }
         self.taken += 1;
         key

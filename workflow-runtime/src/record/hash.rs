@@ -17,6 +17,10 @@ impl Serialize for Hash {
 
 impl<'de> Deserialize<'de> for Hash {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // JSON has no bytes to lend.
+        if deserializer.is_human_readable() {
+            return Deserialize::deserialize(deserializer).map(Self);
+        }
         <&[u8]>::deserialize(deserializer)?.try_into().map(Self).map_err(de::Error::custom)
     }
 }

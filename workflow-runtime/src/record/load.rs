@@ -63,7 +63,7 @@ pub(crate) struct History {
 
 /// Visits the entries above `after` a page at a time, and gives the last number seen.
 pub(crate) fn each_entry(
-    store: &dyn Store,
+    store: &(impl Store + ?Sized),
     run: u64,
     mut after: u64,
     mut visit: impl FnMut(u64, Vec<u8>),
@@ -95,12 +95,22 @@ impl History {
     ) -> StoreResult<Self> {
         let mut history = Self { last: extent.reaches, extent, ..Self::default() };
         each_entry(store, run, 0, |number, bytes| {
+            // Room that stays unused costs nothing, while growing into it would copy.
+            if history.nodes.len() == 32 {
+                history.nodes.reserve(2 << 10);
+                history.packed.reserve(1 << 20);
+            }
             if history.add(number, &bytes) {
                 also(number, bytes);
             }
         })?;
         history.skip_to(history.last + 1);
         Ok(history)
+    }
+
+    /// All that is known of a record before it is read.
+    pub fn unread(last: u64, spent: Spend) -> Self {
+        Self { last, spent, ..Self::default() }
     }
 
     /// Adds what the record has gained.

@@ -76,6 +76,13 @@ impl Replay {
         }
     }
 
+    /// Frees the record of an attempt that has ended.
+    pub fn forget(&mut self) {
+        let unreadable = std::mem::take(&mut self.history.unreadable);
+        *self = Self::new(History::default(), self.began, false);
+        self.history.unreadable = unreadable;
+    }
+
     /// Notes which code a workflow has, the first time that this attempt enters it.
     pub fn enter(&mut self, name: &str, digest: u128, journal: &Journal) {
         if self.code_seen.insert(digest) {

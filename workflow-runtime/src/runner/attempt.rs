@@ -1,7 +1,8 @@
 //! One attempt, from an owned run to its release.
 
-use super::open::{Opened, Order, Origin, Prepared};
+use super::order::{Order, Origin};
 use super::{Shared, live::Live, live::Status};
+use super::{open::Opened, prepare::Prepared};
 use crate::budget::Ledger;
 use crate::gate::Board;
 use crate::limiter::Limiter;
@@ -120,7 +121,7 @@ impl Shared {
             }
             row => Some(row?),
         };
-        let (prepared, _) = self.prepare(runtime, &order, row.as_ref()).await?;
+        let (prepared, _) = self.prepare(runtime, &order, row.as_ref(), None).await?;
         let (run, main) = self.assemble(runtime, row.as_ref(), prepared, Arc::default(), true);
         let findings = makes_up.then(|| run.findings.get_or_init(Mutex::default));
         let (complete, error) = match run.drive(main).await {
@@ -223,6 +224,8 @@ async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
         }
         batch.changes.push(Change::State(state, details.to_json()));
     });
+    // There is time for this while the commit is synced.
+    run.replay.lock().forget();
     stored.await.map_err(|fault| {
         run.control.error().filter(|it| it.kind() == fault.kind()).unwrap_or(fault)
     })?;

@@ -2,7 +2,8 @@
 
 use super::attempt::Attempted;
 use super::live::{Live, Role, Status};
-use super::open::{Opened, Order, Origin};
+use super::open::Opened;
+use super::order::{Order, Origin};
 use super::{Shared, conflict};
 use crate::run::Details;
 use crate::store::{Halt, RunRow};
@@ -134,17 +135,7 @@ impl Shared {
             }
             let details = Details::of(&row)?;
             order.check_same(self, &row, &details).await?;
-            let orders = &order.orders;
-            let steers = !(order.redo.is_empty() && orders.keep.is_empty())
-                || orders.redo_all
-                || orders.keep_all
-                || order.budget.or(details.budget) != details.budget
-                || order.retry_failed
-                || order.allow_writes.is_some_and(|allow| allow != details.allow_writes)
-                || (order.delegate_g2.is_some() && order.delegate_g2 != details.delegate_g2)
-                || (order.model.is_some() && order.model != details.model);
-            let replaces = order.origin != Origin::Start && order.input.is_some();
-            if steers || replaces || matches!(order.origin, Origin::Fork(_)) {
+            if order.steers(&details) {
                 return Err(conflict(format_args!("run {} is running; stop it first", row.id)));
             }
             if let Some(parent) = order.parent.clone() {

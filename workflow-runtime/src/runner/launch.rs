@@ -1,6 +1,6 @@
 //! The ways to set a run going, and their options.
 
-use super::open::{Order, Origin};
+use super::order::{Order, Origin};
 use super::{RunHandle, Runner, read_output};
 use crate::{Budget, Error, Estimate, Invocation, Preview, RunError, Workflow};
 use futures_util::future::BoxFuture;

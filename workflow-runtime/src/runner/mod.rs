@@ -10,6 +10,8 @@ mod inspect;
 mod launch;
 mod live;
 mod open;
+mod order;
+mod prepare;
 mod steer;
 mod worker;
 

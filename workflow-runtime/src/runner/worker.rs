@@ -1,6 +1,6 @@
 //! What a pool of workers needs: runs that are stored for later, and other runs' agent calls.
 
-use super::open::{Order, Origin};
+use super::order::{Order, Origin};
 use super::{Runner, Shared};
 use crate::budget::Ledger;
 use crate::gate::Board;

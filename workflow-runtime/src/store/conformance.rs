@@ -115,6 +115,8 @@ fn entries_and_blobs_come_back_as_they_went_in(open: Open<'_>) {
     assert!(reader.entries(lease.run, 1, 2).unwrap() == entries[1..3]);
     assert_eq!(reader.entries(lease.run, u64::MAX, 100).unwrap(), []);
     assert_eq!(reader.entries(other.run + 1, 0, 100).unwrap(), []);
+    let last = [lease.run, other.run + 1].map(|run| reader.last_entry(run).unwrap());
+    assert_eq!(last, [entries[entries.len() - 1].0, 0]);
     assert!(reader.blob(lease.run, "x").unwrap() == Some(large));
     assert_eq!(reader.blob(lease.run, "y").unwrap(), None);
 }

@@ -50,6 +50,11 @@ pub trait Store: Send + Sync + 'static {
     /// At most `limit` entries of a run's record whose number is above `after`, in order.
     fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>>;
 
+    /// The number of a run's last entry, or 0. Unless a store knows better, they are all read.
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        crate::record::each_entry(self, run, 0, |_, _| {})
+    }
+
     /// What was last [put](Change::Put) under `name`.
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>>;
 
@@ -81,6 +86,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
         S::entries(self, run, after, limit)
+    }
+
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        S::last_entry(self, run)
     }
 
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {

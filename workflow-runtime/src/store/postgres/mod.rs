@@ -195,6 +195,12 @@ impl Store for Postgres {
         )
     }
 
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        let sql = "SELECT number FROM workflow.entries WHERE run = $1 ORDER BY number DESC LIMIT 1";
+        let last = self.query(sql, &[(&signed(run), Type::INT8)], |row| unsigned(row, 0))?.pop();
+        Ok(last.unwrap_or(0))
+    }
+
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {
         let sql = "SELECT bytes FROM workflow.blobs WHERE run = $1 AND name = $2";
         let parameters: [Parameter<'_>; 2] = [(&signed(run), Type::INT8), (&name, Type::TEXT)];

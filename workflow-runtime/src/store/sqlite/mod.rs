@@ -25,8 +25,8 @@ use std::path::{Path, PathBuf};
 /// ```
 pub struct Sqlite {
     path: PathBuf,
-    /// A second connection, so that reads do not wait for a sync. It is opened only once this
-    /// store has owned a run, as until then no step can be waiting for a commit.
+    /// A second connection, so that reads do not wait for a sync. It is opened only once that
+    /// could happen.
     reader: Mutex<Option<Connection>>,
     writer: Mutex<Connection>,
     owners: Owners,
@@ -75,10 +75,20 @@ impl Sqlite {
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> StoreResult<T> {
+        self.read_as(true, read)
+    }
+
+    fn read_as<T>(
+        &self,
+        brief: bool,
+        read: impl FnOnce(&Connection) -> Outcome<T>,
+    ) -> StoreResult<T> {
         let outcome = match &mut *self.reader.lock() {
             Some(reader) => read(reader),
-            None if !self.owners.has_owned() => read(&self.writer.lock()),
-            reader => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
+            reader => match self.writer.try_lock().filter(|_| brief && !self.owners.has_owned()) {
+                Some(writer) => read(&writer),
+                None => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
+            },
         };
         Self::explain(&self.path, outcome)
     }
@@ -94,7 +104,11 @@ impl Store for Sqlite {
     }
 
     fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
-        self.read(|db| read::entries(db, run, after, limit))
+        self.read_as(false, |db| read::entries(db, run, after, limit))
+    }
+
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        self.read(|db| read::last_entry(db, run))
     }
 
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {

@@ -82,6 +82,14 @@ pub(super) fn entries(
     Ok(rows.take(limit).collect::<Result<_, _>>()?)
 }
 
+pub(super) fn last_entry(db: &Connection, run: u64) -> Outcome<u64> {
+    let mut select = db.prepare_cached(
+        "SELECT id & 0xffffffff FROM entries WHERE id BETWEEN ? AND ? ORDER BY id DESC",
+    )?;
+    let range = [entry_id(run, 0), entry_id(run, u64::MAX)];
+    Ok(select.query_row(range, |row| row.get(0)).optional()?.unwrap_or(0))
+}
+
 pub(super) fn blob(db: &Connection, run: u64, name: &str) -> Outcome<Option<Vec<u8>>> {
     let mut select = db.prepare_cached("SELECT bytes FROM blobs WHERE run = ? AND name = ?")?;
     Ok(select.query_row(params![run, name], |row| row.get(0)).optional()?)

@@ -1,0 +1,166 @@
+//! From an order to all that an attempt needs: the checked input, and the record.
+
+use super::Shared;
+use super::order::{Order, Origin};
+use crate::record::{Batch, Entry, History};
+use crate::run::{Details, Orders};
+use crate::store::{Change, QuestionQuery, QuestionRow, RunRow};
+use crate::workflow::{Main, input_hash};
+use crate::{AgentRuntime, Error, ErrorKind, Result, RunState, RuntimeId, Workflow, clock};
+use std::sync::Arc;
+
+/// All that an attempt needs.
+pub(super) struct Prepared {
+    pub runtime: Arc<AgentRuntime>,
+    pub workflow: Workflow,
+    pub main: Main,
+    pub details: Details,
+    pub history: History,
+    pub questions: Vec<QuestionRow>,
+    /// How many decisions `questions` is known to include.
+    pub heard: u64,
+    pub orders: Orders,
+    pub keeps_failures: bool,
+    /// The number of the attempt's first entry.
+    pub began: u64,
+}
+
+/// What is stored of a run.
+#[derive(Default)]
+pub(super) struct Record {
+    pub history: History,
+    /// The open ones.
+    pub questions: Vec<QuestionRow>,
+    /// For a fork, the entries to copy.
+    copy: Vec<Change>,
+}
+
+impl Shared {
+    /// Reads and checks everything, and gives the changes that begin the attempt. `known` is the
+    /// run to resume or to fork, whose record is read unless it is `given`.
+    pub(super) async fn prepare(
+        &self,
+        runtime_id: &RuntimeId,
+        order: &Order,
+        known: Option<&RunRow>,
+        given: Option<Record>,
+    ) -> Result<(Prepared, Vec<Change>)> {
+        let mut details = known.map(Details::of).transpose()?.unwrap_or_default();
+        if let Some(row) = known {
+            order.check_same(self, row, &details).await?;
+        }
+        let name = known.map_or("", |row| &row.workflow);
+        let workflow = order.workflow.as_ref().or(self.workflows.get(name)).cloned();
+        let workflow = workflow.ok_or_else(|| {
+            let message = format_args!("this program has no workflow named {name}; register it");
+            Error::new(ErrorKind::NotFound, message)
+        })?;
+        let input = match (&order.input, known) {
+            (Some(input), _) => input.clone()?,
+            (None, Some(row)) => self.json(row, "input").await?,
+            (None, None) => "{}".into(),
+        };
+        let main = workflow.bind(&input)?;
+        let runtime = self.agent_runtime(runtime_id)?;
+
+        let forks = matches!(order.origin, Origin::Fork(_));
+        let Record { mut history, questions, copy: mut changes } = match (given, known) {
+            (None, Some(row)) => self.load(row, forks).await?,
+            (given, _) => given.unwrap_or_default(),
+        };
+        order.check_keys(&history, &questions)?;
+        details.extent.reaches = history.last;
+        // Their numbers are used again.
+        details.extent.refused.retain(|first| *first <= history.last);
+        let hash = input_hash(&input)?;
+        if hash != details.input || forks {
+            changes.push(Change::Put("input".into(), input.into_bytes()));
+        }
+
+        // For readers that do not have the code. A wake runs the code that was here already.
+        if let Some(plan) = workflow.plan().filter(|_| order.origin != Origin::Wake) {
+            changes.push(Change::Put("plan".into(), serde_json::to_vec(plan)?));
+        }
+
+        let mut batch = Batch { changes, last: history.last };
+        let mut append = |entry: Entry| {
+            let number = batch.append(&entry);
+            history.apply(number, entry);
+            number
+        };
+        if let Some(row) = known.filter(|_| forks) {
+            append(Entry::Forked);
+            details.ancestors.insert(0, row.lease.run);
+            details.forked_from = Some(row.id.clone());
+        }
+        let began = append(Entry::Began { at: self.clock.now() });
+        for key in &order.redo {
+            append(Entry::Redo { key: key.clone() });
+        }
+
+        if details.nonce.is_empty() {
+            details.nonce = format!("{:016x}{:016x}", clock::entropy(), clock::entropy());
+        }
+        details.input = hash;
+        details.budget = order.budget.or(details.budget);
+        details.model = order.model.clone().or(details.model);
+        details.allow_writes = order.allow_writes.unwrap_or(details.allow_writes);
+        details.delegate_g2 = order.delegate_g2.clone().or(details.delegate_g2);
+        details.tags.extend(order.tags.clone());
+        details.summary = crate::Summary { spent: history.spent, ..Default::default() };
+
+        let waits = known.is_some_and(|row| row.state == RunState::Waiting);
+        let prepared = Prepared {
+            runtime,
+            workflow,
+            main,
+            details,
+            history,
+            questions,
+            heard: known.filter(|_| !forks).map_or(0, |row| row.decisions),
+            orders: order.orders.clone(),
+            keeps_failures: waits && !order.retry_failed,
+            began,
+        };
+        Ok((prepared, batch.changes))
+    }
+
+    /// A run's history and open questions; or, for a fork, its history and a copy of its entries.
+    pub(super) async fn load(&self, row: &RunRow, forks: bool) -> Result<Record> {
+        let (run, Details { extent, summary, .. }) = (row.lease.run, Details::of(row)?);
+        let open = QuestionQuery { run: Some(run), open: true, ..QuestionQuery::default() };
+        let load = self.db.read(move |store| {
+            let mut copy = Vec::new();
+            let mut history = History::load(store, run, extent, |number, bytes| {
+                copy.extend(forks.then_some(Change::Append(number, bytes)));
+            })?;
+            if !history.unreadable.is_empty() {
+                // Damage must not refund what it hides.
+                history.spent = history.spent + (summary.spent - history.spent);
+            }
+            let questions = if forks { Vec::new() } else { store.questions(&open)? };
+            Ok(Record { history, questions, copy })
+        });
+        load.await
+    }
+}
+
+impl Record {
+    /// Stands in for the record of `row`, whose last entry is `last`, while that is being read.
+    pub fn unread(row: &RunRow, last: u64) -> Result<Self> {
+        let Details { extent, summary, .. } = Details::of(row)?;
+        let history = History::unread(last.max(extent.reaches), summary.spent);
+        Ok(Self { history, ..Self::default() })
+    }
+}
+
+impl Prepared {
+    /// Puts the record in the place of its [stand-in](Record::unread).
+    pub fn fill(&mut self, Record { mut history, questions, .. }: Record) {
+        // The reader may have been late enough to see this attempt begin.
+        if history.last < self.began {
+            history.apply(self.began, Entry::Began { at: 0 });
+        }
+        (self.history, self.questions) = (history, questions);
+    }
+}
