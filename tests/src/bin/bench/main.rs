@@ -4,6 +4,8 @@
 //! cargo run --release -p workflow-tests --bin bench                        # every workload
 //! cargo run --release -p workflow-tests --bin bench -- sqlite fanout 1000  # one sample, as JSON
 //! ```
+//!
+//! `BENCH_PROGRAM` names another program to sample in place of this one: see `bench/README.md`.
 
 mod workloads;
 
@@ -60,11 +62,12 @@ fn suite() -> Result<()> {
 
 fn sample(store: &str, workload: &str, n: usize) -> Result<Value> {
     let folder = tempfile::tempdir()?;
-    let server = (store == "postgres").then(workflow_tests::PostgresServer::start);
+    let server = store.ends_with("postgres").then(workflow_tests::PostgresServer::start);
     let place = server.as_ref().map_or(folder.path().join("runs.db"), |it| it.url().into());
+    let program = std::env::var_os("BENCH_PROGRAM").unwrap_or(std::env::current_exe()?.into());
     let spawn = |workload: &str| -> Result<(Option<Value>, f64)> {
         let start = Instant::now();
-        let mut child = Command::new(std::env::current_exe()?)
+        let mut child = Command::new(&program)
             .arg("child")
             .arg(&place)
             .args([store, workload, &n.to_string()])
@@ -87,8 +90,9 @@ fn sample(store: &str, workload: &str, n: usize) -> Result<Value> {
         return Err(format!("wrong result: {report}").into());
     }
     let wall = report["wall_s"].as_f64().filter(|_| workload != "cold").unwrap_or(since_exec);
+    let (peer, store) = store.split_once(':').unwrap_or(("workflow", store));
     Ok(json!({
-        "peer": "workflow", "store": store, "workload": workload, "n": n, "wall_s": wall,
+        "peer": peer, "store": store, "workload": workload, "n": n, "wall_s": wall,
         "us_per_step": wall * 1e6 / steps as f64, "peak_rss_mb": report["peak_rss_mb"],
     }))
 }
