@@ -4,5 +4,5 @@ pub mod ops;
 pub mod supervise;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/supervision.md")]
+#[doc = include_str!("../manual.md")]
 struct Supervision;

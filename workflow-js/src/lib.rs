@@ -42,5 +42,5 @@ pub use script::{Meta, Phase, Script};
 pub const TYPES: &str = include_str!("../workflow.d.ts");
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/scripts.md")]
+#[doc = include_str!("../manual.md")]
 struct Manual;
