@@ -15,6 +15,11 @@ pub(crate) struct Hints {
 }
 
 pub(crate) fn quote(word: &str) -> String {
+    // In PowerShell and cmd a backslash is part of a path, and a quoted program is not run.
+    let is_plain = |c: char| c.is_alphanumeric() || r"\/:._-".contains(c);
+    if cfg!(windows) && !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
     // Only a NUL cannot be quoted, and no argument, id or key has one.
     shlex::try_quote(word).map_or_else(|_| word.into(), Into::into)
 }

@@ -3,10 +3,13 @@
 use crate::args::{self, Args};
 use crate::exit::Failure;
 use crate::{commands, output, session::Session};
-use std::{ffi::OsString, fmt, process::ExitCode};
+use std::{ffi::OsString, fmt, panic, process::ExitCode, thread};
 #[cfg(feature = "models")]
 use workflow_agents::{Models, Tool};
 use workflow_runtime::{Agent, AgentRuntime, Executor, RunnerBuilder, Workflow};
+
+/// As on Linux and macOS. Windows gives the main thread 1 MiB, which a script alone may use.
+const STACK: usize = 8 << 20;
 
 /// Without the feature there is no default executor to hand on.
 #[cfg(not(feature = "models"))]
@@ -152,10 +155,18 @@ impl Program {
             Ok(tokio) => tokio,
             Err(error) => return Failure::from(error).report().into(),
         };
-        let code = tokio.block_on(self.run(args));
-        // A cancelled step's blocking thread must not keep the process alive.
-        tokio.shutdown_background();
-        code
+        let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
+        let thread =
+            thread::Builder::new().name("main".into()).stack_size(STACK).spawn(move || {
+                let code = tokio.block_on(self.run(args));
+                // A cancelled step's blocking thread must not keep the process alive.
+                tokio.shutdown_background();
+                code
+            });
+        match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+            Err(error) => Failure::from(error).report().into(),
+        }
     }
 
     /// [`main_with`](Self::main_with) for a program that has a multi-threaded tokio runtime

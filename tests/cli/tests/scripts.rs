@@ -54,6 +54,17 @@ fn plan_and_dry_run_check_a_script_and_execute_nothing() {
     folder.line("run absent.js").exits(2).says("cannot read absent.js");
 }
 
+#[cfg(unix)]
+#[test]
+fn a_main_thread_as_small_as_on_windows_survives_a_scripts_recursion() {
+    let folder = folder(
+        "const deeper = () => deeper() + 1
+         try { deeper() } catch (error) { await agent('a'); await agent(error.name) }",
+    );
+    let line = format!("ulimit -s 1024; '{}' run job.js --dry-run", crate::support::FIXTURE);
+    folder.paste(&line).exits(0).prints("2 agent calls");
+}
+
 /// The agent of each of the run's calls, as its transcript has it.
 fn agents(folder: &Folder, options: &str, calls: usize) -> Vec<Value> {
     folder.line(&format!("run job.js --id j{options}")).exits(0);

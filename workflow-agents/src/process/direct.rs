@@ -15,6 +15,8 @@ pub(super) struct Keeper {
 
 impl Keeper {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
+        #[cfg(windows)]
+        command.creation_flags(super::NEW_PROCESS_GROUP);
         Ok(Self { child: command.spawn()? })
     }
 

@@ -33,6 +33,10 @@ const STDERR_END_BYTES: usize = 1000;
 pub(crate) const GIT_VARIABLES: &[&str] =
     &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
 
+/// Windows's `CREATE_NEW_PROCESS_GROUP`: the console's Ctrl-C does not reach such a process.
+#[cfg(windows)]
+pub(crate) const NEW_PROCESS_GROUP: u32 = 0x200;
+
 /// With these an agent could reach the store, and approve its own work there.
 const STORE_VARIABLES: &[&str] = &["WORKFLOW_STORE", "PGPASSWORD", "TEMPORAL_API_KEY"];
 

@@ -83,7 +83,11 @@ fn members(
     let mut children = HashMap::<_, Vec<_>>::new();
     let mut unvisited = Vec::from_iter(root);
     for (&id, process) in system.processes() {
-        children.entry(process.parent()).or_default().push(id);
+        // On Windows an orphan keeps its dead parent's id, which a younger process may have by now.
+        let is_older =
+            |id| system.process(id).is_some_and(|it| it.start_time() <= process.start_time());
+        let parent = process.parent().filter(|&id| !cfg!(windows) || is_older(id));
+        children.entry(parent).or_default().push(id);
         let mut variables = process.environ().iter().filter_map(|it| it.to_str()?.split_once('='));
         if variables.any(|(name, value)| name.starts_with(PREFIX) && is_mark(name, value)) {
             unvisited.push(id);

@@ -128,6 +128,10 @@ impl Link {
         let McpServer { command, args, env, url, key_env, .. } = &self.settings;
         match (command, url) {
             (Some(program), None) => {
+                // Windows finds `npx.cmd` and its like only by their full names.
+                #[cfg(windows)]
+                let mut command = Command::new(which::which(program).unwrap_or(program.into()));
+                #[cfg(not(windows))]
                 let mut command = Command::new(program);
                 for name in keys.variables().iter().filter(|name| Some(*name) != key_env.as_ref()) {
                     command.env_remove(name);

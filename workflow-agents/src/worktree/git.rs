@@ -120,6 +120,11 @@ impl Git {
         // Ctrl-C lets steps finish, so it must not reach git in the middle of a merge.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut git, 0);
+        #[cfg(windows)]
+        std::os::windows::process::CommandExt::creation_flags(
+            &mut git,
+            crate::process::NEW_PROCESS_GROUP,
+        );
         git.args(args).output().map_err(|error| Error::from(error).context("cannot run git"))
     }
 

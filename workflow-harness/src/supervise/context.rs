@@ -53,7 +53,8 @@ impl Context {
     /// Resolves a file or a directory, following links. One that does not exist is an error.
     pub fn resolve(path: &Path, workspace: &Path) -> Result<Self> {
         let real = |path: &Path| {
-            path.canonicalize().map_err(|error| invalid(format!("{}: {error}", path.display())))
+            // On Windows the standard library's form, `\\?\C:\..`, never equals a path from git.
+            dunce::canonicalize(path).map_err(|it| invalid(format!("{}: {it}", path.display())))
         };
         let (path, workspace) = (real(path)?, real(workspace)?);
         let inside = path.starts_with(&workspace);
