@@ -101,7 +101,7 @@ declare const budget: {
   readonly total: number | null;
   /** The output tokens of the calls that have ended. */
   spent(): number;
-  /** What those calls have left of the cap, which counts input too; `Infinity` without one. */
+  /** The most output that the cap, which counts input too, still allows; or `Infinity`. */
   remaining(): number;
 };
 

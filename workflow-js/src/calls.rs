@@ -7,6 +7,13 @@ use serde_json::Value;
 use std::{borrow::Cow, time::Duration};
 use workflow_runtime::{Ctx, Error, ErrorKind, Result};
 
+/// What a script's promise is fulfilled with.
+pub(crate) enum Answer {
+    Value(Value),
+    /// The script sees only `null`.
+    Failed(Error),
+}
+
 impl Work {
     /// What tells it from other work that an edit might put at its key.
     pub fn identity(&self) -> Cow<'_, str> {
@@ -18,10 +25,10 @@ impl Work {
         }
     }
 
-    /// Gives what the script's promise is fulfilled or rejected with.
-    pub async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Value> {
-        match self {
-            Self::Agent(call) => call.perform(ctx, cast).await,
+    /// An error rejects the script's promise.
+    pub async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Answer> {
+        let value = match self {
+            Self::Agent(call) => return call.perform(ctx, cast).await,
             Self::Sleep(millis) => ctx.sleep(Duration::from_millis(millis)).await.map(Value::from),
             Self::Approve(risk, action) => {
                 Ok(ctx.approve(risk, parse("the action", &action)?).await?.into_inner())
@@ -35,12 +42,13 @@ impl Work {
                 let workflow = workflow.ok_or_else(|| Error::new(ErrorKind::NotFound, missing))?;
                 Box::pin(workflow.call(ctx, &parse("the input", &input)?)).await
             }
-        }
+        };
+        value.map(Answer::Value)
     }
 }
 
 impl Call {
-    async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Value> {
+    async fn perform(self, ctx: &mut Ctx, cast: &Cast) -> Result<Answer> {
         let role = Role::new(ctx, self.agent_type.as_deref(), self.model.as_deref(), self.isolated);
         let mut agent = cast(&role)?;
         agent.effort = self.effort.or(agent.effort);
@@ -60,10 +68,10 @@ impl Call {
             Some(schema) => call.schema(schema).await,
             None => call.await.map(Value::String),
         };
-        answer.or_else(|error| {
+        answer.map(Answer::Value).or_else(|error| {
             use ErrorKind::{Failed, Panicked, Refused, Timeout, Truncated};
             let failed = matches!(error.kind(), Failed | Panicked | Refused | Timeout | Truncated);
-            if failed { Ok(Value::Null) } else { Err(error) }
+            if failed { Ok(Answer::Failed(error)) } else { Err(error) }
         })
     }
 }

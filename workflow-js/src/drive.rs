@@ -1,22 +1,30 @@
 //! Runs a script: its work on an open fan-out, and its own code on a thread that may block.
 
+use crate::Script;
+use crate::calls::{self, Answer};
 use crate::engine::{Engine, News};
 use crate::lanes::{Lanes, confused};
 use crate::ops::{Op, Point, Work};
-use crate::{Script, calls};
-use crate::{guard::Guard, sandbox::Sandbox};
+use crate::{
+    guard::Guard,
+    sandbox::{Sandbox, Thrown},
+};
 use futures_util::future::{AbortHandle, Abortable, FutureExt};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::{sync::Arc, time::UNIX_EPOCH};
-use workflow_runtime::{Ctx, Error, ErrorKind, OpenFanOut, Result, Trail};
+use workflow_runtime::{Ctx, Error, ErrorKind, Group, OpenFanOut, Result, Trail};
 
 struct Drive<'c> {
     script: Script,
-    fan: OpenFanOut<'c, Value>,
+    fan: OpenFanOut<'c, Answer>,
     engine: Arc<Engine>,
     lanes: Lanes,
     timers: HashMap<Point, AbortHandle>,
+    /// Each `parallel` and `pipeline` that has not ended, by its join, with its name.
+    groups: HashMap<Point, (Group, String)>,
+    /// The ends of the calls that gave `null`, and why.
+    failures: HashMap<Point, Error>,
     /// How many of the engine's scripts the run has stored.
     stored: usize,
 }
@@ -42,11 +50,15 @@ pub(crate) async fn run(script: Script, ctx: &mut Ctx, args: Value) -> Result<Va
     let seed = blake3::hash(format!("{seed} {start}").as_bytes());
     let seed: Vec<_> =
         seed.as_bytes().as_chunks().0[..2].iter().map(|it| u32::from_le_bytes(*it)).collect();
-    let setting = json!({ "args": args, "now": now, "seed": seed, "tokens": fan.caps().tokens });
+    let setting = {
+        let mut setting = json!({ "now": now, "seed": seed, "total": fan.caps().tokens });
+        setting["args"] = args;
+        setting.to_string()
+    };
 
-    let (lanes, timers) = (Lanes::new(start.clone()), HashMap::new());
-    let mut drive = Drive { script, fan, engine, lanes, timers, stored: 0 };
-    match drive.until_done(News::Begin(setting.to_string())).await {
+    let (lanes, (timers, groups, failures)) = (Lanes::new(start.clone()), Default::default());
+    let mut drive = Drive { script, fan, engine, lanes, timers, groups, failures, stored: 0 };
+    match drive.until_done(News::Begin(setting)).await {
         Ok((value, end)) => {
             drive.fan.cancel(&end).await;
             Ok(value)
@@ -80,7 +92,14 @@ impl Drive<'_> {
             for ended in self.fan.next().await? {
                 self.timers.remove(&ended.id);
                 self.lanes.ended(ended.id, ended.trail);
-                news.push(News::Ended(ended.id, ended.result, ended.usage));
+                let result = ended.result.map(|answer| match answer {
+                    Answer::Value(value) => value,
+                    Answer::Failed(error) => {
+                        self.failures.insert(ended.id, error);
+                        Value::Null
+                    }
+                });
+                news.push(News::Ended(ended.id, result, ended.usage));
             }
             if news.is_empty() {
                 news.push(News::Stuck);
@@ -106,15 +125,20 @@ impl Drive<'_> {
                 let trail = lanes.start(at, end, &work)?;
                 self.start(trail, end, work);
             }
-            Op::Split(at, join, width) => lanes.split(at, join, width)?,
-            Op::Gather(at, join) => lanes.split(at, join, 0)?,
-            Op::Heard(end) => lanes.reach(end, None)?,
-            Op::Joined(join, ends) => lanes.reach(join, Some(&ends))?,
-            Op::Clear(end) => self.timers.remove(&end).iter().for_each(AbortHandle::abort),
-            Op::Dropped(at, item, thrown) => {
-                let error = self.engine.explain(thrown);
-                self.fan.log(lanes.trail(at)?, format_args!("{item} gives null: {error}"));
+            Op::Split(at, join, width, name) => {
+                let trail = lanes.split(at, join, width)?;
+                if let Some(name) = name {
+                    self.groups.insert(join, (self.fan.group(&trail, width), name));
+                }
             }
+            Op::Gather(at, join) => _ = lanes.split(at, join, 0)?,
+            Op::Heard(end) => lanes.reach(end, None)?,
+            Op::Joined(join, ends) => {
+                self.groups.remove(&join);
+                lanes.reach(join, Some(&ends))?;
+            }
+            Op::Clear(end) => self.timers.remove(&end).iter().for_each(AbortHandle::abort),
+            Op::Item(join, index, at, thrown) => self.end_item(join, index, at, thrown)?,
             Op::Log(at, text) => self.fan.log(lanes.trail(at)?, text),
             Op::Phase(at, title) => self.fan.phase(lanes.trail(at)?, &title),
             Op::Returned(at, json) => {
@@ -130,6 +154,25 @@ impl Drive<'_> {
         Ok(None)
     }
 
+    /// An item has failed if it threw, or if its last call gave `null`.
+    fn end_item(
+        &mut self,
+        join: Point,
+        index: u32,
+        at: Point,
+        thrown: Option<Thrown>,
+    ) -> Result<()> {
+        let (group, name) = self.groups.get_mut(&join).ok_or_else(confused)?;
+        let thrown = thrown.map(|thrown| self.engine.explain(thrown));
+        if let Some(error) = &thrown {
+            let line = format_args!("{name} item {index} gives null: {error}");
+            self.fan.log(self.lanes.trail(at)?, line);
+        }
+        // What it threw is most likely the consequence of such a `null`.
+        group.end(index, self.failures.get(&at).filter(|_| at > join).cloned().or(thrown));
+        Ok(())
+    }
+
     fn start(&mut self, trail: Trail, end: Point, work: Work) {
         let (cast, identity) = (self.script.cast.clone(), work.identity().into_owned());
         let clearable = matches!(work, Work::Sleep(_)).then(|| {
@@ -141,7 +184,8 @@ impl Drive<'_> {
             let work = async move { work.perform(&mut ctx, &*cast).await };
             match clearable {
                 Some(it) => {
-                    Abortable::new(work, it).map(|it| it.unwrap_or(Ok(Value::Null))).boxed()
+                    let cleared = Ok(Answer::Value(Value::Null));
+                    Abortable::new(work, it).map(|it| it.unwrap_or(cleared)).boxed()
                 }
                 None => work.boxed(),
             }

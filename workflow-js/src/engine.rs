@@ -10,10 +10,29 @@ use crate::ops::{Op, Point};
 use crate::sandbox::{Sandbox, Thrown, drain, eval};
 use crate::source::Source;
 use parking_lot::Mutex;
-use rquickjs::{Array, Ctx, FromJs, Function, Object, Value};
+use rquickjs::{Array, Ctx, FromJs, Function, IntoJs, Module, Object, Value};
 use rquickjs::{convert::List, function::IntoArgs};
+use serde_json::json;
 use std::sync::Arc;
 use workflow_runtime::{Error, Result, Usage};
+
+macro_rules! modules {
+    ($($name:literal),*) => {
+        [$((concat!("<prelude>/", $name), include_str!(concat!("prelude/", $name)))),*]
+    };
+}
+
+/// Each comes after those that it imports. The last one's exports are the host's controls.
+const PRELUDE: [(&str, &str); 8] = modules![
+    "state.js",
+    "values.js",
+    "failure.js",
+    "chance.js",
+    "calls.js",
+    "fanouts.js",
+    "scripts.js",
+    "main.js"
+];
 
 pub(crate) struct Engine {
     sandbox: Sandbox,
@@ -22,7 +41,7 @@ pub(crate) struct Engine {
 
 /// What a script is told.
 pub(crate) enum News {
-    /// With the prelude's `Setting` as JSON.
+    /// With what the prelude's `begin` takes, as JSON.
     Begin(String),
     Ended(Point, Result<serde_json::Value>, Usage),
     /// Nothing is left that could end.
@@ -46,9 +65,8 @@ impl Engine {
     /// Tells the script each piece of news in turn, and lets it run to a halt after each.
     pub fn tell(&self, news: Vec<News>) -> Result<Vec<Op>> {
         let told = news.into_iter().try_for_each(|news| self.hear(news));
-        let json = self.sandbox.run(|ctx| call::<String>(ctx, "report", ()));
-        let json = json.map_err(|thrown| self.explain(thrown));
-        let ops = json.and_then(|json| serde_json::from_str(&json).map_err(|_| confused()));
+        let ops = self.sandbox.run(report).map_err(|thrown| self.explain(thrown));
+        let ops = ops.and_then(|ops| ops.ok_or_else(confused));
         let Err(thrown) = told else { return ops };
         // What a runaway script has logged may show why; the work that it has asked for is not done.
         let mut ops: Vec<Op> = ops.unwrap_or_default();
@@ -73,13 +91,16 @@ impl Engine {
             match news {
                 News::Begin(setting) => self.begin(ctx, setting),
                 News::Ended(point, result, usage) => {
-                    let (fulfilled, json) = match result {
-                        Ok(value) => (true, value),
-                        Err(error) => (false, serde_json::json!([error.message(), error.kind()])),
+                    let fulfilled = result.is_ok();
+                    let value = result.unwrap_or_else(
+                        |error| json!({ "message": error.message(), "kind": error.kind() }),
+                    );
+                    let value = match value {
+                        serde_json::Value::String(text) => text.into_js(ctx)?,
+                        value => ctx.json_parse(value.to_string())?,
                     };
                     let (output, all) = (usage.output + usage.reasoning, usage.total());
-                    let json = json.to_string();
-                    call(ctx, "hear", (point as f64, fulfilled, json, output as f64, all as f64))
+                    call(ctx, "hear", (point as f64, fulfilled, value, output as f64, all as f64))
                 }
                 News::Stuck => call(ctx, "giveUp", ()),
             }?;
@@ -95,11 +116,15 @@ impl Engine {
     }
 
     fn begin<'js>(&self, ctx: &Ctx<'js>, setting: String) -> rquickjs::Result<()> {
-        let prelude: Function<'js> = eval(ctx, "<prelude>", include_str!("prelude.js"))?;
-        let controls: Object<'js> = prelude.call((ctx.json_parse(setting)?,))?;
-        ctx.store_userdata(controls).map_err(|_| rquickjs::Error::Unknown)?;
+        let [imported @ .., (name, code)] = PRELUDE;
+        for (name, code) in imported {
+            Module::declare(ctx.clone(), name, code)?;
+        }
+        let (main, evaluated) = Module::declare(ctx.clone(), name, code)?.eval()?;
+        evaluated.finish::<()>()?;
+        ctx.store_userdata(main.namespace()?).map_err(|_| rquickjs::Error::Unknown)?;
         self.compile(ctx)?;
-        call(ctx, "begin", ())
+        call(ctx, "begin", (ctx.json_parse(setting)?,))
     }
 
     /// Finds the child that a script has asked for.
@@ -123,6 +148,17 @@ impl Engine {
     }
 }
 
+/// What the script has done since the last report, if that can be read.
+fn report(ctx: &Ctx<'_>) -> rquickjs::Result<Option<Vec<Op>>> {
+    let mut ops: Option<Vec<Op>> = serde_json::from_str(&call::<String>(ctx, "report", ())?).ok();
+    for op in ops.iter_mut().flatten() {
+        if let Op::Returned(_, json) = op {
+            *json = control(ctx, "result")?;
+        }
+    }
+    Ok(ops)
+}
+
 /// Notes that a rejected promise has no handler, or now has one.
 fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: bool) {
     let note = || {
@@ -134,7 +170,7 @@ fn track<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, handled: b
     }
 }
 
-/// One of the things that the prelude has returned.
+/// One of the things that the prelude exports.
 fn control<'js, T: FromJs<'js>>(ctx: &Ctx<'js>, name: &str) -> rquickjs::Result<T> {
     let controls = ctx.userdata::<Object<'js>>().ok_or(rquickjs::Error::Unknown)?.clone();
     controls.get(name)

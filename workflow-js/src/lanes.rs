@@ -90,15 +90,16 @@ impl Lanes {
         Ok(trail)
     }
 
-    /// Begins a fan-out of `width` items, or with none a gathering.
-    pub fn split(&mut self, at: Point, join: Point, width: u32) -> Result<()> {
+    /// Begins a fan-out of `width` items, or with none a gathering, and gives its place.
+    pub fn split(&mut self, at: Point, join: Point, width: u32) -> Result<Trail> {
         let ahead = self.place(at)?;
         for index in 0..width {
             let lane = Lane { trail: ahead.lane.trail.branch(index), family: None };
             self.points.insert(join + 1 + Point::from(index), lane);
         }
+        let trail = ahead.lane.trail.clone();
         self.ahead.insert(join, ahead);
-        Ok(())
+        Ok(trail)
     }
 
     /// Work has ended, although the script has not heard of it yet.

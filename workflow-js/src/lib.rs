@@ -38,9 +38,6 @@ pub use role::Role;
 pub use sandbox::Limits;
 pub use script::{Meta, Phase, Script};
 
-/// TypeScript declarations of a script's globals, for editors.
-pub const TYPES: &str = include_str!("../workflow.d.ts");
-
 #[cfg(doctest)]
 #[doc = include_str!("../manual.md")]
 struct Manual;

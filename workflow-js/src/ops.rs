@@ -1,4 +1,4 @@
-//! What `prelude.js` reports of a script. Everything happens at a *point*: the start, the end of a
+//! What the prelude reports of a script. Everything happens at a *point*: the start, the end of a
 //! call, the start of an item of a fan-out, or a join.
 
 use crate::sandbox::Thrown;
@@ -12,9 +12,9 @@ pub(crate) type Point = u64;
 pub(crate) enum Op {
     /// At a point, work whose end is the other point.
     Start(Point, Point, Work),
-    /// At a point, a `parallel`, `pipeline` or child script: its join, and how many items it has.
-    /// Their points are numbered on from the join's.
-    Split(Point, Point, u32),
+    /// At a point, a `parallel`, `pipeline` or child script: its join, how many items it has, and
+    /// unless it is a child, its name. The items' points are numbered on from the join's.
+    Split(Point, Point, u32, Option<String>),
     /// At a point, a `Promise.all` or the like, and its join.
     Gather(Point, Point),
     /// The script has been told that this work has ended.
@@ -23,12 +23,13 @@ pub(crate) enum Op {
     Joined(Point, Vec<Point>),
     /// The timer that would end at this point is no longer wanted.
     Clear(Point),
-    /// This item of a fan-out gives `null`, because of what it threw.
-    Dropped(Point, String, Thrown),
+    /// Of the fan-out with this join, the item with this index has ended at that point, by throwing
+    /// or not.
+    Item(Point, u32, Point, Option<Thrown>),
     Log(Point, String),
     Phase(Point, String),
     /// With the result as JSON.
-    Returned(Point, String),
+    Returned(Point, #[serde(skip)] String),
     /// With the kind of the runtime's error, if it is one.
     Threw(Thrown, Option<ErrorKind>),
 }

@@ -65,7 +65,7 @@ pub use ctx::Ctx;
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use estimate::{Calls, Estimate};
 pub use event::{Event, StepInfo, StepReport, Why};
-pub use fanout::{Ended, FanOut, Join, OpenFanOut, Outcomes, Trail};
+pub use fanout::{Ended, FanOut, Group, Join, OpenFanOut, Outcomes, Trail};
 pub use gate::{Approve, Approved, Ask, Decision, Question, QuestionKind, Risk};
 pub use money::{Spend, Usage, Usd};
 pub use plan::{Param, Plan, Site, SiteKind};

@@ -110,3 +110,47 @@ fn a_bare_model_name_stays_with_the_runs_provider_unless_it_is_an_alias() {
     folder.write("workflow.toml", "[aliases]\nsonnet = 'ollama/large'");
     assert_eq!(model("ollama/small"), "ollama/large");
 }
+
+#[test]
+fn a_script_finds_the_agents_of_its_own_project_from_anywhere() {
+    let folder = Folder::new();
+    for name in ["agents", "workflows"] {
+        fs::create_dir_all(folder.path("far/.claude").join(name)).unwrap();
+    }
+    folder.write("far/.claude/agents/poet.md", "Rhyme.");
+    let body = format!("{HEADER}await agent('a', {{ agentType: 'poet' }})");
+    folder.write("far/.claude/workflows/job.js", body);
+    folder.line("run far/.claude/workflows/job.js --id j").exits(0);
+    folder.line("show j ~a0").prints("Instructions Rhyme.");
+}
+
+#[test]
+fn an_isolated_call_leaves_its_work_on_a_ref_and_the_checkout_alone() {
+    let folder =
+        folder("return parallel(['a', 'b'].map(it => ({ goal: it, isolation: 'worktree' })))");
+    folder.line("run job.js --id outside").exits(1).says("git repository");
+    assert!(folder.log("calls").is_empty());
+
+    let commit = "git -c user.name=t -c user.email=t@localhost commit -qm Begin --allow-empty";
+    folder.paste(&format!("git init -q && {commit}")).exits(0);
+    assert_eq!(folder.line("run job.js --id j").json(), json!(["A", "B"]));
+    assert!(!folder.path("patch.txt").exists());
+    for (key, text) in [("~p0/0/~a0", "a"), ("~p0/1/~a0", "b")] {
+        let step = folder.line(&format!("show j {key} --json")).json();
+        let tools = &step["exchange"]["agent"]["tools"];
+        assert_eq!(*tools, json!(["read", "list", "search", "write", "edit"]));
+        let reference = step["changes"]["reference"].as_str().unwrap();
+        assert_eq!(folder.paste(&format!("git show '{reference}:patch.txt'")).out, text);
+    }
+    folder.line("resume j").exits(0).says("2 replayed");
+    folder.line("prune --yes").prints("Spared j");
+}
+
+#[test]
+fn the_summary_counts_a_scripts_failed_items() {
+    let folder = folder("await pipeline(['a', 'fail b', 'c'], it => agent(it))");
+    folder
+        .line("run job.js")
+        .exits(0)
+        .says("~p0: 2 of 3 branches succeeded\n    ~p0/1/~a0: b broke");
+}

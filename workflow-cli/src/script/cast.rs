@@ -18,13 +18,20 @@ pub(super) struct Cast {
     /// The run's model.
     model: String,
     writes: bool,
+    /// Where agent files are looked for, in order.
+    folders: Vec<PathBuf>,
     files: Mutex<HashMap<String, Option<Agent>>>,
 }
 
 impl Cast {
-    pub fn new(config: &Config, model: Option<&str>, writes: bool) -> Self {
+    pub fn new(config: &Config, model: Option<&str>, writes: bool, script: Option<&Path>) -> Self {
         let model = model.or(config.model.as_deref()).unwrap_or_default().to_owned();
-        Self { config: config.clone(), model, writes, files: Mutex::default() }
+        // A script in `.claude/workflows/` has its agents beside it, wherever it is run from.
+        let own = script.and_then(|it| it.ancestors().find(|it| it.ends_with(".claude"))?.parent());
+        let roots = [Some(PathBuf::new()), own.map(Path::to_owned), std::env::home_dir()];
+        let folders = roots.into_iter().flatten().map(|root| root.join(".claude").join("agents"));
+        let folders = folders.filter(|it| it.is_dir()).collect();
+        Self { config: config.clone(), model, writes, folders, files: Mutex::default() }
     }
 
     pub fn agent(&self, role: &Role<'_>) -> Result<Agent> {
@@ -96,16 +103,12 @@ impl Cast {
         model.split('/').next().unwrap_or(model)
     }
 
-    /// The agent in the project's `.claude/agents/`, or else in the home directory's.
     fn file(&self, role: &Role<'_>) -> Result<Option<Agent>> {
         let mut files = self.files.lock();
         if let Some(known) = files.get(role.name) {
             return Ok(known.clone());
         }
-        let roots = [Some(PathBuf::new()), std::env::home_dir()].into_iter().flatten();
-        let folders =
-            roots.map(|root| root.join(".claude").join("agents")).filter(|it| it.is_dir());
-        let found = folders.into_iter().find_map(|folder| find(&folder, role).transpose());
+        let found = self.folders.iter().find_map(|folder| find(folder, role).transpose());
         let found = found.transpose().map_err(RunError::into_inner)?;
         files.insert(role.name.into(), found.clone());
         Ok(found)

@@ -59,7 +59,7 @@ pub(crate) fn equip(
     if known.is_none() && !writes && !quiet {
         output::note("The script's agents can change nothing here without --allow-writes.");
     }
-    let cast = cast::Cast::new(&config.models, model, writes);
+    let cast = cast::Cast::new(&config.models, model, writes, script.path());
     let tags = file.map(|file| (FILE.into(), file)).into_iter().chain([(VERSION.into(), version)]);
     (script.agents(move |role| cast.agent(role)).workflow(), tags.collect())
 }

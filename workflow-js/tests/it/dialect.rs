@@ -51,6 +51,25 @@ async fn parallel_keeps_order_and_turns_failures_into_null() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_summary_counts_the_items_that_threw_or_whose_last_call_failed() {
+    let kit = kit();
+    kit.goal("down").fail("the model is down");
+    let body = "await agent('down')
+        await parallel([() => 1, () => agent('down').then(() => agent('instead'))])
+        await pipeline([...Array(10).keys()],
+            n => agent(n === 3 ? 'down' : `${n}`),
+            (text, n) => { if (n === 7) throw 'no sevens'; return text })";
+    let run = echo(kit).run(call(body)).await;
+    assert_eq!(
+        run.info().summary.to_string(),
+        "steps: 10 succeeded, 3 failed, 0 replayed\n\
+         ~p2: 8 of 10 branches succeeded\n  \
+         ~p2/3/~a0: the model is down\n  \
+         ~p2/7: test.js: no sevens"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn stages_get_the_previous_value_the_item_and_the_index() {
     let body = "return pipeline(['a', 'b', 'c'],
         (first, item) => { if (item === 'b') throw new Error(); return item === 'c' ? null : agent(first) },

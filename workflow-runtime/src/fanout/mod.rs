@@ -6,7 +6,7 @@ mod outcomes;
 mod seat;
 mod tuple;
 
-pub use open::{Ended, OpenFanOut, Trail};
+pub use open::{Ended, Group, OpenFanOut, Trail};
 pub(crate) use open::{Leash, Reins};
 pub use outcomes::Outcomes;
 pub(crate) use seat::Seat;

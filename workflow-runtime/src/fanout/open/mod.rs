@@ -1,9 +1,11 @@
 //! A fan-out whose branches are added as it goes, for code that finds its own shape.
 
+mod group;
 mod leash;
 mod order;
 mod trail;
 
+pub use group::Group;
 pub(crate) use leash::{Leash, Reins};
 pub use trail::Trail;
 

@@ -73,6 +73,11 @@ impl Trail {
         Self { prefix: self.prefix.clone(), taken: self.taken + 1, path, ..*self }
     }
 
+    /// The key that its branches are under.
+    pub(super) fn fan_out_key(&self) -> String {
+        format!("{}~p{}", self.prefix, self.taken)
+    }
+
     pub(super) fn level(&self) -> Level {
         Level::at(self.prefix.to_string(), self.taken)
     }

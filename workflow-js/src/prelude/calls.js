@@ -1,0 +1,146 @@
+// The globals that ask one thing of the host.
+
+import { fail } from "./failure.js";
+import { run } from "./state.js";
+import { check, optional, show, toJson } from "./values.js";
+
+/** @import { Point, Settle } from "./state.js" */
+
+const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
+
+/** @type {Map<number, { end: Point, resolve: Settle, reject: Settle, origin?: Error }>} */
+const pending = new Map();
+/** @type {Set<Promise<unknown>>} */
+export const emitting = new Set();
+/** The tokens of the calls that the script has heard of. */
+export const tokens = { output: 0, all: 0 };
+
+/**
+ * @param {object} work
+ * @param {Settle} resolve
+ * @param {Settle} reject
+ * @param {Error} [origin] Gives a rejection the place of the call.
+ */
+function start(work, resolve, reject, origin) {
+  const id = run.points++;
+  pending.set(id, { end: { id, dice: run.here.dice }, resolve, reject, origin });
+  run.notes.push({ start: [run.here.id, id, work] });
+  return id;
+}
+
+/**
+ * @param {() => object} describe
+ * @param {boolean} [mayThrow] Noting the place of a call is costly, so it is done only then.
+ * @returns {Promise<any>}
+ */
+export function request(describe, mayThrow = true) {
+  const origin = mayThrow ? new Error() : undefined;
+  return new Promise((resolve, reject) => start(describe(), resolve, reject, origin));
+}
+
+/**
+ * @param {string} prompt
+ * @param {AgentOptions | null} [options]
+ */
+export function agent(prompt, options) {
+  return request(
+    () => {
+      check(typeof prompt === "string", "agent() takes a prompt, which is a string");
+      const { label, phase, schema, model, effort, isolation, agentType } = options ?? {};
+      check(!effort || EFFORTS.includes(effort), `effort is one of ${EFFORTS}`);
+      check(!isolation || isolation === "worktree", "the only isolation is 'worktree'");
+      return {
+        agent: {
+          prompt,
+          label: optional(label),
+          phase: optional(phase),
+          schema: schema ? toJson(schema) : undefined,
+          model: optional(model),
+          effort: optional(effort),
+          type: optional(agentType),
+          isolated: Boolean(isolation),
+        },
+      };
+    },
+    Boolean(options?.schema || options?.agentType),
+  );
+}
+
+/**
+ * @param {Risk} risk
+ * @param {unknown} action
+ */
+export function approve(risk, action) {
+  return request(() => {
+    check(/^G[0-3]$/.test(risk), "approve() takes a risk, from 'G0' to 'G3', and an action");
+    return { approve: [String(risk), toJson(action)] };
+  });
+}
+
+/**
+ * @param {string} question
+ * @param {object} [schema]
+ */
+export function ask(question, schema) {
+  return request(() => {
+    check(typeof question === "string", "ask() takes a question, which is a string");
+    return { ask: [question, toJson(schema ?? { type: "string" })] };
+  });
+}
+
+/** @param {unknown} value */
+export function emit(value) {
+  const json = toJson(value);
+  const stored = request(() => ({ emit: json })).then(() => void emitting.delete(stored));
+  emitting.add(stored);
+}
+
+/** @param {unknown[]} parts */
+export function log(...parts) {
+  run.notes.push({ log: [run.here.id, parts.map(show).join(" ")] });
+}
+
+/** @param {unknown} title */
+export function phase(title) {
+  run.notes.push({ phase: [run.here.id, String(title)] });
+}
+
+/**
+ * @param {Function} callback
+ * @param {unknown} [delay]
+ * @param {unknown[]} rest
+ */
+export function setTimeout(callback, delay, ...rest) {
+  check(typeof callback === "function", "setTimeout() takes a function");
+  const sleep = Math.min(Math.max(Math.ceil(Number(delay)) || 0, 0), 2 ** 40);
+  return start({ sleep }, () => callback(...rest), fail);
+}
+
+/** @param {number} id */
+export function clearTimeout(id) {
+  if (pending.get(id)?.reject === fail && pending.delete(id)) run.notes.push({ clear: id });
+}
+
+/**
+ * Tells the script that a call has ended.
+ * @param {number} id
+ * @param {boolean} fulfilled
+ * @param {any} value Or else an error's message and kind.
+ * @param {number} output
+ * @param {number} all
+ */
+export function hear(id, fulfilled, value, output, all) {
+  const work = pending.get(id);
+  if (run.done || !work) return;
+  pending.delete(id);
+  run.notes.push({ heard: id });
+  run.here = work.end;
+  run.turn++;
+  tokens.output += output;
+  tokens.all += all;
+  if (fulfilled) work.resolve(value);
+  else work.reject(Object.assign(work.origin ?? new Error(), value));
+}
+
+/** How many calls, timers aside, have not ended. */
+export const unfinished = () => [...pending.values()].filter((it) => it.reject !== fail).length;
