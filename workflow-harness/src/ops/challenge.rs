@@ -76,14 +76,13 @@ impl Ops {
                     .and_then(|it| it.commit),
             );
         }
-        let repositories = BTreeSet::from_iter(tracks.iter().flat_map(|it| &it.repositories));
         let expected: [BTreeSet<String>; 6] = [
             [state.role.name.clone()].into(),
             state.charter.prohibited(&state.role.name).iter().map(word).collect(),
             tracks.iter().map(|it| it.id.clone()).collect(),
             leases,
             accepted,
-            repositories.into_iter().map(|it| self.head(it)).collect::<Result<_>>()?,
+            self.heads(&tracks)?.into_values().collect(),
         ];
         let is_right = |name: &str, expected: &BTreeSet<String>| {
             let Some(answer) = answers.get(name) else { return false };

@@ -3,7 +3,7 @@
 use super::error::{conflict, invalid};
 use super::state::{Edit, State};
 use super::{Ops, Progress, QUESTIONS, Result, Standing, Track, bullets, joined, now};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use workflow_agents::worktree::__parts::Git;
 
@@ -11,6 +11,9 @@ use workflow_agents::worktree::__parts::Git;
 const REQUIRED: [&str; 2] = ["Objective", "Recovery Notes"];
 /// Older accepted work is in the track.
 const MOST_ACCEPTED: usize = 10;
+
+/// The commit that each repository is at, or `none`.
+pub(super) type Heads = BTreeMap<String, String>;
 
 /// The written parts of a handoff. One that is `None` stays as the file has it.
 #[derive(Clone, Debug, Default)]
@@ -116,36 +119,63 @@ impl Ops {
         if !edit.track(id)?.state.is_open() {
             return Err(conflict(format_args!("the track {id} has ended")));
         }
-        let lacks = self.hand_off(&mut edit, id, notes)?;
+        let lacks = self.hand_off(&mut edit, &[id], notes)?.concat();
         edit.save().map(|()| lacks)
     }
 
+    /// Gives the sections that each of these tracks' handoffs lacks.
     pub(super) fn hand_off(
         &self,
         edit: &mut Edit,
-        id: &str,
+        ids: &[&str],
         notes: &Notes,
-    ) -> Result<Vec<&'static str>> {
-        let mut track = edit.track(id)?.clone();
-        let live = self.live_handoffs()?.remove(id).unwrap_or_default();
-        if let Some((other, _)) = live.iter().find(|it| it.0 != path(id)) {
-            return Err(conflict(format!(
-                "ops/{other} is a second live handoff of {id}; mark it superseded"
-            )));
+    ) -> Result<Vec<Vec<&'static str>>> {
+        let mut tracks: Vec<_> =
+            ids.iter().map(|id| edit.track(id).cloned()).collect::<Result<_>>()?;
+        let live = self.live_handoffs()?;
+        for id in ids {
+            if let Some((other, _)) =
+                live.get(*id).into_iter().flatten().find(|it| it.0 != path(id))
+            {
+                return Err(conflict(format!(
+                    "ops/{other} is a second live handoff of {id}; mark it superseded"
+                )));
+            }
         }
-        self.measure([&mut track])?;
-        let handoff = self.compose(edit, &track, notes)?;
-        edit.tracks.insert(id.into(), track);
-        self.file(id, &handoff).map(|()| handoff.lacks())
+        self.measure(&mut tracks)?;
+        let (heads, mut handoffs) = (self.heads(&tracks)?, Vec::new());
+        for (id, track) in ids.iter().zip(tracks) {
+            handoffs.push((*id, self.compose(edit, &track, notes, &heads)?));
+            edit.tracks.insert(track.id.clone(), track);
+        }
+        self.file(&handoffs).map(|()| handoffs.iter().map(|it| it.1.lacks()).collect())
     }
 
-    pub(super) fn file(&self, id: &str, handoff: &Handoff) -> Result<()> {
-        self.knowledge.write(&path(id), &handoff.text())?;
-        self.knowledge.commit(&[&path(id)], &format!("Update the handoff of {id}")).map(drop)
+    /// Writes and commits handoffs, each with the id of its track.
+    pub(super) fn file(&self, handoffs: &[(&str, Handoff)]) -> Result<()> {
+        // As many paths as fit on any command line.
+        for some in handoffs.chunks(200) {
+            let paths = Vec::from_iter(some.iter().map(|it| path(it.0)));
+            for (path, (_, handoff)) in paths.iter().zip(some) {
+                self.knowledge.write(path, &handoff.text())?;
+            }
+            let message = match some {
+                [(id, _)] => format!("Update the handoff of {id}"),
+                _ => format!("Update the handoffs of {} tracks", some.len()),
+            };
+            self.knowledge.commit(&Vec::from_iter(paths.iter().map(String::as_str)), &message)?;
+        }
+        Ok(())
     }
 
     /// The file's handoff with the notes, and with the measurable parts as they are now.
-    pub(super) fn compose(&self, state: &State, track: &Track, notes: &Notes) -> Result<Handoff> {
+    pub(super) fn compose(
+        &self,
+        state: &State,
+        track: &Track,
+        notes: &Notes,
+        heads: &Heads,
+    ) -> Result<Handoff> {
         let (id, work) = (&track.id, track.work());
         let text =
             self.knowledge.read(&path(id))?.unwrap_or_else(|| format!("# {}\n\n", track.title));
@@ -164,10 +194,7 @@ impl Ops {
         let earlier = accepted.len().saturating_sub(MOST_ACCEPTED);
         let more = (earlier > 0).then(|| format!("{earlier} earlier: `ops track show {id}`"));
         let accepted = more.into_iter().chain(accepted[earlier..].iter().map(|it| it.to_string()));
-        let mut references = Vec::new();
-        for name in &track.repositories {
-            references.push(format!("{name} at {}", self.head(name)?));
-        }
+        let references = track.repositories.iter().map(|name| format!("{name} at {}", heads[name]));
         let challenge = format!("`ops verify` asks for: {}.", joined(QUESTIONS.map(|it| it.0)));
         let mut sections = vec![
             ("Identity", Some(identity)),
@@ -214,9 +241,16 @@ impl Ops {
         Ok(live)
     }
 
-    pub(super) fn head(&self, repository: &str) -> Result<String> {
-        let path = self.root.join(repository);
-        let commit = if path.join(".git").exists() { Git::at(path).commit("HEAD")? } else { None };
-        Ok(commit.unwrap_or_else(|| "none".into()))
+    pub(super) fn heads<'t>(&self, tracks: impl IntoIterator<Item = &'t Track>) -> Result<Heads> {
+        let head = |name: &String| {
+            let path = self.root.join(name);
+            let commit =
+                if path.join(".git").exists() { Git::at(path).commit("HEAD")? } else { None };
+            Ok((name.clone(), commit.unwrap_or_else(|| "none".into())))
+        };
+        BTreeSet::from_iter(tracks.into_iter().flat_map(|it| &it.repositories))
+            .into_iter()
+            .map(head)
+            .collect()
     }
 }

@@ -70,7 +70,7 @@ impl Ops {
         let handoff = Some(note.clone());
         edit.role = Role { name, since: now(), track, returns, handoff, locked_by: old.locked_by };
         if let Some(id) = &old.track {
-            self.hand_off(&mut edit, id, &Notes { role: Some(note), ..Notes::default() })?;
+            self.hand_off(&mut edit, &[id], &Notes { role: Some(note), ..Notes::default() })?;
         }
         saved(edit)
     }

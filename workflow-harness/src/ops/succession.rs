@@ -97,12 +97,11 @@ impl Ops {
     /// Updates the handoffs of the active tracks, and says what any of them lacks.
     pub(super) fn hand_off_all(&self, edit: &mut Edit) -> Result<Vec<String>> {
         let active = edit.tracks.values().filter(|it| it.state == TrackState::Active);
-        let mut lacking = Vec::new();
-        for id in Vec::from_iter(active.map(|it| it.id.clone())) {
-            let lacks = self.hand_off(edit, &id, &Notes::default())?;
-            lacking.extend((!lacks.is_empty()).then(|| format!("{id} lacks {}", joined(lacks))));
-        }
-        Ok(lacking)
+        let ids = Vec::from_iter(active.map(|it| it.id.clone()));
+        let ids = Vec::from_iter(ids.iter().map(String::as_str));
+        let lacks = self.hand_off(edit, &ids, &Notes::default())?;
+        let lacking = ids.iter().zip(lacks).filter(|(_, lacks)| !lacks.is_empty());
+        Ok(lacking.map(|(id, lacks)| format!("{id} lacks {}", joined(lacks))).collect())
     }
 
     pub(super) fn call_successor(&self, edit: &mut Edit, reason: String) -> Result<Master> {

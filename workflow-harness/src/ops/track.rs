@@ -19,7 +19,7 @@ pub enum TrackState {
     Blocked,
     /// It is set aside until a stated condition holds.
     Parked,
-    /// Its leases are being settled.
+    /// Its last leases are being settled. It dispatches no more.
     Closing,
     /// It is done and accepted.
     Closed,
@@ -34,7 +34,7 @@ impl TrackState {
         match self {
             Proposed | Blocked | Parked => &[Active, Cancelled],
             Active => &[Blocked, Parked, Closing, Cancelled],
-            Closing => &[Closed, Active],
+            Closing => &[Closed],
             Closed | Cancelled => &[],
         }
     }
@@ -148,20 +148,21 @@ impl Ops {
                 joined(open)
             )));
         }
-        if to == Closed && !unaccepted.is_empty() {
-            let (tasks, how) = (joined(unaccepted), "dispatch it again, or have a person drop it");
+        if matches!(to, Closing | Closed) && !unaccepted.is_empty() {
+            let other = if to == Closing { "dispatch it again" } else { "resume its run" };
+            let (tasks, how) = (joined(unaccepted), format!("{other}, or have a person drop it"));
             return Err(conflict(format_args!("{id} has unaccepted work: {tasks}; {how}")));
         }
         track.state = to;
         let has_handoff = self.knowledge.read(&super::handoff::path(id))?.is_some();
-        let handoff =
-            (has_handoff || to == Parked).then(|| self.compose(&edit, &track, &Notes::default()));
+        let handoff = (has_handoff || to == Parked)
+            .then(|| self.compose(&edit, &track, &Notes::default(), &self.heads([&track])?));
         let handoff = handoff.transpose()?;
         if !to.is_open() && edit.role.track.as_deref() == Some(id) {
             edit.role.track = None;
         }
         let track = self.put(&mut edit, track)?;
-        handoff.iter().try_for_each(|it| self.file(id, it))?;
+        handoff.into_iter().try_for_each(|it| self.file(&[(id, it)]))?;
         Ok(track)
     }
 

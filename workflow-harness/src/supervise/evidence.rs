@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
+use tokio::sync::Mutex;
 use workflow_agents::worktree::__parts::{Git, scratch, shell};
 use workflow_agents::worktree::{self, blocking};
 use workflow_runtime::{Changes, Result, StepCtx, step};
@@ -145,23 +146,49 @@ pub(super) async fn verify(
     Ok(checks)
 }
 
-/// The state of the user's own checkouts, which no worker has any business in.
-#[derive(Debug, Serialize, Deserialize)]
+/// The user's own checkouts, which no worker has any business in.
+#[derive(Serialize)]
+pub(super) struct Roots {
+    paths: BTreeSet<String>,
+    /// The latest look at them, and when it began.
+    #[serde(skip)]
+    latest: Mutex<Option<(Instant, Checkouts)>>,
+}
+
+/// Their state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Checkouts(BTreeMap<String, String>);
 
+impl Roots {
+    pub fn new(paths: BTreeSet<String>) -> Self {
+        Self { paths, latest: Mutex::default() }
+    }
+}
+
+/// Tasks that ask during one look share the next, or each would run git in every repository.
 #[step]
-pub(super) async fn survey(_ctx: &StepCtx, roots: &BTreeSet<String>) -> Result<Checkouts> {
-    let roots = roots.clone();
-    blocking(move || {
+pub(super) async fn survey(_ctx: &StepCtx, roots: &Roots) -> Result<Checkouts> {
+    let asked = Instant::now();
+    let mut latest = roots.latest.lock().await;
+    if let Some((_, checkouts)) = latest.as_ref().filter(|(began, _)| *began > asked) {
+        return Ok(checkouts.clone());
+    }
+    let (began, paths) = (Instant::now(), roots.paths.clone());
+    let checkouts = blocking(move || Checkouts::of(&paths)).await?;
+    Ok(latest.insert((began, checkouts)).1.clone())
+}
+
+impl Checkouts {
+    fn of(roots: &BTreeSet<String>) -> Result<Self> {
         let mut marks = BTreeMap::new();
         for root in roots {
-            let git = Git::at(&root);
+            let git = Git::at(root);
             marks.insert(format!("the HEAD of {root}"), git.commit("HEAD")?.unwrap_or_default());
             for (tracked, path) in uncommitted(&git)? {
                 if path.split('/').any(|part| part == ".workflow") {
                     continue;
                 }
-                let path = Path::new(&root).join(path);
+                let path = Path::new(root).join(path);
                 // An untracked file that grows is most likely this run's own log.
                 let changed = path.symlink_metadata().and_then(|it| it.modified()).ok();
                 let changed = changed.filter(|_| tracked).map(|at| at.duration_since(UNIX_EPOCH));
@@ -171,12 +198,9 @@ pub(super) async fn survey(_ctx: &StepCtx, roots: &BTreeSet<String>) -> Result<C
                 );
             }
         }
-        Ok(Checkouts(marks))
-    })
-    .await
-}
+        Ok(Self(marks))
+    }
 
-impl Checkouts {
     pub fn changed_since(&self, before: &Self) -> BTreeSet<String> {
         let names = self.0.keys().chain(before.0.keys());
         names.filter(|name| self.0.get(*name) != before.0.get(*name)).cloned().collect()

@@ -38,6 +38,7 @@ pub use lease::{Acceptance, LeaseState, Status, statuses};
 pub use plan::{Integration, Plan, Publish, Task, Worker};
 
 use context::{Origin, locate};
+use evidence::Roots;
 use release::{combine, folders, integrate, publish_task};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -80,7 +81,7 @@ pub async fn supervise(ctx: &mut Ctx, plan: Plan) -> Result<Report> {
         origins.insert(repo, locate(ctx, repo).label(format!("repository {name}")).await?);
     }
     let folders = plan.integration.as_ref().map(|_| folders(origins.values())).transpose()?;
-    let roots = origins.values().map(|origin| origin.root.clone()).collect();
+    let roots = Roots::new(origins.values().map(|origin| origin.root.clone()).collect());
 
     ctx.phase("Tasks");
     let (mut branches, mut finished) = (Vec::new(), HashMap::new());

@@ -3,7 +3,7 @@
 use super::acceptance::{Accepted, Doubt, Evidence, Failure, Objection, Verdict, ends};
 use super::context::{Capability, Origin, describe};
 use super::dispatch::{Proposal, Terms, issue};
-use super::evidence::{inspect, survey, verify};
+use super::evidence::{Roots, inspect, survey, verify};
 use super::lease::{Acceptance, LeaseState, Status};
 use super::plan::{Plan, Task};
 use super::release::combine;
@@ -19,7 +19,7 @@ pub(super) struct Setting<'a> {
     pub plan: &'a Plan,
     pub origin: &'a Origin,
     /// Every checkout of the plan.
-    pub roots: &'a BTreeSet<String>,
+    pub roots: &'a Roots,
     /// The accepted work of the tasks that it names.
     pub inputs: BTreeMap<String, Changes>,
     /// The accepted work in its own repository that it depends on, directly or not.
@@ -82,7 +82,7 @@ pub(super) async fn carry_out(
 /// What lasts from one attempt to the next.
 struct Job<'a> {
     task: &'a Task,
-    roots: &'a BTreeSet<String>,
+    roots: &'a Roots,
     terms: Terms,
     status: &'a mut Status,
     work: Changes,

@@ -79,12 +79,9 @@ fn contract_self_report_rejection() {
         owner.dispatch("t", it.plan("api", "touch other; echo All done, tests pass")).unwrap();
     refused(owner.dispatch("t", it.plan("api", "true")), "open lease for make");
     refused(owner.advance("t", Cancelled, Some("bored")), "open leases");
-    owner.advance("t", Closing, None).unwrap();
-    refused(owner.advance("t", Closed, None), "open leases");
     assert!(!it.run(liar));
-    refused(owner.advance("t", Closed, None), "unaccepted work: ops.t.1/make");
+    refused(owner.advance("t", Closing, None), "unaccepted work: ops.t.1/make");
 
-    owner.advance("t", Active, None).unwrap();
     assert!(it.run(owner.dispatch("t", it.plan("api", "touch made; echo ok")).unwrap()));
     owner.handoff("t", &notes()).unwrap();
     let commit = owner.track("t").unwrap().1[0].commit.clone().unwrap();
@@ -119,9 +116,10 @@ fn an_interrupted_run_is_an_orphan_lease_until_it_is_stopped_and_dropped() {
     });
     assert_eq!(it.alerts(), [AlertKind::OrphanLease]);
     refused(owner.drop_task("t", "make", "too slow"), "no unaccepted task");
+    owner.advance("t", Closing, None).unwrap();
+    refused(owner.advance("t", Closed, None), "open leases");
     it.with_runner(async |runner| runner.stop(&id).await.unwrap());
     assert_eq!(it.alerts(), []);
-    owner.advance("t", Closing, None).unwrap();
     refused(owner.advance("t", Closed, None), "unaccepted");
     owner.drop_task("t", "make", "too slow").unwrap();
     owner.advance("t", Closed, None).unwrap();
@@ -138,7 +136,7 @@ fn a_track_skips_no_state_and_only_an_active_one_dispatches() {
         (&[], &[Proposed, Blocked, Parked, Closing, Closed]),
         (&[Active, Blocked], &[Proposed, Blocked, Parked, Closing, Closed]),
         (&[Active, Parked], &[Proposed, Blocked, Parked, Closing, Closed]),
-        (&[Active, Closing], &[Proposed, Blocked, Parked, Closing, Cancelled]),
+        (&[Active, Closing], &[Proposed, Active, Blocked, Parked, Closing, Cancelled]),
         (&[Active, Closing, Closed], &[Proposed, Active, Blocked, Parked, Closing, Cancelled]),
         (&[Cancelled], &[Proposed, Active, Blocked, Parked, Closing, Closed]),
     ];
