@@ -41,18 +41,19 @@ impl Budget {
         Self { tokens: Some(tokens), ..self }
     }
 
-    /// Caps the money. Models with no price are then refused.
+    /// Caps the money. Models with no price are then refused. `f64::INFINITY` lifts the cap that
+    /// a resumed run had.
     #[must_use]
     pub fn usd(self, dollars: f64) -> Self {
         Self { usd: Some(Usd::new(dollars)), ..self }
     }
 
-    /// Cap by cap, so that raising one does not lift the others.
+    /// Cap by cap, so that raising one does not lift the others. Infinite dollars are no cap.
     pub(crate) fn or(self, other: Self) -> Self {
         Self {
             agents: self.agents.or(other.agents),
             tokens: self.tokens.or(other.tokens),
-            usd: self.usd.or(other.usd),
+            usd: self.usd.or(other.usd).filter(|usd| *usd != Usd::new(f64::INFINITY)),
         }
     }
 }
@@ -102,7 +103,7 @@ impl Ledger {
                 ErrorKind::Budget,
                 format_args!(
                     "the dollar cap cannot be kept, because {} has no price; give it one, or \
-                     start a run with a cap on tokens",
+                     lift that cap (--max-usd none) and cap the tokens",
                     model.unwrap_or("the executor's model")
                 ),
             ));

@@ -115,3 +115,13 @@ fn an_error_in_the_file_names_its_line_and_quotes_no_key() {
     }
     folder.line("list").exits(0);
 }
+
+#[test]
+fn a_dollar_cap_can_be_lifted_and_the_others_stay() {
+    let (folder, input) = (Folder::new(), goals(&["a", "b", "c"]));
+    folder.write("workflow.toml", "[run]\nmax_usd = 0.01\nmax_agents = 9");
+    folder.line(&format!("run shout --id s --args {input}")).exits(1).says("budget of $0.01");
+    folder.line("resume s --max-usd none").exits(0).says("spent: $0.03, 45 tokens, 3 of 9");
+    assert_eq!(folder.line("show s --json").json()["run"]["budget"]["usd"], json!(null));
+    folder.line(&format!("run shout --max-usd none --args {input}")).exits(0);
+}

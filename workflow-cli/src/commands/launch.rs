@@ -96,8 +96,8 @@ pub(crate) struct Limits {
     /// The most agent calls in flight [default: 16]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
-    /// The most dollars that the run may spend
-    #[arg(long, value_name = "X", value_parser = Dollars::parse)]
+    /// The most dollars that the run may spend, or `none` to lift the cap
+    #[arg(long, value_name = "X|none", value_parser = Dollars::parse)]
     max_usd: Option<Dollars>,
     /// The most tokens that the run may use
     #[arg(long, value_name = "N")]
@@ -336,7 +336,10 @@ impl Dollars {
     const EXPECTED: &str = "write an amount of dollars, such as 2.50";
 
     fn parse(text: &str) -> Result<Self, &'static str> {
-        text.parse::<f64>().map_err(|_| Self::EXPECTED)?.try_into()
+        match text {
+            "none" => Ok(Self(Usd::new(f64::INFINITY))),
+            _ => text.parse::<f64>().map_err(|_| Self::EXPECTED)?.try_into(),
+        }
     }
 }
 
