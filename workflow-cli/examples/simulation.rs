@@ -50,6 +50,18 @@ async fn edit(ctx: &mut Ctx, note: String) -> Result<u64> {
     ctx.ask("Which ticket is this for?").await
 }
 
+#[step(once = to.to_owned())]
+async fn send(_: &StepCtx, to: &str) -> Result<u32> {
+    Err(Error::msg(format!("the line to {to} went dead")))
+}
+
+/// Has an agent write a note, and is left in doubt whether it was sent. Resume it to be asked.
+#[workflow]
+async fn announce(ctx: &mut Ctx, note: String) -> Result<(String, u32)> {
+    let editor = Agent::new("editor").model("sim/instant").permissions(Permissions::Write);
+    Ok((ctx.agent(&editor, note).await?, send(ctx, "everyone").await?))
+}
+
 /// Puts two steps that take no time on each of many items.
 #[workflow]
 async fn wide(ctx: &mut Ctx, items: usize) -> Result<usize> {
@@ -118,5 +130,6 @@ impl Executor for Simulated {
 
 fn main() -> std::process::ExitCode {
     let program = workflow_cli::Program::new().executor(Simulated);
-    program.workflow(audit::workflow()).workflow(edit::workflow()).workflow(wide::workflow()).main()
+    let program = program.workflow(audit::workflow()).workflow(edit::workflow());
+    program.workflow(announce::workflow()).workflow(wide::workflow()).main()
 }

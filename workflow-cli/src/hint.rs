@@ -1,7 +1,7 @@
 //! Commands for people to paste.
 
 use crate::args::{self, Place};
-use crate::text::{block, line};
+use crate::text::{block, line, number};
 use workflow_runtime::{Question, QuestionKind, RuntimeId};
 
 /// Questions that are printed in full at a time.
@@ -46,22 +46,36 @@ impl Hints {
         line(&words.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(" "), 9999)
     }
 
-    /// What is asked, each with the commands that settle it.
+    /// The first few of a run's questions, each with the commands that settle it.
     pub fn questions(&self, questions: &[Question]) -> String {
-        let mut text = String::new();
-        for question in questions.iter().take(LISTED) {
-            text += &describe(question);
-            self.settle(question).iter().for_each(|command| text += &format!("    {command}\n"));
-        }
-        if let Some(next) = questions.get(LISTED) {
-            let (more, all) =
-                (questions.len() - LISTED, self.command("questions", &[&next.run], ""));
-            text += &format!("and {more} more: {all}\n");
+        let Some(next) = questions.get(LISTED) else { return self.in_full(questions) };
+        let (more, all) = (questions.len() - LISTED, self.command("questions", &[&next.run], ""));
+        format!("{}and {} more: {all}\n", self.each(&questions[..LISTED]), number(more as u64))
+    }
+
+    /// All of them, and the command that approves exactly the actions among them.
+    pub fn in_full(&self, questions: &[Question]) -> String {
+        let mut text = self.each(questions);
+        let approvals =
+            questions.iter().filter(|it| matches!(it.kind, QuestionKind::Approval { .. }));
+        if let Some((1.., last)) = approvals.enumerate().last() {
+            let all =
+                self.command("approve", &[&last.run], &format!("--all --question {}", last.id));
+            text += &format!("To approve all of these actions: {all}\n");
         }
         text
     }
 
-    pub fn settle(&self, Question { run, id, key, kind, .. }: &Question) -> Vec<String> {
+    fn each(&self, questions: &[Question]) -> String {
+        let mut text = String::new();
+        for question in questions {
+            text += &describe(question);
+            self.settle(question).iter().for_each(|command| text += &format!("    {command}\n"));
+        }
+        text
+    }
+
+    fn settle(&self, Question { run, id, key, kind, .. }: &Question) -> Vec<String> {
         // The number keeps a pasted command from deciding whatever is asked at that key later.
         let decide = |name, answer: &[&str]| {
             self.command(

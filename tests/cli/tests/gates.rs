@@ -67,6 +67,7 @@ fn an_agent_cannot_decide_from_its_shell() {
     mail(&folder, &["ann"]);
     let input = goals(&[
         "shell approve m",
+        "shell approve m --all",
         "shell reject m",
         "shell answer m p0/0/g1 1",
         "shell resume m --delegate-g2",
@@ -76,7 +77,7 @@ fn an_agent_cannot_decide_from_its_shell() {
     ]);
     let replies = folder.run(&["run", "shout", "--args", &input]).json();
     let refusal = "error: this shell belongs to an agent; only a person may decide\n";
-    assert_eq!(replies, json!([refusal; 7].as_slice()));
+    assert_eq!(replies, json!([refusal; 8].as_slice()));
     folder.line("resume m").exits(3);
 }
 
@@ -138,4 +139,23 @@ fn a_waiting_run_retries_failures_only_when_told() {
     folder.line("resume m").exits(3).says("1 failed");
     folder.line("resume m --retry-failed").exits(3).says("approve m p0/1/g1");
     assert_eq!(folder.log("calls"), ["ann", "fail x", "fail x"]);
+}
+
+#[test]
+fn approving_all_covers_the_actions_that_were_listed_and_no_later_one() {
+    let folder = Folder::new();
+    let names = Vec::from_iter((0..12).map(|n| format!("n{n}")));
+    let mut to = Vec::from_iter(names.iter().map(String::as_str));
+    to.push("fail x");
+    assert!(!mail(&folder, &to).says("and 2 more").err.contains("--all"));
+    folder.line("approve m p0/1 --all --by Kim").exits(0).says("1 of 1 action approved by Kim");
+    let listed = folder.line("questions").out;
+    let (_, all) = listed.trim().rsplit_once("all of these actions: ").unwrap();
+
+    folder.write("x.go", "");
+    folder.line("resume m --retry-failed").exits(3);
+    folder.paste(&format!("{all} --by Kim")).exits(0).says("11 of 11 actions").says("1 more");
+    folder.paste(&format!("{all} --by Kim")).exits(2).says("no such approval");
+    folder.line("resume m").exits(3).says("FAIL X");
+    assert_eq!(folder.log("sent").len(), 12);
 }

@@ -2,8 +2,14 @@
 
 use super::{Format, closing::paint};
 use crate::exit::{Exit, Failure, Outcome};
-use crate::{file, hint, output, session::Session, text::line};
-use workflow_runtime::{AGENT_MARKER, Decision, ErrorKind, Question, RunState};
+use crate::hint::{self, Hints};
+use crate::text::{count, line, number};
+use crate::{file, output, session::Session};
+use futures_util::future::join_all;
+use workflow_runtime::{AGENT_MARKER, Decision, ErrorKind, QuestionKind, RunState, Runner};
+
+/// Decisions that are sent together, so that they share commits.
+const BATCH: usize = 256;
 
 #[derive(clap::Args)]
 pub(crate) struct Approve {
@@ -11,6 +17,9 @@ pub(crate) struct Approve {
     target: Target,
     /// The gate, if the run asks more than one thing
     key: Option<String>,
+    /// Approve every action that waits, or those under KEY; with --question N, those up to N
+    #[arg(long)]
+    all: bool,
 }
 
 #[derive(clap::Args)]
@@ -91,7 +100,10 @@ impl Person {
 
 impl Approve {
     pub async fn execute(self, session: &mut Session) -> Outcome {
-        self.target.decide(session, self.key, Decision::Approve, "Approved").await
+        match self.all {
+            true => self.target.approve_all(session, self.key).await,
+            false => self.target.decide(session, self.key, Decision::Approve, "Approved").await,
+        }
     }
 }
 
@@ -130,7 +142,42 @@ impl Target {
         }
         runner.decide(&question, decision, &by).await?;
         output::note(format_args!("{}{done} by {}.", hint::describe(&question), line(&by, 200)));
+        self.say_what_is_next(&runner, hints).await
+    }
 
+    async fn approve_all(self, session: &mut Session, key: Option<String>) -> Outcome {
+        let (id, by, runner) = (&self.id, &self.person.name()?, &session.reader()?);
+        let key = key.as_deref().map(|key| session.key(id, key));
+        let mut open = runner.questions(id).await?;
+        open.retain(|it| {
+            matches!(it.kind, QuestionKind::Approval { .. })
+                && self.question.is_none_or(|last| it.id <= last)
+                && key.is_none_or(|key| is_under(&it.key, key))
+        });
+        if open.is_empty() {
+            return Err(Failure::usage(format_args!("run {id} waits for no such approval")));
+        }
+        let (mut text, mut approved) = (String::new(), 0);
+        for batch in open.chunks(BATCH) {
+            let decided = join_all(batch.iter().map(|it| runner.decide(it, Decision::Approve, by)));
+            for (question, decided) in batch.iter().zip(decided.await) {
+                approved += u64::from(decided.is_ok());
+                text += &match decided {
+                    Ok(()) => hint::describe(question),
+                    Err(error) => line(&format!("! {}: {error}", question.key), 999) + "\n",
+                };
+            }
+            output::progress(&std::mem::take(&mut text));
+        }
+        let all = open.len() as u64;
+        let (some, of) = (number(approved), count(all, "action"));
+        output::note(format_args!("{some} of {of} approved by {}.", line(by, 200)));
+        self.say_what_is_next(runner, &session.hints).await?;
+        Ok(if approved == all { Exit::Done } else { Exit::Failed })
+    }
+
+    async fn say_what_is_next(&self, runner: &Runner, hints: &Hints) -> Outcome {
+        let id = &self.id;
         let left = runner.questions(id).await?.len();
         if left > 0 {
             output::note(format_args!("{left} more: {}", hints.command("questions", &[id], "")));
@@ -150,6 +197,10 @@ impl Target {
     }
 }
 
+fn is_under(key: &str, above: &str) -> bool {
+    key.strip_prefix(above).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 impl Questions {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let questions = match (session.reader(), &self.id) {
@@ -160,8 +211,8 @@ impl Questions {
         if questions.is_empty() && !self.format.json {
             output::note("Nothing waits for a person.");
         }
-        let describe = |it: &Question| session.hints.questions(std::slice::from_ref(it));
-        self.format.print(&questions, || questions.iter().map(describe).collect())
+        let runs = questions.chunk_by(|a, b| a.run == b.run);
+        self.format.print(&questions, || runs.map(|run| session.hints.in_full(run)).collect())
     }
 }
 

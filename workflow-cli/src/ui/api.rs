@@ -14,6 +14,8 @@ use workflow_runtime::{Decision, ErrorKind, RunError, RunFilter, RunState, Runne
 
 /// The most recent log lines that the page shows.
 const LOG_LINES: usize = 2000;
+/// The questions of a run that get a card at a time.
+const CARDS: usize = 20;
 
 pub(super) struct Inspector {
     pub runner: Runner,
@@ -92,9 +94,11 @@ async fn run(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
     // Only compiled code has a plan, and only a program with that code can resume it.
     let resumable = app.workflows.iter().any(|it| it.name() == status.workflow)
         || app.runner.plan(&run).await?.is_none();
+    let questions = app.runner.questions(&run).await?;
     Ok(Json(json!({
         "run": status,
-        "questions": app.runner.questions(&run).await?,
+        "questions": questions[..questions.len().min(CARDS)],
+        "asking": questions.len(),
         "resume": resumable.then(|| app.hints.command("resume", &[&run], "")),
     })))
 }

@@ -98,6 +98,36 @@ scenario("a decision lets the run go on, in the name of who made it", async (fol
   await page.getByText("files left out: 1").waitFor();
 });
 
+scenario("a step in doubt, and a writing step that has changed, are settled either way", async (folder) => {
+  const resume = (note) => folder.start("resume", "news", "--args", JSON.stringify({ note })).ended;
+  assert.equal((await folder.run("announce", "news", { note: "a" })).code, 1);
+  const page = await folder.open(browser);
+  const settle = async (note, title, choice, typed) => {
+    assert.equal((await resume(note)).code, 3);
+    await page.getByRole("heading", { name: title }).waitFor();
+    if (typed) await page.getByRole("textbox", { name: "Its result" }).fill(typed);
+    await button(page, choice).click();
+    await page.locator(".question").waitFor({ state: "detached" });
+    return resume(note);
+  };
+  assert.equal((await settle("a", "Did send for everyone happen?", "Run it again")).code, 1);
+  assert.equal((await settle("a", "Did send for everyone happen?", "It happened", "7")).out, '["a",7]\n');
+  assert.equal((await settle("b", "Run editor again?", "Keep its result")).out, '["a",7]\n');
+  assert.equal((await settle("c", "Run editor again?", "Run it again")).out, '["c",7]\n');
+});
+
+scenario("of many questions the first are cards, and the rest are counted", async (folder) => {
+  const script = `export const meta = { name: "many" };
+    await pipeline([...Array(1000).keys()], (n) => approve("G3", n));`;
+  writeFileSync(`${folder.path}/many.js`, script);
+  assert.equal((await folder.run("many.js", "many", {})).code, 3);
+  const page = await folder.open(browser);
+  await page.getByText("980 more questions").waitFor();
+  await button(page, "Approve").first().click();
+  await page.getByText("979 more questions").waitFor();
+  assert.equal(await page.locator(".question").count(), 20);
+});
+
 scenario("a double click approves one action, not the next as well", async (folder) => {
   await folder.run("audit", "two", { files: 48 }, "--concurrency", "48");
   const page = await folder.open(browser);

@@ -4,11 +4,16 @@ use super::{Decided, Decision, QuestionKind, Risk};
 use crate::record::Class;
 use crate::step::Leaf;
 use crate::{Error, ErrorKind, Result, Why, clock};
+use parking_lot::Mutex;
 use serde_json::Value;
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 /// The approvals on a path that no step has taken yet, oldest first.
-pub(crate) struct Grant(Vec<Arc<Approval>>);
+pub(crate) struct Grant {
+    /// Only ever added to, and shared with the grants before this one: a script keeps them all.
+    line: Arc<Mutex<Vec<Arc<Approval>>>>,
+    held: Range<usize>,
+}
 
 pub(crate) struct Approval {
     pub(super) entry: u64,
@@ -20,15 +25,26 @@ pub(crate) struct Approval {
 
 impl Grant {
     pub(super) fn add(grant: &mut Option<Arc<Self>>, approval: Approval) {
-        let earlier = grant.iter().flat_map(|grant| grant.0.iter().cloned());
-        *grant = Some(Arc::new(Self(earlier.chain([Arc::new(approval)]).collect())));
+        let (mut line, mut held) =
+            grant.as_ref().map(|it| (it.line.clone(), it.held.clone())).unwrap_or_default();
+        // Another branch has gone on from the same grant. Branches never run at the same time.
+        if line.lock().len() > held.end {
+            let own = line.lock()[held].to_vec();
+            (held, line) = (0..own.len(), Arc::new(Mutex::new(own)));
+        }
+        line.lock().push(Arc::new(approval));
+        *grant = Some(Arc::new(Self { line, held: held.start..held.end + 1 }));
     }
 
     pub fn take_first(grant: &mut Option<Arc<Self>>) -> Option<Arc<Approval>> {
-        let all = grant.take()?;
-        let (first, rest) = all.0.split_first()?;
-        *grant = (!rest.is_empty()).then(|| Arc::new(Self(rest.to_vec())));
-        Some(first.clone())
+        let Self { line, held } = &*grant.take()?;
+        let rest = Some(held.start + 1..held.end).filter(|rest| !rest.is_empty());
+        *grant = rest.map(|held| Arc::new(Self { line: line.clone(), held }));
+        line.lock().get(held.start).cloned()
+    }
+
+    fn older_than(&self, entry: u64) -> Option<Arc<Approval>> {
+        self.line.lock()[self.held.clone()].iter().find(|it| it.entry < entry).cloned()
     }
 }
 
@@ -49,8 +65,7 @@ impl Leaf<'_> {
             (Some(approval.entry), approval.expiry(approval.at));
         // A later approval may be meant for this step too. One that is older than ours was given
         // for an earlier pass through here, and may have been used then.
-        let mut later = self.ctx.path.grant.iter().flat_map(|grant| grant.0.iter());
-        let stale = later.find(|later| later.entry < approval.entry).cloned();
+        let stale = self.ctx.path.grant.as_ref().and_then(|it| it.older_than(approval.entry));
         let unfit = tried || spent || self.has_passed(self.approval_expiry);
         self.approval_expiry.take_if(|_| unfit);
         for approval in [unfit.then_some(approval), stale.as_deref()].into_iter().flatten() {

@@ -96,7 +96,7 @@ function render(changed) {
   showStep(run, step ? loaded?.model.leaves.find((row) => row.key === step) : undefined);
   if (!loaded) return;
   showHeader(loaded.status, loaded.model);
-  showQuestions(loaded.status.questions, refresh);
+  showQuestions(loaded.status, refresh);
   showTabs(view);
   if (!changed && loaded.model.tally.running === 0) return;
   if (view === "") showTimeline(loaded.model);

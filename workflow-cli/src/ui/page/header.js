@@ -50,7 +50,7 @@ function next({ run: { state, summary, workflow }, questions, resume }) {
 /** @param {Status} status @param {Model} model */
 export function showHeader(status, { tally, fresh }) {
   const { id, state, workflow, created, updated, budget, forked_from: parent, summary } = status.run;
-  document.title = `${status.questions.length ? `(${status.questions.length}) ` : ""}${id} · ${state}`;
+  document.title = `${status.asking ? `(${status.asking}) ` : ""}${id} · ${state}`;
   update(byId("title"), id);
   update(byId("state"), h("span", `pill ${state}`, state));
   const about = [workflow, `started ${ago(created)}`, parent && `forked from ${parent}`];

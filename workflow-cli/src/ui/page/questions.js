@@ -4,9 +4,8 @@ import { messageOf, post } from "./api.js";
 import { block, byId, fill, h, toast } from "./dom.js";
 import { count, date, words } from "./format.js";
 
-/** @import { Question } from "./types" */
+/** @import { Question, Status } from "./types" */
 
-const MOST_CARDS = 20;
 /** Milliseconds in which cards ignore clicks after they move, so that none lands on one unread. */
 const SETTLE = 600;
 const RISKS = {
@@ -121,9 +120,9 @@ function card(question, decided) {
   );
 }
 
-/** @param {Question[]} questions @param {() => void} decided */
-export function showQuestions(questions, decided) {
-  const wanted = new Map(questions.slice(0, MOST_CARDS).map((it) => [JSON.stringify(it), it]));
+/** @param {Status} status @param {() => void} decided */
+export function showQuestions({ questions, asking }, decided) {
+  const wanted = new Map(questions.map((it) => [JSON.stringify(it), it]));
   const hadFocus = section.contains(document.activeElement);
   let moved = section.hidden;
   for (const [identity, element] of cards) {
@@ -140,7 +139,7 @@ export function showQuestions(questions, decided) {
     more.before(element);
   }
   if (moved) unsettle();
-  const rest = questions.length - wanted.size;
+  const rest = asking - wanted.size;
   fill(more, rest > 0 && `${count(rest, "more question")} after these`);
   section.hidden = questions.length === 0;
   if (hadFocus && !section.contains(document.activeElement)) {

@@ -24,7 +24,8 @@ export type Question = { run: string; id: number; key: string; deadline: Time | 
   | { kind: "in_doubt"; label: string; once: string | null; cause: string }
 );
 
-export type Status = { run: Run; questions: Question[]; resume: string | null };
+/** `questions` are the first few of all that it is `asking`. */
+export type Status = { run: Run; questions: Question[]; asking: number; resume: string | null };
 export type Listing = { runs: Run[]; asking: [run: string, questions: number][] };
 export type Log = { earlier: number; lines: [key: string, text: string][] };
 
