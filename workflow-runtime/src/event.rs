@@ -24,11 +24,11 @@ pub enum Event {
     Phase { title: Arc<str> },
     /// `ctx.log` was called, in the step or the branch with this key.
     Log { key: Arc<str>, text: String },
-    /// A fan-out begins.
+    /// A fan-out begins. That of a script is live only.
     FanOut { key: Arc<str>, width: u64, phase: Option<Arc<str>> },
     /// A branch of the fan-out with this key has ended. Live only.
     BranchEnded { key: Arc<str>, index: u64, error: Option<Error> },
-    /// A step begins to execute. Live only, except for agents and `once` steps.
+    /// A step begins to execute. Live only if it is a plain `#[step]` that ends within 250 ms.
     StepStarted { step: StepInfo, at: SystemTime },
     /// A step has executed, and its outcome is stored.
     StepFinished(StepReport),
@@ -171,7 +171,7 @@ impl Event {
             Entry::Phase { title, .. } => Self::Phase { title },
             Entry::Log { key, text, .. } => Self::Log { key, text },
             Entry::FanOut { place, width, phase } => Self::FanOut { key: place.key, width, phase },
-            Entry::Started { step, at, .. } => {
+            Entry::Started { step, at, .. } | Entry::Underway { step, at } => {
                 Self::StepStarted { step: StepInfo::of(&step), at: clock::time(at) }
             }
             Entry::Finished(it) if it.step.class.is_step() => {

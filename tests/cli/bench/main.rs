@@ -66,7 +66,7 @@ impl Bench {
 
     fn forget_runs(&self) -> Result<()> {
         let store = self.folder.path().join(".workflow");
-        Ok(store.exists().then(|| fs::remove_dir_all(store)).unwrap_or(Ok(()))?)
+        Ok(if store.exists() { fs::remove_dir_all(store) } else { Ok(()) }?)
     }
 
     /// Runs a command line, which must complete or wait for a person.

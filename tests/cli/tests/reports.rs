@@ -135,3 +135,16 @@ fn help_describes_a_workflow_and_completions_know_the_commands() {
     help.prints("A goal that fails is left out.").prints("goals: Vec<String>");
     folder.line("completions bash").exits(0).prints("--retry-failed");
 }
+
+#[test]
+fn a_slow_plain_step_is_seen_while_it_runs() {
+    let folder = Folder::new();
+    let run = folder.start(&["run", "dawdle", "--id", "d"]);
+    until(|| folder.line("show d").out.contains("▸ c0  linger"));
+    drop(run);
+    folder.line("show d").prints("! c0 linger interrupted");
+    folder.write("linger.go", "");
+    folder.line("resume d").exits(0).says("1 succeeded");
+    folder.line("resume d").exits(0).says("1 replayed");
+    assert_eq!(folder.line("show d --json").json()["steps"][0]["state"], "done");
+}

@@ -42,10 +42,11 @@ impl Show {
         let (id, runner, mut tree) = (&self.id, session.reader()?, Tree::default());
         let (run, questions) = (runner.status(id).await?, runner.questions(id).await?);
         tree.update(&runner, id).await?;
-        let rows = tree.rows(run.state.is_owned(), &questions);
+        let key = self.key.as_deref().map(|key| session.key(id, key));
+        let rows = tree.rows(key.unwrap_or_default(), run.state.is_owned(), &questions);
 
         let mut steps = rows.as_slice();
-        if let Some(key) = self.key.as_deref().map(|key| session.key(id, key)) {
+        if let Some(key) = key {
             let at = rows.iter().position(|row| &*row.key == key).ok_or_else(|| {
                 let all = session.hints.command("show", &[id], "--all");
                 Failure::usage(format_args!("run {id} has no step {key:?}; to list them: {all}"))

@@ -1,10 +1,11 @@
 //! What is going on in a run, kept up to date by its events.
 
+use super::running::Running;
 use crate::text::{self, count, line};
 use console::style;
 use foldhash::HashMap;
 use std::fmt::{Display, Write};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 use std::{mem, sync::Arc};
 use workflow_runtime::{Budget, ErrorKind, Event, RunInfo, Spend, StepReport, Why};
 
@@ -20,8 +21,7 @@ pub(super) struct Board {
     attempts: u32,
     pub phases: Vec<Phase>,
     fan_outs: HashMap<Arc<str>, FanOut>,
-    /// The steps in flight, with their labels and starts.
-    pub running: HashMap<Arc<str>, (Arc<str>, SystemTime)>,
+    pub running: Running,
     /// The models that are being waited for, and until when.
     pub back_offs: HashMap<String, Instant>,
     pub budget: Budget,
@@ -34,8 +34,8 @@ pub(super) struct Board {
     /// The same, as of the start of the latest attempt.
     pub carried: (u64, Spend),
     lines: String,
-    /// Since the last draw: steps that succeeded, were replayed and failed.
-    reported: [u64; 3],
+    /// Since the last draw: steps that succeeded, were replayed, failed and began to wait.
+    reported: [u64; 4],
 }
 
 #[derive(Default)]
@@ -75,9 +75,7 @@ impl Board {
             // A branch that the run's end turned away is still to do.
             Event::BranchEnded { error: Some(error), .. } if error.kind().is_run_fatal() => {}
             Event::BranchEnded { key, .. } => self.end_branch(key),
-            Event::StepStarted { step, at } if self.has_panel => {
-                self.running.insert(step.key.clone(), (step.label.clone(), *at));
-            }
+            Event::StepStarted { step, at } if self.has_panel => self.running.start(step, *at),
             Event::StepFinished(report) => self.finish(report),
             Event::StepReplayed(report) => self.count(report, true),
             Event::BackingOff { model, wait, .. } => {
@@ -92,7 +90,10 @@ impl Board {
                 self.tell(format_args!("> {}", line(&value.to_string(), 300)));
             }
             Event::Asked(question) => {
-                self.tell(format_args!("? {} waits for a person", line(&question.key, 200)));
+                self.reported[3] += 1;
+                if self.reported[3] <= LINES {
+                    self.tell(format_args!("? {} waits for a person", line(&question.key, 200)));
+                }
             }
             // A run that is interrupted at once never says that it began.
             Event::Ended { .. } => self.run = Some(run.into()),
@@ -117,7 +118,7 @@ impl Board {
 
     pub fn take_lines(&mut self) -> String {
         let reported = mem::take(&mut self.reported).into_iter();
-        for (steps, sort) in reported.zip(["succeeded", "replayed", "failed"]) {
+        for (steps, sort) in reported.zip(["succeeded", "replayed", "failed", "waiting"]) {
             if steps > LINES {
                 self.tell(format_args!("  and {} {sort}", count(steps - LINES, "more step")));
             }
@@ -175,7 +176,7 @@ impl Board {
     }
 
     fn finish(&mut self, report: &StepReport) {
-        self.running.remove(&report.step.key);
+        self.running.end(&report.step.key);
         let (agents, usd) = (u64::from(report.attempts > 0), report.cost.unwrap_or_default());
         let spend = Spend { agents, tokens: report.usage.total(), usd };
         self.counted = self.counted + spend;

@@ -7,6 +7,7 @@ mod board;
 mod keyboard;
 mod panel;
 mod prompt;
+mod running;
 
 pub(crate) use panel::against;
 pub(crate) use prompt::Prompt;

@@ -26,18 +26,16 @@ pub(super) fn lines(board: &Board, elapsed: Duration, rows: usize) -> Vec<String
         lines.push(style(wait).for_stderr().yellow().to_string());
     }
 
-    let mut running: Vec<_> =
-        board.running.iter().map(|(key, (label, at))| (at, key, label)).collect();
-    running.sort_unstable();
     let room = rows.saturating_sub(lines.len() + 1).min(RUNNING);
-    let steps = running.iter().take(room).map(|(at, key, label)| {
+    let steps = board.running.oldest(room).into_iter().map(|(at, key, label)| {
         let time = text::duration(at.elapsed().unwrap_or_default());
         [format!("  {}", line(label, 40)), line(key, 60), time]
     });
     let steps = text::table(&steps.collect::<Vec<_>>());
     lines.extend(steps.lines().map(|step| style(step).for_stderr().dim().to_string()));
 
-    let (run, running) = (style(line(run, 40)).for_stderr().bold(), number(running.len() as u64));
+    let (run, running) =
+        (style(line(run, 40)).for_stderr().bold(), number(board.running.count() as u64));
     let (time, spent) = (text::duration(elapsed), against(board.spent(), board.budget));
     lines.push(format!("{run}  {time}  {running} running  {spent}"));
     lines.split_off(lines.len().saturating_sub(rows))

@@ -7,8 +7,8 @@ mod rows;
 
 pub(crate) use rows::{Kind, Origin, Row, State};
 
+use foldhash::HashMap;
 use futures_util::TryStreamExt;
-use std::collections::{BTreeMap, HashMap};
 use std::{sync::Arc, time::SystemTime};
 use workflow_runtime::{
     Decision, Event, Question, RunError, RunState, Runner, StepInfo, StepReport,
@@ -20,9 +20,10 @@ pub(crate) struct Tree {
     pub cursor: u64,
     /// Where the latest attempt begins.
     began: u64,
-    /// By cursor. One that has lost its place stays, as a later edit can bring it back.
-    items: BTreeMap<u64, Item>,
-    places: HashMap<Arc<str>, u64>,
+    /// In the order of their cursors. One that has lost its place stays, as an edit can bring it back.
+    items: Vec<Item>,
+    /// The index of the item at each key.
+    places: HashMap<Arc<str>, usize>,
     /// The last question at each key, until its decision is stored.
     asked: HashMap<String, Question>,
     /// What `ctx.log` said: the step or the branch, and the text.
@@ -30,10 +31,13 @@ pub(crate) struct Tree {
 }
 
 struct Item {
+    cursor: u64,
     key: Arc<str>,
     /// The start of the last attempt that made or reused it.
     used: u64,
-    what: What,
+    is_placed: bool,
+    /// `None` for the start of a step that has since ended or begun again.
+    what: Option<Box<What>>,
 }
 
 enum What {
@@ -71,36 +75,52 @@ impl Tree {
             }
             Event::Log { key, text } => self.logs.push((key, text)),
             Event::Moved { cursor, key } => {
-                let Some(item) = self.items.get_mut(&cursor) else { return };
-                if self.places.get(&item.key) == Some(&cursor) {
+                let Ok(index) = self.items.binary_search_by_key(&cursor, |it| it.cursor) else {
+                    return;
+                };
+                let item = &mut self.items[index];
+                if std::mem::take(&mut item.is_placed) {
                     self.places.remove(&item.key);
                 }
-                (item.key, item.used) = (key.clone(), self.began);
-                self.places.insert(key, cursor);
+                item.key = key;
+                self.place(index);
             }
             Event::Replayed { cursors } => {
                 for range in cursors {
-                    for (cursor, item) in self.items.range_mut(range) {
-                        item.used = self.began;
-                        self.places.insert(item.key.clone(), *cursor);
-                    }
+                    let [first, end] = [range.start, range.end]
+                        .map(|cursor| self.items.partition_point(|it| it.cursor < cursor));
+                    (first..end).for_each(|index| _ = self.place(index));
                 }
             }
             // Only an attempt that reached the end shows what the workflow no longer does.
             Event::Ended { state: RunState::Completed, .. } => {
-                self.places.retain(|_, cursor| self.items[cursor].used == self.began);
+                for item in self.items.iter_mut().filter(|it| it.is_placed && it.used != self.began)
+                {
+                    item.is_placed = false;
+                    self.places.remove(&item.key);
+                }
             }
             _ => {}
         }
     }
 
     fn add(&mut self, key: Arc<str>, what: What) {
-        let earlier = self.places.insert(key.clone(), self.cursor);
-        if let Some(earlier) =
-            earlier.filter(|it| matches!(self.items[it].what, What::Started { .. }))
-        {
-            self.items.remove(&earlier);
+        let what = Some(Box::new(what));
+        self.items.push(Item { cursor: self.cursor, key, used: 0, is_placed: false, what });
+        if let Some(earlier) = self.place(self.items.len() - 1) {
+            earlier.what.take_if(|it| matches!(**it, What::Started { .. }));
         }
-        self.items.insert(self.cursor, Item { key, used: self.began, what });
+    }
+
+    /// Puts an item at its key for the latest attempt, and gives the one that it ousts.
+    fn place(&mut self, index: usize) -> Option<&mut Item> {
+        let item = Some(&mut self.items[index]).filter(|it| it.what.is_some())?;
+        item.used = self.began;
+        if std::mem::replace(&mut item.is_placed, true) {
+            return None;
+        }
+        let earlier = self.places.insert(item.key.clone(), index)?;
+        self.items[earlier].is_placed = false;
+        Some(&mut self.items[earlier])
     }
 }

@@ -1,8 +1,8 @@
 //! The tree laid out: each node before its children, with sums over them.
 
 use super::{Item, Tree, What};
+use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use workflow_runtime::{Changes, Decision, Error, ErrorKind, Question, Usd, Why};
@@ -82,7 +82,7 @@ pub(crate) enum Origin {
 #[derive(Default)]
 struct Node<'t> {
     key: &'t str,
-    item: Option<(u64, &'t Item)>,
+    item: Option<&'t Item>,
     question: Option<&'t Question>,
     children: Vec<usize>,
 }
@@ -95,17 +95,19 @@ struct Layout<'t> {
 }
 
 impl Tree {
-    /// The rows in the order of their keys. `running` says whether the run has an owner, and
-    /// `questions` are those that are undecided.
-    pub fn rows(&self, running: bool, questions: &[Question]) -> Vec<Row> {
-        let (nodes, by_key) =
-            (vec![Node::default()], HashMap::with_capacity(self.places.len() * 2));
+    /// The rows whose keys begin with `prefix` and those above them, in the order of their keys.
+    /// `running` says whether the run has an owner, and `questions` are those that are undecided.
+    pub fn rows(&self, prefix: &str, running: bool, questions: &[Question]) -> Vec<Row> {
+        let is_wanted = |key: &str| key.starts_with(prefix) || prefix.starts_with(key);
+        let items =
+            Vec::from_iter(self.items.iter().filter(|it| it.is_placed && is_wanted(&it.key)));
+        let (nodes, by_key) = (vec![Node::default()], HashMap::with_capacity(items.len() * 2));
         let mut layout = Layout { tree: self, running, nodes, by_key };
-        for (key, cursor) in &self.places {
-            let index = layout.node(key);
-            layout.nodes[index].item = Some((*cursor, &self.items[cursor]));
+        for item in items {
+            let index = layout.node(&item.key);
+            layout.nodes[index].item = Some(item);
         }
-        for question in questions {
+        for question in questions.iter().filter(|it| is_wanted(&it.key)) {
             let index = layout.node(&question.key);
             layout.nodes[index].question = Some(question);
         }
@@ -133,6 +135,9 @@ impl<'t> Layout<'t> {
     /// Branches by index or name, and sites by number and visit.
     fn children(&mut self, index: usize, are_branches: bool) -> Vec<usize> {
         let mut children = std::mem::take(&mut self.nodes[index].children);
+        if children.len() < 2 {
+            return children;
+        }
         let name = |child: &usize| self.nodes[*child].key.rsplit('/').next().unwrap_or_default();
         // Sites in other macros are numbered apart, so only the record says where they belong.
         if !are_branches && children.iter().any(|child| name(child).starts_with('m')) {
@@ -155,7 +160,7 @@ impl<'t> Layout<'t> {
 
     fn first_cursor(&self, index: usize) -> Option<u64> {
         let Node { item, question, children, .. } = &self.nodes[index];
-        let own = item.map(|item| item.0).or(question.map(|question| question.id));
+        let own = item.map(|item| item.cursor).or(question.map(|question| question.id));
         children.iter().filter_map(|child| self.first_cursor(*child)).chain(own).min()
     }
 
@@ -189,13 +194,13 @@ impl<'t> Layout<'t> {
         let site = node.key.rsplit(['/', '~']).next().unwrap_or_default();
         let fans_out = kind == Kind::Call && site.starts_with(['p', 'q']);
         let mut row = Row::new(node.key, if fans_out { Kind::FanOut } else { kind }, depth);
-        if let Some((cursor, item)) = node.item {
-            let origin = match (cursor > self.tree.began, item.used == self.tree.began) {
+        if let Some(&Item { cursor, used, what: Some(ref what), .. }) = node.item {
+            let origin = match (cursor > self.tree.began, used == self.tree.began) {
                 (true, _) => Origin::Executed,
                 (false, true) => Origin::Replayed,
                 (false, false) => Origin::Earlier,
             };
-            row.fill(&item.what, self.running && origin == Origin::Executed);
+            row.fill(what, self.running && origin == Origin::Executed);
             (row.cursor, row.origin) = (Some(cursor), (!row.is_group()).then_some(origin));
         }
         if let Some(question) = node.question {

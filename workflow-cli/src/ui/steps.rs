@@ -41,7 +41,7 @@ impl Cache {
         let (made, running) = (millis(run.created), run.state.is_owned());
         let version = format!("{made}-{}-{running}-{}", steps.tree.cursor, questions.len());
         if steps.version != version {
-            (steps.rows, steps.version) = (steps.tree.rows(running, &questions), version);
+            (steps.rows, steps.version) = (steps.tree.rows("", running, &questions), version);
         }
         Ok(steps)
     }

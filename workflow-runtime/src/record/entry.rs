@@ -208,6 +208,11 @@ pub(crate) enum Entry {
     Reattached {
         key: Arc<str>,
     },
+    /// A plain step is taking a while. It is for those who watch, and means nothing to a resume.
+    Underway {
+        step: Step,
+        at: u64,
+    },
 }
 
 impl Entry {

@@ -252,7 +252,7 @@ impl History {
             Entry::Ended { state: RunState::Waiting, .. } => self.began_before = self.began,
             Entry::Ended { state: RunState::Completed, .. } => self.redo.clear(),
             Entry::Asked { .. } | Entry::Log { .. } | Entry::Ended { .. } => {}
-            Entry::Replayed { .. } => {}
+            Entry::Replayed { .. } | Entry::Underway { .. } => {}
             Entry::Turns { taken, dropped } => {
                 for token in taken {
                     self.turns_taken += 1;

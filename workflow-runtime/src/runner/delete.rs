@@ -4,7 +4,11 @@ use super::Runner;
 use crate::run::Details;
 use crate::store::{RunQuery, RunRow, Write, Written};
 use crate::{Error, Result, RunError, RunInfo};
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+
+/// Runs deleted in one commit, during which no other process can write.
+const BATCH: usize = 64;
 
 impl Runner {
     /// Deletes runs with all that they hold, and gives those that are gone.
@@ -13,18 +17,29 @@ impl Runner {
     /// remaining fork descends from, since a fork asks its ancestors which `once` steps are done.
     pub async fn delete(&self, runs: &[RunInfo]) -> Result<Vec<RunInfo>, RunError> {
         let delete = async {
-            let (mut gone, mut needed) = (Vec::new(), HashSet::new());
-            // Forks come before their ancestors, so a fork that turns out to stay keeps its own.
-            for row in self.free_rows(runs).await? {
-                if needed.contains(&row.lease.run) {
-                    continue;
+            let (mut rows, mut gone) = (self.free_rows(runs).await?, Vec::new());
+            // Forks go in an earlier round than their ancestors, so a fork that turns out to stay
+            // keeps its own. The runs of one round share commits.
+            while !rows.is_empty() {
+                let needed: HashSet<_> = rows.iter().flat_map(ancestors).collect();
+                let round: Vec<_> =
+                    rows.extract_if(.., |row| !needed.contains(&row.lease.run)).collect();
+                let mut kept = HashSet::new();
+                for batch in round.chunks(BATCH) {
+                    let delete =
+                        |row: &RunRow| self.shared.db.write_then(Write::Delete(row.lease), |it| it);
+                    for (row, written) in batch.iter().zip(Vec::from_iter(batch.iter().map(delete)))
+                    {
+                        match written.await? {
+                            Written::Refused => kept.extend(ancestors(row)),
+                            _ => gone.push(row.clone()),
+                        }
+                    }
                 }
-                match self.shared.db.write(Write::Delete(row.lease)).await? {
-                    Written::Refused => needed.extend(ancestors(&row)),
-                    _ => gone.push(RunInfo::of(row)),
-                }
+                rows.retain(|row| !kept.contains(&row.lease.run));
             }
-            Ok(gone)
+            gone.sort_by_key(|row| Reverse(row.lease.run));
+            Ok(gone.into_iter().map(RunInfo::of).collect())
         };
         delete.await.map_err(Error::into_std)
     }
@@ -52,6 +67,7 @@ impl Runner {
 }
 
 /// A run whose details are damaged cannot be resumed, and so needs nobody.
-fn ancestors(row: &RunRow) -> Vec<u64> {
-    Details::of(row).map(|details| details.ancestors).unwrap_or_default()
+fn ancestors(row: &RunRow) -> impl Iterator<Item = u64> + use<> {
+    let (own, all) = (row.lease.run, Details::of(row).map(|details| details.ancestors));
+    all.unwrap_or_default().into_iter().filter(move |run| *run < own)
 }

@@ -7,10 +7,19 @@ use crate::{Error, Event, Result, RunError, RunInfo, RunState};
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
-/// Entries read at a time for events.
-const PAGE: usize = 1024;
+/// Entries read at a time for events: few at first, and more while they fit in the bytes.
+const PAGE: RangeInclusive<usize> = 32..=2048;
+const PAGE_BYTES: usize = 4 << 20;
+
+struct Page {
+    events: Vec<(u64, Event)>,
+    /// The number of its last entry.
+    last: u64,
+    /// How many entries to read for the next.
+    next: usize,
+}
 
 /// Which runs [`Runner::list`] gives. Each condition narrows the choice.
 #[derive(Clone, Debug, Default)]
@@ -104,8 +113,12 @@ impl Runner {
         let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
         let read = self.shared.db.read(move |store| {
             let mut values = BTreeMap::new();
+            // An entry's first byte says what it is, which spares decoding all the others.
+            let kind = Entry::Remembered { name: String::new(), value: String::new() }.encode(0)[0];
             each_entry(store, run, 0, |number, bytes| {
-                if let Some(Entry::Remembered { name, value }) = Entry::decode(number, &bytes) {
+                if bytes.first() == Some(&kind)
+                    && let Some(Entry::Remembered { name, value }) = Entry::decode(number, &bytes)
+                {
                     values.insert(name, value);
                 }
             })?;
@@ -177,22 +190,25 @@ impl Runner {
         follow: bool,
     ) -> BoxStream<'static, Result<(u64, Event), RunError>> {
         let pages = stream::try_unfold(
-            (self.clone(), id.to_owned(), after),
-            move |(runner, id, after)| async move {
-                let page = runner.next_events(&id, after, follow).await.map_err(Error::into_std)?;
-                Ok(page.map(|(events, last)| (stream::iter(events).map(Ok), (runner, id, last))))
+            (self.clone(), id.to_owned(), after, *PAGE.start()),
+            move |(runner, id, after, most)| async move {
+                let page = runner.next_page(&id, after, most, follow).await;
+                Ok(page.map_err(Error::into_std)?.map(|Page { events, last, next }| {
+                    (stream::iter(events).map(Ok), (runner, id, last, next))
+                }))
             },
         );
         pages.try_flatten().boxed()
     }
 
-    /// The next page and the number of its last entry, or `None` if no more can come.
-    async fn next_events(
+    /// Gives `None` if no more can come.
+    async fn next_page(
         &self,
         id: &str,
         after: u64,
+        most: usize,
         follow: bool,
-    ) -> Result<Option<(Vec<(u64, Event)>, u64)>> {
+    ) -> Result<Option<Page>> {
         loop {
             let live = self.shared.lives.get(&self.runtime_id(), id);
             let control = live.as_ref().map(|live| live.control.clone()).unwrap_or_default();
@@ -200,13 +216,16 @@ impl Runner {
             // The state is read first, so that no entry can come after the last look.
             let row = self.row(id).await?;
             let run = row.lease.run;
-            let entries = self.shared.db.read(move |store| store.entries(run, after, PAGE)).await?;
+            let entries = self.shared.db.read(move |store| store.entries(run, after, most)).await?;
             if let Some(&(last, _)) = entries.last() {
-                let event = |(number, bytes): &(u64, Vec<u8>)| match Entry::decode(*number, bytes) {
-                    Some(entry) => Some((*number, Event::of(id, *number, entry)?)),
-                    None => Some((*number, Event::Unreadable { entry: *number })),
+                let mean = entries.iter().map(|it| it.1.len()).sum::<usize>() / entries.len();
+                let next = (PAGE_BYTES / mean.max(1)).min(most * 2).clamp(1, *PAGE.end());
+                let event = |(number, bytes): (u64, Vec<u8>)| match Entry::decode(number, &bytes) {
+                    Some(entry) => Some((number, Event::of(id, number, entry)?)),
+                    None => Some((number, Event::Unreadable { entry: number })),
                 };
-                return Ok(Some((entries.iter().filter_map(event).collect(), last)));
+                let events = entries.into_iter().filter_map(event).collect();
+                return Ok(Some(Page { events, last, next }));
             }
             if !follow || (live.is_none() && !row.state.is_owned()) {
                 return Ok(None);

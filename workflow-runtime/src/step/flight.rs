@@ -8,13 +8,16 @@ use crate::run::{Counted, Run};
 use crate::store::Change;
 use crate::{Error, ErrorKind, Event, Quote, Result, StepInfo, clock};
 use futures_util::FutureExt;
-use futures_util::future::{Either, select};
+use futures_util::future::{BoxFuture, Either, select};
+use std::future::{pending, poll_fn};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{future::pending, mem, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
+use std::{mem, panic::AssertUnwindSafe, pin::pin, sync::Arc, time::Duration};
 use tracing::{Instrument, Span};
 
 /// How long a step that watches for cancellation gets to clean up.
 const GRACE: Duration = Duration::from_secs(10);
+
+const NOTICEABLE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Flight {
     pub ctx: StepCtx,
@@ -83,6 +86,27 @@ impl Leaf<'_> {
         flight.ctx.count_agent();
         flight.returned = AtomicBool::new(false);
         Ok(flight)
+    }
+
+    /// Awaits a `#[step]`'s body, and stores that it has begun if it takes long enough to be seen.
+    pub fn watch<'a, T: 'a>(
+        &'a self,
+        flight: &'a Flight,
+        mut body: BoxFuture<'a, T>,
+    ) -> impl Future<Output = T> + 'a {
+        let (step, mut timer, mut is_stored) = (&self.step, None, self.once.is_some());
+        poll_fn(move |cx| {
+            let polled = body.as_mut().poll(cx);
+            if polled.is_pending() && !is_stored {
+                let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(NOTICEABLE)));
+                is_stored = timer.as_mut().poll(cx).is_ready();
+                if is_stored {
+                    let entry = Entry::Underway { step: step.clone(), at: flight.started };
+                    flight.ctx.run().journal.note_entry(&entry);
+                }
+            }
+            polled
+        })
     }
 
     pub fn close_questions(&mut self) {

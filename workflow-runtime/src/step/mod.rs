@@ -84,7 +84,7 @@ pub(crate) fn start<'c, T: Data>(
         }
         let permit = leaf.permit(&leaf.run.shared.steps).await;
         let flight = leaf.take_off(None).await?;
-        let outcome = flight.guard(work(flight.ctx.clone())).await;
+        let outcome = flight.guard(leaf.watch(&flight, work(flight.ctx.clone()))).await;
         // The next step may work while this one's result waits for its commit.
         drop(permit);
         leaf.land(flight, outcome.and_then(encode)).await
