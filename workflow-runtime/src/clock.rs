@@ -33,7 +33,9 @@ pub(crate) fn time(micros: u64) -> SystemTime {
 }
 
 pub(crate) fn later(micros: u64, by: Duration) -> u64 {
-    micros.saturating_add(by.as_micros().try_into().unwrap_or(u64::MAX))
+    // The end of the year 9999. Dates after it cannot be printed.
+    const LAST: u64 = 253_402_300_799_000_000;
+    micros.saturating_add(by.as_micros().try_into().unwrap_or(u64::MAX)).min(LAST)
 }
 
 /// Bits seeded by the operating system, which a program that seeds its own generator cannot fix.

@@ -32,6 +32,7 @@ mod estimate;
 mod event;
 mod fanout;
 mod gate;
+mod json;
 mod limiter;
 mod money;
 pub mod patterns;

@@ -2,8 +2,8 @@
 
 use crate::record::{Class, Hash, canonical};
 use crate::step::{Spec, Start, start};
-use crate::workflow::Main;
-use crate::{Ctx, Error, ErrorKind, Invocation, Plan, Result, Step, StepCtx, Workflow};
+use crate::workflow::{Main, result_json};
+use crate::{Ctx, Error, Invocation, Plan, Result, Step, StepCtx, Workflow};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use std::marker::PhantomData;
@@ -163,14 +163,7 @@ pub struct Bound<T>(Main, PhantomData<fn() -> T>);
 pub fn body<T: Data>(
     main: impl for<'c> FnOnce(&'c mut Ctx) -> BoxFuture<'c, Result<T>> + Send + 'static,
 ) -> Bound<T> {
-    let main: Main = Box::new(|ctx| {
-        Box::pin(async {
-            serde_json::to_string(&main(ctx).await?).map_err(|error| {
-                Error::new(ErrorKind::Store, error)
-                    .context("the workflow's result cannot be stored")
-            })
-        })
-    });
+    let main: Main = Box::new(|ctx| Box::pin(async { result_json(&main(ctx).await?) }));
     Bound(main, PhantomData)
 }
 
@@ -184,7 +177,7 @@ pub fn workflow<T>(
 
 /// One argument of `with`, as JSON.
 pub fn argument<T: Serialize>(value: &T) -> Result<String> {
-    serde_json::to_string(value).map_err(Error::invalid)
+    crate::json::write(value)
 }
 
 /// The value of `with`.

@@ -2,7 +2,7 @@
 
 use crate::error::shorten;
 use crate::record::Hash;
-use crate::{Ctx, Error, Plan, Result};
+use crate::{Ctx, Error, ErrorKind, Plan, Result, json};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
@@ -37,7 +37,7 @@ impl Workflow {
             Ok(Box::new(move |ctx| {
                 Box::pin(async move {
                     let mut ctx = ctx.__enter(&code.0, digest)?;
-                    Ok(code.1(&mut ctx, input).await?.to_string())
+                    result_json(&code.1(&mut ctx, input).await?)
                 })
             }))
         })
@@ -71,7 +71,7 @@ impl<T> Workflow<T> {
 
     /// Runs it inside the run of `ctx`, as one workflow calls another, and gives its result as JSON.
     pub async fn call(&self, ctx: &mut Ctx, input: &Value) -> Result<Value> {
-        Ok(serde_json::from_str(&self.bind(&input.to_string())?(ctx).await?)?)
+        Ok(serde_json::from_str(&self.bind(&json::write(input)?)?(ctx).await?)?)
     }
 
     /// Says what is wrong with this input, if anything, without starting a run.
@@ -85,7 +85,8 @@ impl<T> Workflow<T> {
     }
 
     pub(crate) fn bind(&self, input: &str) -> Result<Main> {
-        (self.bind)(input)
+        let fits = json::check_size(input.len()).map_err(Error::invalid);
+        fits.and_then(|()| (self.bind)(input))
             .map_err(|error| error.context(format_args!("the input of {}", self.name)))
     }
 }
@@ -154,6 +155,12 @@ impl Args {
             Error::invalid(format_args!("field `{name}{dot}{path}`: {}", shorten(cause, 300)))
         })
     }
+}
+
+pub(crate) fn result_json(result: &impl serde::Serialize) -> Result<String> {
+    json::write(result).map_err(|error| {
+        Error::new(ErrorKind::Store, error).context("the workflow's result cannot be stored")
+    })
 }
 
 fn parse(input: &str) -> Result<Value> {

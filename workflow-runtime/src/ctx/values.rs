@@ -4,7 +4,7 @@ use super::Ctx;
 use crate::clock;
 use crate::record::{Class, Hash};
 use crate::step::{Leaf, Spec, encode};
-use crate::{Error, Result};
+use crate::{Result, json};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::time::{Duration, SystemTime};
@@ -40,7 +40,7 @@ impl Ctx {
         &'c mut self,
         value: &T,
     ) -> impl Future<Output = Result<()>> + Send + use<'c, T> {
-        let value = serde_json::to_value(value).map_err(Error::invalid);
+        let value = json::value(value).map_err(|it| it.context("the value cannot be emitted"));
         let request = value.clone().and_then(|value| Hash::of(&("emit", value)));
         let spec = Spec::new(Class::Emit, "emit", request);
         async { self.keep::<Value>(spec, value.unwrap_or_default()).await.map(drop) }

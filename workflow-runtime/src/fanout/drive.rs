@@ -14,8 +14,12 @@ use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc};
 /// Branches that may end in one poll before other tasks get a turn.
 const BATCH: usize = 512;
 
+/// Items in one fan-out. Each has its place in memory from the start.
+pub(super) const MAX_WIDTH: usize = 10_000_000;
+
 #[derive(Default)]
 pub(super) struct Options {
+    pub too_wide: bool,
     pub concurrency: Option<usize>,
     /// Escaped, one for each item.
     pub keys: Option<Vec<String>>,
@@ -265,6 +269,9 @@ impl Options {
     fn request(&self, width: usize) -> Result<Hash> {
         if self.concurrency == Some(0) {
             return Err(Error::invalid("`.concurrency(0)` would never start a branch"));
+        }
+        if self.too_wide {
+            return Err(Error::invalid(format_args!("a fan-out has over {MAX_WIDTH} items")));
         }
         let mut seen = HashMap::new();
         for (index, key) in self.keys.iter().flatten().enumerate() {

@@ -13,7 +13,7 @@ pub(crate) use seat::Seat;
 pub use tuple::{Join, Tuple};
 
 use crate::{Ctx, Result, ctx::keys};
-use drive::{Options, drive};
+use drive::{MAX_WIDTH, Options, drive};
 use futures_util::future::BoxFuture;
 use std::{fmt, marker::PhantomData};
 
@@ -96,7 +96,10 @@ impl Ctx {
         F: FnMut(Branch<I::Item>) -> Fut,
         Fut: Future<Output = Result<T>>,
     {
-        let (items, options) = (items.into_iter().collect(), Options::default());
+        let mut rest = items.into_iter().fuse();
+        let most = if rest.size_hint().0 > MAX_WIDTH { 0 } else { MAX_WIDTH };
+        let items = rest.by_ref().take(most).collect();
+        let options = Options { too_wide: rest.next().is_some(), ..Options::default() };
         FanOut { ctx: self, letter, items, options, branch, output: PhantomData }
     }
 }

@@ -10,9 +10,6 @@ use crate::{Ctx, Error, ErrorKind, Event, Result, StepReport, Why};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{mem, sync::Arc, time::Duration};
 
-/// The most that one result may take as JSON.
-const MAX_RESULT: usize = 256 << 20;
-
 /// A construct before it has a key.
 pub(crate) struct Spec {
     pub class: Class,
@@ -75,10 +72,8 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: T) -> Result<(Answe
     let unstorable = |cause: &dyn std::fmt::Display| {
         Error::new(ErrorKind::Store, format_args!("the step's result cannot be stored: {cause}"))
     };
-    let json = serde_json::to_string(&value).map_err(|error| unstorable(&error))?;
-    if json.len() > MAX_RESULT {
-        return Err(unstorable(&format_args!("its JSON is over {} MiB", MAX_RESULT >> 20)));
-    }
+    let json = crate::json::write(&value).map_err(|error| unstorable(&error))?;
+    drop(value);
     let value = serde_json::from_str(&json)
         .map_err(|error| unstorable(&format_args!("its JSON does not read back: {error}")))?;
     Ok((Answer::new(json), value))
