@@ -1,6 +1,6 @@
 //! What a run reports as it goes.
 
-use crate::gate::{Decided, parse};
+use crate::gate::Decided;
 use crate::record::{Class, Entry, Finished, Step};
 use crate::{Changes, Decision, Error, ErrorKind, Question, RunState, Usage, Usd, clock};
 use serde::{Deserialize, Serialize};
@@ -187,7 +187,7 @@ impl Event {
             Entry::Finished(it) if it.step.class == Class::Gate => {
                 let late = || Decided { decision: None, by: String::new(), at: it.started };
                 let Decided { decision, by, at } = match &it.outcome {
-                    Ok(answer) => parse(&answer.json).ok()?,
+                    Ok(answer) => serde_json::from_str(&answer.json).ok()?,
                     Err(error) => (error.kind() == ErrorKind::Timeout).then(late)?,
                 };
                 Self::Decided { key: it.step.place.key.clone(), decision, by, at: clock::time(at) }

@@ -76,7 +76,7 @@ fn a_full_disk_is_one_clear_error_and_loses_nothing() {
         assert_eq!(output.status.success(), limit == "unlimited", "{errors}");
         if limit != "unlimited" {
             assert!(
-                errors.lines().count() == 1 && errors.contains("runs.db: disk I/O error"),
+                errors.lines().count() == 1 && errors.contains("runs.db: the disk is full"),
                 "{errors}"
             );
             assert!((1..120).contains(&witness.seen.len()));

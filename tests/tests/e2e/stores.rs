@@ -1,11 +1,12 @@
 //! The stores' contract, and stores that are wrong, full, damaged or taken over.
 
 use crate::support::*;
+use futures_util::StreamExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use workflow_runtime::prelude::*;
 use workflow_runtime::store::*;
-use workflow_runtime::{RunState, Why};
+use workflow_runtime::{Event, RunState, Why};
 
 #[test]
 fn sqlite_keeps_the_contract() {
@@ -24,14 +25,19 @@ fn sqlite_opens_only_its_own_files() {
         |name, sql| rusqlite::Connection::open(path(name)).unwrap().execute_batch(sql).unwrap();
 
     std::fs::write(path("notes"), "some notes that are not a database").unwrap();
-    assert!(refusal("notes").contains("notes: file is not a database"));
+    assert!(refusal("notes").contains("notes: it is not a database"));
     sql("other", "CREATE TABLE theirs (x)");
     assert!(refusal("other").contains("some other program's database"));
     drop(Sqlite::open(path("newer")).unwrap());
     sql("newer", "PRAGMA user_version = 99");
     assert!(refusal("newer").contains("format 99"));
-    assert_eq!(Sqlite::open_existing(path("none")).err().unwrap().kind(), ErrorKind::NotFound);
-    assert!(!path("none").exists());
+    std::fs::create_dir(path("folder")).unwrap();
+    assert!(refusal("folder").contains("folder: it is not a file"));
+    std::fs::write(path("empty"), "").unwrap();
+    for name in ["none", "empty"] {
+        assert_eq!(Sqlite::open_existing(path(name)).err().unwrap().kind(), ErrorKind::NotFound);
+    }
+    assert!(!path("none").exists() && path("empty").metadata().unwrap().len() == 0);
 
     std::thread::scope(|scope| {
         (0..8).for_each(|_| drop(scope.spawn(|| Sqlite::open(path("new")).unwrap())))
@@ -186,9 +192,9 @@ async fn a_former_owner_is_fenced() {
     };
     world.hang(&["a"]);
     let first = open().start(in_turn::with(list("a s"))).id("r").await.unwrap();
-    while world.calls().is_empty() {
-        tokio::time::sleep(ms(1)).await;
-    }
+    // Until the start is stored, the first owner has a write on its way.
+    let started = async |event: Result<_, _>| matches!(event, Ok((_, Event::StepStarted { .. })));
+    assert!(first.events(0).any(started).await && world.calls() == ["a"]);
     world.hang(&[]);
     // Without its lock file, the owner looks dead to others.
     std::fs::remove_dir_all(folder.path().join("runs.db-owners")).unwrap();

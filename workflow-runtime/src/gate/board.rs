@@ -1,6 +1,6 @@
 //! The questions of one attempt: asking, waiting, and hearing decisions.
 
-use super::question::{Body, Decided, parse};
+use super::question::{Body, Decided, parse, stored};
 use crate::record::Entry;
 use crate::run::Run;
 use crate::step::Leaf;
@@ -21,6 +21,8 @@ struct State {
     /// Questions of earlier attempts that this one has not come to, by key and subject.
     earlier: HashMap<(String, String), (u64, Body)>,
     earlier_keys: HashSet<String>,
+    /// Those whose text or decision cannot be read. They are closed, and asked afresh.
+    damaged: Vec<u64>,
     decided: HashMap<u64, Decided>,
     /// Each with its deadline.
     waiting: HashMap<u64, (Option<u64>, Waker)>,
@@ -33,9 +35,12 @@ impl Board {
         let board = Self(Mutex::new(State { heard, ..State::default() }));
         board.hear(&open, heard);
         let mut state = board.0.lock();
-        // A question that cannot be read is asked afresh.
-        for (row, body) in open.iter().filter_map(|row| Some((row, parse::<Body>(&row.body).ok()?)))
-        {
+        for row in open {
+            let is_whole = row.decision.is_none() || state.decided.contains_key(&row.id);
+            let Some(body) = parse::<Body>(&row.body, &row.key).ok().filter(|_| is_whole) else {
+                state.damaged.push(row.id);
+                continue;
+            };
             state.earlier.insert((row.key.clone(), body.subject.clone()), (row.id, body));
             state.earlier_keys.insert(row.key.clone());
         }
@@ -58,14 +63,15 @@ impl Board {
 
     /// The earlier questions that the workflow no longer asks.
     pub fn unreached(&self) -> Vec<u64> {
-        self.0.lock().earlier.values().map(|(id, _)| *id).collect()
+        let state = self.0.lock();
+        state.earlier.values().map(|(id, _)| id).chain(&state.damaged).copied().collect()
     }
 
     fn hear(&self, rows: &[QuestionRow], heard: u64) {
         let mut state = self.0.lock();
         state.heard = state.heard.max(heard);
         for row in rows {
-            if let Some(decided) = row.decision.as_deref().and_then(|json| parse(json).ok()) {
+            if let Some(decided) = row.decision.as_deref().and_then(|it| parse(it, &row.key).ok()) {
                 state.decided.insert(row.id, decided);
                 state.waiting.remove(&row.id).into_iter().for_each(|(_, waker)| waker.wake());
             }
@@ -107,11 +113,11 @@ impl Run {
     }
 
     /// Decides that the deadline came first, unless a person just did decide.
-    async fn time_out(&self, id: u64) -> Result<()> {
+    async fn time_out(&self, id: u64, key: &str) -> Result<()> {
         let _working = self.working.count();
         let late =
             Decided { decision: None, by: "the deadline".into(), at: self.shared.clock.now() };
-        let decision = serde_json::to_string(&late)?;
+        let decision = stored(&late, key)?;
         self.shared.db.write(Write::Decide { run: self.number, id, decision }).await?;
         self.fetch_decisions(0).await
     }
@@ -148,7 +154,7 @@ impl Leaf<'_> {
                 Decided { decision, by: "a dry run".into(), at: run.shared.clock.now() }
             }
             None => {
-                let decided = self.ctx.seat.while_away(wait(&run, id, deadline)).await;
+                let decided = self.ctx.seat.while_away(wait(&run, id, &key, deadline)).await;
                 decided.map_err(|error| self.refuse(error))?
             }
         };
@@ -157,7 +163,8 @@ impl Leaf<'_> {
     }
 
     async fn post(&mut self, body: &Body) -> Result<u64> {
-        let (key, body) = (&self.step.place.key, serde_json::to_string(body)?);
+        let key = &self.step.place.key;
+        let body = stored(body, key)?;
         let entry = Entry::Asked { key: key.clone(), body: body.clone() };
         let _working = self.run.working.count();
         let stored = self.run.journal.write(|batch| {
@@ -170,7 +177,7 @@ impl Leaf<'_> {
     }
 }
 
-async fn wait(run: &Run, id: u64, deadline: Option<u64>) -> Result<Decided> {
+async fn wait(run: &Run, id: u64, key: &str, deadline: Option<u64>) -> Result<Decided> {
     let decision = pin!(run.gates.decision(id, deadline));
     let Some(deadline) = deadline else { return Ok(decision.await) };
     let due = async {
@@ -181,7 +188,7 @@ async fn wait(run: &Run, id: u64, deadline: Option<u64>) -> Result<Decided> {
     match select(decision, pin!(due)).await {
         Either::Left((decided, _)) => Ok(decided),
         Either::Right(((), decision)) => {
-            run.time_out(id).await?;
+            run.time_out(id, key).await?;
             Ok(decision.await)
         }
     }

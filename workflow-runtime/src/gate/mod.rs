@@ -7,13 +7,13 @@ mod question;
 pub(crate) use board::Board;
 use grant::Approval;
 pub(crate) use grant::Grant;
-pub(crate) use question::{Decided, parse};
+pub(crate) use question::{Decided, parse, stored};
 pub use question::{Decision, Question, QuestionKind, Risk};
 
 use crate::agent::Schema;
 use crate::record::{Answer, Class, Hash};
 use crate::step::{Leaf, Spec};
-use crate::{Ctx, Error, ErrorKind, Result, clock};
+use crate::{Ctx, Error, ErrorKind, Result, clock, json};
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
@@ -123,7 +123,7 @@ impl<'c, A: Serialize + Send + 'c> IntoFuture for Approve<'c, A> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { ctx, risk, action, timeout, valid_for } = self;
-        let shown = serde_json::to_value(&action).map_err(Error::invalid);
+        let shown = json::value(&action).map_err(|it| it.context("the action cannot be shown"));
         let request = shown.clone().and_then(|_| Hash::of(&("approve", risk, &action)));
         let spec = Spec { timeout, ..Spec::new(Class::Gate, "approve", request) };
         let grant =
@@ -198,7 +198,8 @@ impl<'c, T: DeserializeOwned + Send + 'c> IntoFuture for Ask<'c, T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { ctx, question, schema, timeout, .. } = self;
-        let request = schema.validator().and(schema.hash.clone());
+        let fits = json::write(&schema.value).map_err(|it| it.context("the schema is wrong"));
+        let request = fits.and_then(|_| schema.validator()).and(schema.hash.clone());
         let request = request.and_then(|schema| Hash::of(&("ask", &question, schema)));
         let spec = Spec { timeout, ..Spec::new(Class::Gate, "ask", request) };
         let kind = QuestionKind::Answer { question, schema: (*schema.value).clone() };

@@ -1,6 +1,7 @@
 //! What a run asks of a person, and what they can say.
 
 use crate::agent::Schema;
+use crate::store::seal::{seal, unseal};
 use crate::{Error, ErrorKind, Result, Why, clock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -90,15 +91,22 @@ pub(crate) struct Decided {
     pub at: u64,
 }
 
-pub(crate) fn parse<T: serde::de::DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json).map_err(|error| {
-        Error::new(ErrorKind::Store, format_args!("a stored question is unreadable: {error}"))
+/// A [`Body`] or a [`Decided`] as the question at `key` keeps it.
+pub(crate) fn stored(value: &impl Serialize, key: &str) -> Result<String> {
+    Ok(seal(serde_json::to_string(value)?, key))
+}
+
+/// Reads back what [`stored`] gave.
+pub(crate) fn parse<T: serde::de::DeserializeOwned>(text: &str, key: &str) -> Result<T> {
+    unseal(text, key).and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
+        let message = format_args!("the stored question at {key} is damaged; a resume asks again");
+        Error::new(ErrorKind::Store, message)
     })
 }
 
 impl Question {
     pub(crate) fn read(run: &str, id: u64, key: &str, body: &str) -> Result<Self> {
-        let Body { kind, asked, deadline, .. } = parse(body)?;
+        let Body { kind, asked, deadline, .. } = parse(body, key)?;
         let (asked, deadline) = (clock::time(asked), deadline.map(clock::time));
         Ok(Self { run: run.into(), id, key: key.into(), kind, asked, deadline })
     }
@@ -107,6 +115,9 @@ impl Question {
 impl QuestionKind {
     pub(crate) fn check(&self, decision: &Decision) -> Result<()> {
         use Decision::*;
+        if let Answer(value) = decision {
+            crate::json::write(value).map_err(|it| it.context("the answer cannot be stored"))?;
+        }
         let wanted = match (self, decision) {
             (Self::Answer { schema, .. }, Answer(value)) => {
                 let fits = Schema::new(schema.clone()).check(value);

@@ -1,6 +1,7 @@
 //! What can be known of a run from outside.
 
 use crate::store::RunRow;
+use crate::store::seal::{seal, unseal};
 use crate::{Budget, Error, ErrorKind, QuestionKind, RunError, Spend, StepInfo, Why, clock};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -199,8 +200,8 @@ pub(crate) struct Details {
 impl Details {
     /// Refuses damage, as a run that lost its budget must not go on without one.
     pub fn of(row: &RunRow) -> crate::Result<Self> {
-        serde_json::from_str(&row.details).map_err(|error| {
-            let message = format_args!("the details of run {} are unreadable: {error}", row.id);
+        unseal(&row.details, "").and_then(|json| serde_json::from_str(json).ok()).ok_or_else(|| {
+            let message = format_args!("the stored details of run {} are damaged", row.id);
             Error::new(ErrorKind::Store, message)
         })
     }
@@ -211,7 +212,7 @@ impl Details {
     }
 
     pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("details are plain data")
+        seal(serde_json::to_string(self).expect("details are plain data"), "")
     }
 }
 

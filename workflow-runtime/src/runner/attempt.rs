@@ -1,7 +1,7 @@
 //! One attempt, from an owned run to its release.
 
 use super::order::{Order, Origin};
-use super::{Shared, live::Live, live::Status};
+use super::{Shared, live::Live, live::Status, put_json};
 use super::{open::Opened, prepare::Prepared};
 use crate::budget::Ledger;
 use crate::gate::Board;
@@ -220,7 +220,7 @@ async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
         batch.append(&entry);
         batch.changes.extend(moot.into_iter().map(Change::Close));
         if let Some(Ok(output)) = &result {
-            batch.changes.push(Change::Put("output".into(), output.clone().into_bytes()));
+            batch.changes.push(put_json("output", output.clone()));
         }
         batch.changes.push(Change::State(state, details.to_json()));
     });

@@ -1,7 +1,7 @@
 //! Listing and deciding what runs wait for.
 
 use super::{Runner, conflict};
-use crate::gate::{Decided, parse};
+use crate::gate::{self, Decided, parse};
 use crate::store::{QuestionQuery, QuestionRow, RunQuery, Write, Written};
 use crate::{Decision, Error, ErrorKind, Question, Result, RunError, RunState, clock};
 use std::collections::HashMap;
@@ -94,10 +94,11 @@ impl Runner {
         let (rows, runs) = read.await?;
         let runs = runs.iter().filter(|run| run.state != RunState::Stopped);
         let ids: HashMap<_, _> = runs.map(|run| (run.lease.run, &run.id)).collect();
+        // One damaged question must not hide the others.
         let read = |row: &QuestionRow| {
-            Some(Question::read(ids.get(&row.run)?, row.id, &row.key, &row.body))
+            Question::read(ids.get(&row.run)?, row.id, &row.key, &row.body).ok()
         };
-        rows.iter().filter_map(read).collect()
+        Ok(rows.iter().filter_map(read).collect())
     }
 
     async fn find_question(&self, id: &str, key: Option<&str>) -> Result<Question> {
@@ -115,6 +116,9 @@ impl Runner {
             return Ok(question);
         }
         let last = self.shared.db.read(move |store| store.questions(&query)).await?.pop();
+        if let Some(row) = last.as_ref().filter(|row| !row.closed) {
+            Question::read(id, row.id, &row.key, &row.body)?;
+        }
         let at = key.map(|key| format!(" at {key:?}")).unwrap_or_default();
         Err(last.as_ref().and_then(decided_already).unwrap_or_else(|| {
             Error::new(ErrorKind::NotFound, format_args!("run {id} is not asking anything{at}"))
@@ -164,7 +168,7 @@ impl Runner {
         }
 
         let decision =
-            serde_json::to_string(&Decided { decision: Some(decision), by: by.into(), at })?;
+            gate::stored(&Decided { decision: Some(decision), by: by.into(), at }, &row.key)?;
         if self.shared.db.write(Write::Decide { run, id, decision }).await? == Written::Refused {
             return Err(stored().await?.as_ref().and_then(decided_already).unwrap_or_else(gone));
         }
@@ -176,6 +180,10 @@ impl Runner {
 }
 
 fn decided_already(row: &QuestionRow) -> Option<Error> {
-    let Decided { by, .. } = parse(row.decision.as_deref()?).ok()?;
-    Some(conflict(format_args!("{} has been decided already, by {by}", row.key)))
+    Some(match parse(row.decision.as_deref()?, &row.key) {
+        Ok(Decided { by, .. }) => {
+            conflict(format_args!("{} has been decided already, by {by}", row.key))
+        }
+        Err(damaged) => damaged,
+    })
 }

@@ -25,7 +25,8 @@ use crate::agent::Resources;
 use crate::clock::Clock;
 use crate::limiter::Limiter;
 use crate::store::db::{Db, Writer};
-use crate::store::{RunQuery, RunRow};
+use crate::store::seal::{seal, unseal};
+use crate::store::{Change, RunQuery, RunRow};
 use crate::{AgentRuntime, AgentRuntimes, Error, ErrorKind, Event, Result, RuntimeId, Workflow};
 use std::collections::HashMap;
 use std::{fmt, sync::Arc};
@@ -138,8 +139,10 @@ impl Shared {
     async fn json(&self, row: &RunRow, name: &'static str) -> Result<String> {
         let run = row.lease.run;
         let bytes = self.db.read(move |store| store.blob(run, name)).await?;
-        bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| {
-            Error::new(ErrorKind::Store, format_args!("the {name} of run {} is unreadable", row.id))
+        let text = bytes.as_deref().and_then(|bytes| str::from_utf8(bytes).ok());
+        text.and_then(|text| unseal(text, name)).map(str::to_owned).ok_or_else(|| {
+            let message = format_args!("the stored {name} of run {} is damaged", row.id);
+            Error::new(ErrorKind::Store, message)
         })
     }
 }
@@ -152,6 +155,11 @@ impl fmt::Debug for Runner {
 
 fn conflict(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Conflict, message)
+}
+
+/// Stores what [`Shared::json`] reads.
+fn put_json(name: &str, json: String) -> Change {
+    Change::Put(name.into(), seal(json, name).into_bytes())
 }
 
 /// A run's JSON result as its type.

@@ -41,6 +41,7 @@ impl Drop for Ownership {
 impl Shared {
     pub(super) async fn open(&self, runtime: &RuntimeId, order: &Order) -> Result<Opened> {
         if let Some(id) = order.id.as_deref().filter(|id| !is_valid_id(id)) {
+            let id = crate::error::shorten(id, MAX_ID);
             return Err(Error::invalid(format_args!(
                 "{id:?} cannot be a run id: it must have 1 to {MAX_ID} bytes, and no control characters"
             )));

@@ -74,7 +74,7 @@ impl Shared {
         details.extent.refused.retain(|first| *first <= history.last);
         let hash = input_hash(&input)?;
         if hash != details.input || forks {
-            changes.push(Change::Put("input".into(), input.into_bytes()));
+            changes.push(super::put_json("input", input));
         }
 
         // For readers that do not have the code. A wake runs the code that was here already.

@@ -65,9 +65,10 @@ impl Runner {
             lives.iter().for_each(|live| live.control.cancel_steps());
             drained().await;
         }
-        let flushed = self.shared.db.flush().await;
+        // Any other write that failed has been reported by its run.
+        let unsent = self.shared.db.flush().await.err().filter(|_| self.shared.db.has_unsent());
         let failures = self.shared.closed.get_or_init(|| self.shared.runtime.close()).await;
-        all_closed(flushed.err().into_iter().chain(failures.clone()).collect())
+        all_closed(unsent.into_iter().chain(failures.clone()).collect())
     }
 
     async fn halt(&self, id: &str, halt: Halt) -> Result<RunInfo> {

@@ -126,6 +126,10 @@ impl Db {
         });
     }
 
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.lock().is_empty()
+    }
+
     pub fn resend(self: &Arc<Self>) {
         let unsent = mem::take(&mut *self.unsent.lock());
         unsent.into_iter().for_each(|write| self.insist(write));

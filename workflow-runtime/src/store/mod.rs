@@ -9,6 +9,7 @@ pub(crate) mod db;
 mod memory;
 #[cfg(feature = "postgres")]
 mod postgres;
+pub(crate) mod seal;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 

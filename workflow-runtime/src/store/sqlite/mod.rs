@@ -1,15 +1,20 @@
 //! The default store: one SQLite file.
 
+mod explain;
 mod open;
 mod owners;
 mod read;
+mod witness;
 mod write;
 
 use super::*;
+use explain::{cannot_write, code, explain};
 use owners::Owners;
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, ErrorCode::DatabaseBusy};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use witness::Witness;
 
 /// A store in one SQLite file, which any number of processes on one machine can share.
 ///
@@ -28,50 +33,72 @@ pub struct Sqlite {
     /// A second connection, so that reads do not wait for a sync. It is opened only once that
     /// could happen.
     reader: Mutex<Option<Connection>>,
-    writer: Mutex<Connection>,
+    writer: Mutex<Writer>,
+    /// Whether the writer has yet to connect.
+    read_only: AtomicBool,
     owners: Owners,
 }
 
-/// Whatever can go wrong inside; [`Sqlite::explain`] adds the path.
+#[derive(Default)]
+struct Writer {
+    /// `None` for as long as the store cannot be written.
+    db: Option<Connection>,
+    witness: Option<Witness>,
+    relaxed: bool,
+    has_begun: bool,
+    locked_out: bool,
+}
+
+/// Whatever can go wrong inside; [`explain`] adds the path.
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 impl Sqlite {
     /// Where a runner keeps its runs unless it is given a store.
     pub const DEFAULT_PATH: &str = ".workflow/runs.db";
 
-    /// Opens the store at `path`, and creates it and its folders if need be.
+    /// Opens the store at `path`, and creates it and its folders if need be. One that is read-only,
+    /// or on a full disk, can still be read.
     pub fn open(path: impl AsRef<Path>) -> StoreResult<Self> {
         let path = path.as_ref();
-        Self::explain(path, open::create(path))?;
-        Self::open_existing(path)
+        explain(path, open::create(path).and_then(|()| Self::connect(path)))
     }
 
     /// Opens the store at `path`. If there is none, the error's kind is `NotFound`.
     pub fn open_existing(path: impl AsRef<Path>) -> StoreResult<Self> {
         let path = path.as_ref();
-        if path.try_exists().is_ok_and(|exists| !exists) {
-            let message = format_args!("there is no store at {}", path.display());
-            return Err(RunError::new(ErrorKind::NotFound, message));
-        }
-        let open = || {
-            // Every process must find the same lock files, whichever link it came by.
-            let path = path.canonicalize()?;
-            let owners = Owners::beside(&path);
-            let writer = Mutex::new(open::writer(&path, &owners)?);
-            Ok(Self { path, reader: Mutex::default(), writer, owners })
+        let why = match path.metadata() {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => "",
+            Ok(file) if file.is_file() && file.len() == 0 => ": the file is empty",
+            _ => return explain(path, Self::connect(path)),
         };
-        Self::explain(path, open())
+        let message = format_args!("there is no store at {}{why}", path.display());
+        Err(RunError::new(ErrorKind::NotFound, message))
+    }
+
+    fn connect(path: &Path) -> Outcome<Self> {
+        // Every process must find the same lock files, whichever link it came by.
+        let path = path.canonicalize()?;
+        if !path.is_file() {
+            return Err("it is not a file; name one, such as runs.db in a folder".into());
+        }
+        let owners = Owners::beside(&path);
+        let db = match open::writer(&path, &owners) {
+            Err(error) if cannot_write(&*error) && open::glance(&path).is_ok() => None,
+            db => Some(db?),
+        };
+        let read_only = db.is_none().into();
+        let writer = Mutex::new(Writer { db, ..Writer::default() });
+        Ok(Self { path, reader: Mutex::default(), writer, read_only, owners })
     }
 
     /// Stops syncing each commit. Results then survive `kill -9`, but a power cut can lose the
     /// last of them, and with those the record that a `once` step ran.
-    pub fn relax_sync(self) -> StoreResult<Self> {
-        let relaxed = self.writer.lock().pragma_update(None, "synchronous", "NORMAL");
-        Self::explain(&self.path, relaxed.map_err(Into::into)).map(|()| self)
-    }
-
-    fn explain<T>(path: &Path, outcome: Outcome<T>) -> StoreResult<T> {
-        outcome.map_err(|error| fault(format_args!("the store {}: {error}", path.display())))
+    pub fn relax_sync(mut self) -> StoreResult<Self> {
+        let writer = self.writer.get_mut();
+        writer.relaxed = true;
+        let relaxed =
+            writer.db.iter().try_for_each(|it| it.execute_batch("PRAGMA synchronous = NORMAL"));
+        explain(&self.path, relaxed.map_err(Into::into)).map(|()| self)
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> StoreResult<T> {
@@ -85,18 +112,51 @@ impl Sqlite {
     ) -> StoreResult<T> {
         let outcome = match &mut *self.reader.lock() {
             Some(reader) => read(reader),
-            reader => match self.writer.try_lock().filter(|_| brief && !self.owners.has_owned()) {
-                Some(writer) => read(&writer),
-                None => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
-            },
+            None if self.read_only.load(Relaxed) => {
+                open::glance(&self.path).and_then(|it| read(&it))
+            }
+            reader => {
+                let idle = self.writer.try_lock().filter(|_| brief && !self.owners.has_owned());
+                match idle.as_ref().and_then(|writer| writer.db.as_ref()) {
+                    Some(db) => read(db),
+                    None => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
+                }
+            }
         };
-        Self::explain(&self.path, outcome)
+        explain(&self.path, outcome)
+    }
+
+    fn write(&self, writes: &[Write]) -> Outcome<Vec<Written>> {
+        let writer = &mut *self.writer.lock();
+        let db = match &mut writer.db {
+            Some(db) => db,
+            none => none.insert(open::writer(&self.path, &self.owners)?),
+        };
+        if !writer.has_begun {
+            self.read_only.store(false, Relaxed);
+            Witness::check(db, &self.owners.witness())?;
+            writer.has_begun = true;
+        }
+        let written = write::commit(db, &self.owners, writes);
+
+        // The writes that end a run must not each wait as long again.
+        let locked_out = written.as_ref().is_err_and(|it| code(&**it) == Some(DatabaseBusy));
+        if locked_out != std::mem::replace(&mut writer.locked_out, locked_out) {
+            let _ = db.busy_timeout(open::PATIENCE / if locked_out { 30 } else { 1 });
+        }
+        // Without the sync, a power cut may take what a witness has seen.
+        if let Some(written) = written.as_ref().ok().filter(|_| !writer.relaxed) {
+            let open = || Witness::open(&self.owners.witness()).ok();
+            writer.witness = writer.witness.take().or_else(open);
+            writer.witness.iter_mut().for_each(|witness| witness.note(writes, written));
+        }
+        written
     }
 }
 
 impl Store for Sqlite {
     fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
-        Self::explain(&self.path, write::commit(&self.writer.lock(), &self.owners, writes))
+        explain(&self.path, self.write(writes))
     }
 
     fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>> {

@@ -2,12 +2,15 @@
 
 use super::{Outcome, Sqlite, owners::Owners};
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, Error::SqliteFailure, MAIN_DB, OpenFlags, ffi};
 use std::{fs, io, path::Path, time::Duration};
 
 /// "WkFl", in the file's header.
 const APPLICATION: i32 = 0x576b_466c;
 const FORMAT: i32 = 1;
+
+/// How long another program may hold the store's lock.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 const SCHEMA: &str = "
     CREATE TABLE runs (
@@ -64,6 +67,10 @@ pub(super) fn create(path: &Path) -> Outcome<()> {
             fs::write(folder.join(".gitignore"), "*\n")?;
         }
     }
+    if !path.exists() {
+        // Whoever has deleted a store means to start afresh.
+        let _ = fs::remove_file(Owners::beside(path).witness());
+    }
     let mut options = fs::File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
@@ -76,7 +83,11 @@ pub(super) fn create(path: &Path) -> Outcome<()> {
 pub(super) fn connect(path: &Path) -> Outcome<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let db = Connection::open_with_flags(path, flags)?;
-    db.busy_timeout(Duration::from_secs(30))?;
+    // Asked first, as a query would leave a log that is read-only too, and stays so.
+    if db.is_readonly(MAIN_DB)? {
+        return Err(SqliteFailure(ffi::Error::new(ffi::SQLITE_READONLY), None).into());
+    }
+    db.busy_timeout(PATIENCE)?;
     db.set_prepared_statement_cache_capacity(32);
     // A record is read once, so keeping its pages would only cost fresh memory for each. A large
     // commit still holds all of its own.
@@ -103,6 +114,19 @@ pub(super) fn writer(path: &Path, owners: &Owners) -> Outcome<Connection> {
         }
     }
     Ok(db)
+}
+
+/// For a store that cannot be written. SQLite makes files even to read one, unless it is told that
+/// nothing will change, so this connection is good for one look only.
+pub(super) fn glance(path: &Path) -> Outcome<Connection> {
+    let mut log = path.as_os_str().to_owned();
+    log.push("-wal");
+    let immutable = !fs::metadata(log).is_ok_and(|log| log.len() > 0);
+    let name = path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02x}"));
+    let uri = format!("file:{}?immutable={immutable}", String::from_iter(name));
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    let db = Connection::open_with_flags(uri, flags)?;
+    if is_blank(&db)? { Err("it is empty, and cannot be written".into()) } else { Ok(db) }
 }
 
 fn is_blank(db: &Connection) -> Outcome<bool> {

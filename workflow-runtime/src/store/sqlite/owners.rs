@@ -4,10 +4,11 @@
 use super::open::private_dir;
 use parking_lot::Mutex;
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, ErrorKind::InvalidInput, ErrorKind::NotFound};
 use std::path::{Path, PathBuf};
 
 const TURN: &str = "turn";
+const WITNESS: &str = "newest";
 
 pub(super) struct Owners {
     folder: PathBuf,
@@ -22,6 +23,11 @@ impl Owners {
         folder.push("-owners");
         let name = format!("{}-{:016x}", std::process::id(), crate::clock::entropy());
         Self { folder: folder.into(), name, lock: Mutex::default() }
+    }
+
+    /// The file of the store's [`Witness`](super::witness::Witness).
+    pub fn witness(&self) -> PathBuf {
+        self.folder.join(WITNESS)
     }
 
     /// Holds off other processes until the file is dropped.
@@ -40,7 +46,7 @@ impl Owners {
             let _turn = self.exclude_others()?;
             for entry in fs::read_dir(&self.folder)? {
                 let name = entry?.file_name();
-                if name != TURN && !self.is_alive(&name.to_string_lossy())? {
+                if name != TURN && name != WITNESS && !self.is_alive(&name.to_string_lossy())? {
                     let _ = fs::remove_file(self.folder.join(name));
                 }
             }
@@ -60,7 +66,7 @@ impl Owners {
             return Ok(true);
         }
         let file = match File::open(self.folder.join(owner)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            Err(error) if matches!(error.kind(), NotFound | InvalidInput) => return Ok(false),
             file => file?,
         };
         // Shared, so that two processes that both look do not take each other for the owner.

@@ -1,7 +1,7 @@
 //! Queries.
 
 use super::*;
-use rusqlite::{OptionalExtension, Row, ToSql, params};
+use rusqlite::{OptionalExtension, Row, ToSql, params, types::ValueRef};
 
 /// A `WHERE` clause with only the conditions in use, so that SQLite can choose an index.
 #[derive(Default)]
@@ -52,20 +52,29 @@ pub(super) fn runs(db: &Connection, owners: &Owners, query: &RunQuery) -> Outcom
 }
 
 fn run_row(row: &Row<'_>, owners: &Owners) -> Outcome<RunRow> {
-    let state: RunState = row.get_ref(5)?.as_str()?.parse()?;
-    let orphaned = state.is_owned() && !owners.is_alive(row.get_ref(6)?.as_str()?)?;
+    let state: Option<RunState> = text(row, 5).parse().ok();
+    // The runtime refuses a run without details, and says that it is damaged.
+    let details = if state.is_some() { text(row, 11) } else { String::new() };
+    let state = state.unwrap_or(RunState::Failed);
+    let orphaned = state.is_owned() && !owners.is_alive(&text(row, 6))?;
     Ok(RunRow {
         lease: Lease { run: row.get(0)?, epoch: row.get(1)? },
-        runtime: row.get(2)?,
-        id: row.get(3)?,
-        workflow: row.get(4)?,
+        runtime: text(row, 2),
+        id: text(row, 3),
+        workflow: text(row, 4),
         state: if orphaned { RunState::Interrupted } else { state },
         halt: Halt::from_rank(row.get(7)?),
         decisions: row.get(8)?,
-        created: row.get(9)?,
-        updated: row.get(10)?,
-        details: row.get(11)?,
+        created: row.get(9).unwrap_or_default(),
+        updated: row.get(10).unwrap_or_default(),
+        details,
     })
+}
+
+/// Whatever is there: one damaged row must not hide the others, and checksums tell which it is.
+fn text(row: &Row<'_>, column: usize) -> String {
+    let bytes = row.get_ref_unwrap(column).as_bytes().unwrap_or_default();
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), str::to_owned)
 }
 
 pub(super) fn entries(
@@ -74,8 +83,10 @@ pub(super) fn entries(
     after: u64,
     limit: usize,
 ) -> Outcome<Vec<(u64, Vec<u8>)>> {
+    // SQLite checks the lower bound only at the first row, and a misplaced page has another run's.
     let mut select = db.prepare_cached(
-        "SELECT id & 0xffffffff, entry FROM entries WHERE id > ? AND id <= ? ORDER BY id",
+        "SELECT id & 0xffffffff, entry FROM entries
+         WHERE id > ?1 AND id <= ?2 AND +id > ?1 ORDER BY id",
     )?;
     let range = [entry_id(run, after), entry_id(run, u64::MAX)];
     let rows = select.query_map(range, |row| Ok((row.get(0)?, row.get(1)?)))?;
@@ -114,9 +125,9 @@ pub(super) fn questions(db: &Connection, query: &QuestionQuery) -> Outcome<Vec<Q
         Ok(QuestionRow {
             run: row.get(0)?,
             id: row.get(1)?,
-            key: row.get(2)?,
-            body: row.get(3)?,
-            decision: row.get(4)?,
+            key: text(row, 2),
+            body: text(row, 3),
+            decision: (row.get_ref(4)? != ValueRef::Null).then(|| text(row, 4)),
             closed: row.get(5)?,
         })
     })?;
