@@ -2,6 +2,8 @@
 
 #[cfg(all(unix, feature = "temporal"))]
 mod cluster;
+#[cfg(unix)]
+mod damage;
 mod gates;
 mod input;
 mod lifecycle;
@@ -20,6 +22,8 @@ mod scripts;
 #[path = "../../src/postgres.rs"]
 #[allow(dead_code)]
 mod server;
+#[cfg(target_os = "linux")]
+mod soak;
 mod store;
 #[cfg(unix)]
 mod supervise;

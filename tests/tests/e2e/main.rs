@@ -2,10 +2,13 @@
 
 mod budget;
 mod crash;
+mod damage;
 mod effects;
 mod fan_out;
+mod faults;
 mod gates;
 mod golden;
+mod limits;
 mod model;
 mod postgres;
 mod remote;

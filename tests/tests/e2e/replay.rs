@@ -74,6 +74,19 @@ async fn identical_prompts_stay_separate_samples() {
     assert_eq!(four, ["j#1", "j#2", "j#3", "j#4"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_step_that_died_and_then_succeeded_is_replayed() {
+    for goal in ["a", "ra", "wa"] {
+        let world = World::default();
+        let run = || world.runner().run(in_turn::with(list(goal))).id("r");
+        world.crash(&[goal], run()).await;
+        for _ in 0..2 {
+            assert_eq!(run().await.unwrap(), [format!("{goal}#2")]);
+        }
+        assert_eq!(world.calls(), [goal; 2]);
+    }
+}
+
 #[workflow]
 async fn child(ctx: &mut Ctx) -> Result<String> {
     ctx.agent(&pure(), "first").await
