@@ -312,3 +312,31 @@ async fn a_live_value_equals_its_replay_or_the_run_fails() {
     let error = runner.run(round_trip::with(0.0)).await.unwrap_err();
     assert_eq!((error.kind(), error.key(), world.calls().len()), (ErrorKind::Store, Some("c0"), 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shifted_list_is_found_again_in_linear_work() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static POLLS: AtomicUsize = AtomicUsize::new(0);
+
+    #[workflow]
+    async fn counted(ctx: &mut Ctx, goals: Vec<String>) -> Result<Vec<String>> {
+        let branches = parallel!(ctx, &goals, async |ctx, goal| {
+            let mut steps = Box::pin(in_turn(ctx, vec![goal.clone(), "the same for all".into()]));
+            let count = |cx: &mut std::task::Context<'_>| {
+                POLLS.fetch_add(1, Relaxed);
+                steps.as_mut().poll(cx)
+            };
+            Ok(std::future::poll_fn(count).await?.concat())
+        });
+        branches.await?.all()
+    }
+
+    let (world, goals) = (World::default(), numbers(400));
+    let runner = world.runner();
+    runner.run(counted::with(goals[1..].to_vec())).id("r").await.unwrap();
+    world.calls();
+    POLLS.store(0, Relaxed);
+    edited(&runner, counted::workflow(), &goals.join(" ")).await.unwrap();
+    assert_eq!(world.calls().len(), 2);
+    assert!(POLLS.load(Relaxed) < 400 * 10, "{POLLS:?}");
+}

@@ -30,6 +30,8 @@ pub(crate) struct Replay {
     misses_blamed_on_damage: usize,
     /// Rises while branches are still finding their own answers.
     pub progress: u64,
+    /// How often it has stood still while a step waited to look elsewhere.
+    pub lulls: u64,
 }
 
 /// A step in search of its outcome.
@@ -60,7 +62,7 @@ pub(crate) enum Found {
 impl Replay {
     pub fn new(mut history: History, began: u64, keep_failures: bool) -> Self {
         let by_key = ByKey::new(&mut history.nodes);
-        let (leads, pools, diverged, code_seen, misses_blamed_on_damage, progress) =
+        let (leads, pools, diverged, code_seen, misses_blamed_on_damage, progress, lulls) =
             Default::default();
         Self {
             history,
@@ -73,6 +75,7 @@ impl Replay {
             code_seen,
             misses_blamed_on_damage,
             progress,
+            lulls,
         }
     }
 

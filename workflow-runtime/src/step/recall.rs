@@ -112,13 +112,22 @@ impl Leaf<'_> {
     }
 
     /// Replay never waits, so a few quiet turns show that every other branch has gone as far as
-    /// the record takes it, and has claimed its own answers.
+    /// the record takes it, and has claimed its own answers. One such lull serves all who wait, or
+    /// each answer that moved would make the rest start over.
     async fn let_others_replay(&self) {
-        let mut quiet = if self.ctx.path.depth == 0 { 2 } else { 0 };
-        while quiet < 2 {
-            let before = self.run.replay.lock().progress;
+        if self.ctx.path.depth == 0 {
+            return;
+        }
+        let (replay, mut quiet) = (&self.run.replay, 0);
+        let lulls = replay.lock().lulls;
+        while replay.lock().lulls == lulls {
+            let before = replay.lock().progress;
             yield_now().await;
-            quiet = if self.run.replay.lock().progress == before { quiet + 1 } else { 0 };
+            let mut replay = replay.lock();
+            quiet = if replay.progress == before { quiet + 1 } else { 0 };
+            if quiet == 2 {
+                replay.lulls = replay.lulls.max(lulls + 1);
+            }
         }
     }
 

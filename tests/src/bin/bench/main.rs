@@ -3,10 +3,12 @@
 //! ```sh
 //! cargo run --release -p workflow-tests --bin bench                        # every workload
 //! cargo run --release -p workflow-tests --bin bench -- sqlite fanout 1000  # one sample, as JSON
+//! cargo run --release -p workflow-tests --bin bench -- features            # the rest, at 3 sizes
 //! ```
 //!
 //! `BENCH_PROGRAM` names another program to sample in place of this one: see `bench/README.md`.
 
+mod features;
 mod workloads;
 
 use futures_util::future::try_join_all;
@@ -18,8 +20,7 @@ use std::time::Instant;
 use workflow_runtime::prelude::*;
 use workloads::{Probe, fanout, seq, staged};
 
-const USAGE: &str =
-    "usage: bench [sqlite|relaxed|memory|postgres seq|fanout|pipeline|replay|runs|cold N]";
+const USAGE: &str = "usage: bench [features [NAME] | sqlite|relaxed|memory|postgres seq|fanout|pipeline|replay|runs|cold N]";
 const SAMPLES: usize = 5;
 const SUITE: &[(&str, &str, usize)] = &[
     ("sqlite", "seq", 1000),
@@ -39,6 +40,7 @@ fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => suite(),
+        ["features", ref only @ ..] => features::table(&only.join(" ")),
         [store, workload, n] => sample(store, workload, n.parse()?).map(|row| println!("{row}")),
         ["child", path, store, workload, n] => child(path, store, workload, n.parse()?),
         _ => Err(USAGE.into()),
