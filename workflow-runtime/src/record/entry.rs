@@ -245,3 +245,39 @@ fn checksum(number: u64, body: &[u8]) -> u32 {
     sum.update(body);
     sum.finalize()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde::de::DeserializeOwned;
+
+    fn variants<T: DeserializeOwned>() -> String {
+        let refusal = serde_json::from_str::<T>(r#""""#).err().unwrap().to_string();
+        refusal.split('`').skip(3).step_by(2).collect::<Vec<_>>().join(" ")
+    }
+
+    /// A new variant goes last, here and in a new fixture.
+    #[test]
+    fn stored_variants_keep_their_positions() {
+        assert_eq!(
+            variants::<Entry>(),
+            "Finished Began Diverged Forked Mark FanOut Tripped Started Owed Moved Retired Replaced \
+             Redo Asked Log Phase Ended Remembered Replayed Turns Sent Reattached"
+        );
+        assert_eq!(variants::<Class>(), "Pure Reading Writing Once Gate Value Emit Mark");
+        assert_eq!(
+            variants::<Why>(),
+            "new failed_before interrupted request_changed earlier_changed no_cache unreadable redo \
+             changes_lost"
+        );
+        assert_eq!(
+            variants::<RunState>(),
+            "pending running waiting interrupted stopped failed completed"
+        );
+        assert_eq!(
+            variants::<crate::ErrorKind>(),
+            "failed panicked timeout truncated refused invalid_output rejected skipped invalid budget \
+             quota unavailable store stopped interrupted waiting not_found conflict queue_full"
+        );
+    }
+}

@@ -1,0 +1,140 @@
+//! A store that an earlier build wrote, with every kind of record. It pins keys, request hashes,
+//! fingerprints and formats together: if one has to change, old stores need a migration.
+//!
+//! `WRITE_FIXTURE=1` makes it anew, which is right only until its format is released.
+
+mod workflows;
+mod write;
+
+use futures_util::TryStreamExt;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use workflow_runtime::prelude::*;
+use workflow_runtime::{Decision, Event, QuestionKind, RunFilter, RunState, Store};
+use workflows::{Outside, everything};
+
+const RUNTIMES: [&str; 2] = ["agent:default", "agent:tenant:7"];
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// All that the library tells of a store.
+async fn contents(runner: &Runner) -> Result<Value> {
+    let mut runs = Vec::new();
+    for runtime in RUNTIMES {
+        let runner = runner.scope(runtime.parse()?);
+        for run in runner.list(RunFilter::new()).await? {
+            let (id, mut events) = (&run.id, Vec::new());
+            for (cursor, event) in runner.events(id, 0).try_collect::<Vec<_>>().await? {
+                let kept =
+                    (runner.step_output(id, cursor).await?, runner.transcript(id, cursor).await?);
+                events.push(json!([cursor, event, kept]));
+            }
+            runs.push(json!({
+                "run": run,
+                "input": runner.input(id).await?,
+                "plan": runner.plan(id).await?,
+                "output": runner.output::<Value>(id).await.ok(),
+                "questions": runner.questions(id).await?,
+                "events": events,
+            }));
+        }
+    }
+    Ok(runs.into())
+}
+
+/// Later releases may tell more, but nothing else.
+fn assert_tells(now: &Value, then: &Value, at: &str) {
+    match (now, then) {
+        (Value::Object(_), Value::Object(then)) => {
+            then.iter().for_each(|(name, it)| assert_tells(&now[name], it, &format!("{at}.{name}")))
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            let pairs = now.iter().zip(then).enumerate();
+            pairs.for_each(|(n, (now, then))| assert_tells(now, then, &format!("{at}[{n}]")))
+        }
+        _ => assert_eq!(now, then, "{at}"),
+    }
+}
+
+async fn write_fixture() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("runs.db");
+    write::runs(&path).await?;
+    let contents = contents(&Outside::default().builder(&path).build()?).await?;
+    let lines: Vec<_> = contents.as_array().into_iter().flatten().map(Value::to_string).collect();
+    fs::write(fixture("format-1.json"), format!("[{}]\n", lines.join(",\n")))?;
+    rusqlite::Connection::open(&path)?.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+    Ok(fs::copy(path, fixture("format-1.db")).map(drop)?)
+}
+
+#[tokio::test]
+async fn a_stored_release_opens_whole_and_resumes_without_a_call() -> Result<()> {
+    if std::env::var_os("WRITE_FIXTURE").is_some() {
+        write_fixture().await?;
+    }
+    let (outside, folder) = (Outside::default(), tempfile::tempdir()?);
+    let path = folder.path().join("runs.db");
+    fs::copy(fixture("format-1.db"), &path)?;
+    let (runner, store) = (outside.builder(&path).build()?, Sqlite::open(&path)?);
+    let then = serde_json::from_slice(&fs::read(fixture("format-1.json"))?)?;
+    assert_tells(&contents(&runner).await?, &then, "runs");
+
+    // An entry begins with its kind; the runtime's own tests pin how many there are.
+    let entries = (1..20).flat_map(|run| store.entries(run, 0, 999).unwrap());
+    let kinds: BTreeSet<_> = entries.map(|(_, bytes)| bytes[0]).collect();
+    assert_eq!(kinds, (0..22).collect());
+
+    for runtime in RUNTIMES {
+        let runner = runner.scope(runtime.parse()?);
+        for before in runner.list(RunFilter::new()).await? {
+            let id = before.id.as_str();
+            let last = runner.events(id, 0).try_fold(0, async |_, it| Ok(it.0)).await?;
+            let stored = runner.output::<Value>(id).await.ok();
+            assert_eq!(runner.resume(id).await.ok(), stored, "{id}");
+            let after = runner.status(id).await?;
+            let state = match before.state {
+                RunState::Interrupted | RunState::Stopped => RunState::Waiting,
+                state => state,
+            };
+            let (spent, unreadable) = (after.summary.spent, after.summary.unreadable);
+            assert_eq!((after.state, spent, unreadable), (state, before.summary.spent, 0), "{id}");
+            assert_eq!(*outside.calls.lock().unwrap(), [""; 0], "{id}");
+
+            // A move would show that the record was taken for that of other code.
+            let added: Vec<_> = runner.events(id, last).try_collect().await?;
+            let moved = added.iter().filter(|it| matches!(it.1, Event::Moved { .. })).count();
+            assert!(moved <= after.summary.failed as usize, "{id}: {added:?}");
+        }
+    }
+
+    // Its questions can still be decided, and then nothing is left to do.
+    let questions = runner.questions("waiting").await?;
+    assert_eq!(questions.len(), 4);
+    for question in questions {
+        let decision = match question.kind {
+            QuestionKind::Approval { .. } => Decision::Approve,
+            QuestionKind::Rerun { .. } => Decision::Keep,
+            _ => Decision::Answer("so".into()),
+        };
+        runner.decide(&question, decision, "tester").await?;
+    }
+    let done = runner.resume("waiting").output::<Vec<String>>().await?;
+    assert_eq!(done[..4], ["\"a write\"", "so", "tester", "so"]);
+    assert!(done[4].ends_with("not now") && outside.calls.lock().unwrap().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn keys_are_as_pinned() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let runner = Outside::default().builder(&folder.path().join("runs.db")).build()?;
+    runner.run(everything::with(vec!["a/b".into()])).id("r").await?;
+    let pinned = "a0 c1 c1.1 q2/a%2Fb/c0 q2/a%2Fb/p1/0/c0~a0 q2/a%2Fb/p1/1/c0~a0 p3/0/c0~a0 \
+                  p3/1/c0~a0 a4 a5 a7 c8 c12/~p0/0/~a0 c12/~p0/1/~a0";
+    assert_eq!(crate::support::keys(&runner, "r").await.join(" "), pinned);
+    Ok(())
+}
