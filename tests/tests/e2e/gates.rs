@@ -313,3 +313,49 @@ async fn an_approval_that_expires_in_the_queue_is_not_used() {
     assert_eq!(kinds, [Some(ErrorKind::Timeout); 2]);
     assert!(world.calls().len() < 2);
 }
+
+#[workflow]
+async fn doubly(ctx: &mut Ctx, audited: bool) -> Result<Option<ErrorKind>> {
+    let (deployed, _) = parallel!(
+        ctx,
+        (
+            async |ctx| {
+                if audited {
+                    ctx.approve(Risk::G3, "audit").expires_in(HOUR).await?;
+                }
+                ctx.approve(Risk::G3, "deploy").await?;
+                read(ctx, "deploy").await
+            },
+            async |ctx| ctx.agent(&pure(), "keeps it live").timeout(HOUR).await,
+        )
+    )
+    .await?;
+    Ok(deployed.err().map(|error| error.kind()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approval_that_expires_while_the_next_is_asked_again_is_not_used() {
+    let (world, late) = (World::default(), std::sync::Arc::new(std::sync::Mutex::new(ms(0))));
+    let clock = late.clone();
+    let clock = move || std::time::SystemTime::now() + *clock.lock().unwrap();
+    let runner = world.builder().__simulate(clock, None).unwrap();
+    let approve_next = async |before: &dyn Fn()| {
+        tokio::time::sleep(ms(1000)).await;
+        let key = runner.question("r", None).await.unwrap().key;
+        before();
+        runner.approve("r", &key, "tester").await.unwrap();
+    };
+    world.hang(&["keeps it live"]);
+    world.fail(&["deploy"]);
+    let run = runner.start(doubly::with(false)).id("r").await.unwrap();
+    approve_next(&|| ()).await;
+    assert_eq!(run.await.unwrap(), Some(ErrorKind::Failed));
+    world.calls();
+
+    let edited = runner.resume("r").workflow(doubly::workflow()).input_json(r#"{"audited": true}"#);
+    let run = edited.background().await.unwrap();
+    approve_next(&|| ()).await;
+    approve_next(&|| *late.lock().unwrap() = HOUR * 2).await;
+    assert_eq!(run.await.unwrap(), Some(ErrorKind::Timeout));
+    assert_eq!(world.calls(), ["keeps it live"]);
+}
