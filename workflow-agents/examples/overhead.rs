@@ -1,20 +1,34 @@
 //! What a durable agent call costs over a bare HTTP request:
 //!
-//!     cargo run --release -p workflow-agents --example overhead
+//!     cargo run --release -p workflow-agents --example overhead [WORD...]
 //!
-//! Both make 10,000 streamed Chat Completions calls, 64 at a time, to a loopback server that
+//! Each row makes 10,000 streamed Chat Completions calls, 64 at a time, to a loopback server that
 //! answers at once. The bare client builds the same request and reads the text and the usage.
+//! With words, only the rows that have one in their names are timed.
 
 use axum::serve::ListenerExt;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use genai::chat::{ChatOptions, ChatRequest, ChatStreamEvent};
+use genai::resolver::{AuthData, Endpoint};
+use genai::{ModelIden, ServiceTarget, adapter::AdapterKind};
 use serde_json::{Value, json};
-use std::time::Instant;
+use std::io::{Seek, Write};
+use std::{fs::File, path::Path, sync::mpsc, time::Instant};
+use tokio::sync::oneshot;
 use workflow_agents::Models;
 use workflow_runtime::{Store, prelude::*};
 
 const CALLS: usize = 10_000;
 const CONCURRENCY: usize = 64;
 const ROUNDS: usize = 7;
+const ROWS: [&str; 6] = [
+    "bare client",
+    "genai alone",
+    "genai and a sync",
+    "in memory",
+    "SQLite, ten runs",
+    "SQLite, with a budget",
+];
 const INSTRUCTIONS: &str = "Answer in one word.";
 
 #[workflow]
@@ -43,7 +57,7 @@ async fn durable(url: &str, store: impl Store, budgeted: bool) -> Result<usize> 
 }
 
 async fn bare(url: &str) -> Result<usize> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let client = http_client()?;
     let url: reqwest::Url = format!("{url}/chat/completions").parse()?;
     let call = async |number: usize| -> Result<usize> {
         let body = json!({
@@ -70,7 +84,68 @@ async fn bare(url: &str) -> Result<usize> {
         }
         Ok((text == "pong" && tokens.is_some()).into())
     };
-    let answers = stream::iter(0..CALLS).map(call).buffer_unordered(CONCURRENCY);
+    all(call).await
+}
+
+/// The provider client that `Models` is built on, with a task for each call and nothing else.
+/// With a `disk`, each call also waits for one sync, which is the least that a durable call can do.
+async fn genai_alone(url: &str, disk: Option<Disk>) -> Result<usize> {
+    let options = ChatOptions::default().with_max_tokens(16_000);
+    let options = options.with_capture_usage(true).with_capture_content(true);
+    let client = genai::Client::builder().with_reqwest(http_client()?).with_chat_options(options);
+    let client = client.build()?;
+    let target = ServiceTarget {
+        endpoint: Endpoint::from_owned(format!("{url}/")),
+        auth: AuthData::from_single("none"),
+        model: ModelIden::new(AdapterKind::OpenAI, "gpt-5"),
+    };
+    let call = async |number: usize| -> Result<usize> {
+        let (client, target) = (client.clone(), target.clone());
+        let answered = tokio::spawn(async move {
+            let request = ChatRequest::from_user(number.to_string()).with_system(INSTRUCTIONS);
+            let mut events = client.exec_chat_stream(target, request, None).await?.stream;
+            while let Some(event) = events.try_next().await? {
+                if let ChatStreamEvent::End(end) = event {
+                    return Ok(end.captured_first_text() == Some("pong"));
+                }
+            }
+            genai::Result::Ok(false)
+        });
+        let right = answered.await??;
+        if let Some(disk) = &disk {
+            let (sender, synced) = oneshot::channel();
+            disk.send(sender)?;
+            synced.await?;
+        }
+        Ok(right.into())
+    };
+    all(call).await
+}
+
+type Disk = mpsc::Sender<oneshot::Sender<()>>;
+
+/// A thread that writes one page over and syncs it, once for all who are waiting.
+fn disk(path: &Path) -> Result<Disk> {
+    let (mut file, (disk, queue)) = (File::create(path)?, mpsc::channel::<oneshot::Sender<()>>());
+    std::thread::spawn(move || -> Result<()> {
+        while let Ok(first) = queue.recv() {
+            let waiting = Vec::from_iter([first].into_iter().chain(queue.try_iter()));
+            file.rewind()?;
+            file.write_all(&[1; 4096])?;
+            file.sync_data()?;
+            waiting.into_iter().for_each(|call| _ = call.send(()));
+        }
+        Ok(())
+    });
+    Ok(disk)
+}
+
+fn http_client() -> Result<reqwest::Client> {
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?)
+}
+
+async fn all(call: impl AsyncFn(usize) -> Result<usize>) -> Result<usize> {
+    let answers = stream::iter(0..CALLS).map(|number| call(number)).buffer_unordered(CONCURRENCY);
     answers.try_fold(0, async |sum, right| Ok(sum + right)).await
 }
 
@@ -91,12 +166,12 @@ fn serve() -> Result<String> {
     listener.set_nonblocking(true)?;
     let url = format!("http://{}", listener.local_addr()?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    std::thread::spawn(move || {
+    std::thread::Builder::new().name("server".into()).spawn(move || {
         runtime.block_on(async {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), app).await
         })
-    });
+    })?;
     Ok(url)
 }
 
@@ -105,33 +180,30 @@ async fn main() -> Result<()> {
     #[allow(deprecated, reason = "the bare client needs some provider, and never uses it")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let url = serve()?;
-    let names = ["bare client", "in memory", "SQLite, ten runs", "SQLite, with a budget"];
-    let mut seconds = names.map(|_| Vec::new());
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let wanted = |name: &&str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    let mut rows: Vec<_> = ROWS.into_iter().filter(wanted).map(|name| (name, Vec::new())).collect();
     // Interleaved, so that a change in the machine's load falls on all alike.
     for _ in 0..ROUNDS {
-        let folder = tempfile::tempdir()?;
-        for (which, seconds) in seconds.iter_mut().enumerate() {
-            let start = Instant::now();
-            let answered = match which {
-                0 => bare(&url).await?,
-                1 => durable(&url, Memory::new(), true).await?,
-                _ => {
-                    durable(
-                        &url,
-                        Sqlite::open(folder.path().join(format!("{which}.db")))?,
-                        which == 3,
-                    )
-                    .await?
-                }
+        for (name, seconds) in &mut rows {
+            let folder = tempfile::tempdir()?;
+            let (path, start) = (folder.path().join("store"), Instant::now());
+            let answered = match *name {
+                "bare client" => bare(&url).await?,
+                "genai alone" => genai_alone(&url, None).await?,
+                "genai and a sync" => genai_alone(&url, Some(disk(&path)?)).await?,
+                "in memory" => durable(&url, Memory::new(), true).await?,
+                name => durable(&url, Sqlite::open(path)?, name.contains("budget")).await?,
             };
             seconds.push(start.elapsed().as_secs_f64());
             assert_eq!(answered, CALLS);
         }
     }
-    let medians =
-        seconds.map(|mut seconds| *seconds.select_nth_unstable_by(ROUNDS / 2, f64::total_cmp).1);
-    for (name, median) in names.iter().zip(medians) {
-        println!("{name:<26}{median:>7.3} s {:>6.2}x", median / medians[0]);
+    rows.iter_mut().for_each(|(_, seconds)| seconds.sort_by(f64::total_cmp));
+    for (name, seconds) in &rows {
+        let (median, best) = (seconds[ROUNDS / 2], seconds[0]);
+        let ratio = median / rows[0].1[ROUNDS / 2];
+        println!("{name:<26}{median:>7.3} s {ratio:>6.2}x   (best {best:.3} s)");
     }
     Ok(())
 }

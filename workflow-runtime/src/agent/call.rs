@@ -1,6 +1,6 @@
 //! An agent call as a step.
 
-use super::execute::execute;
+use super::execute::{Turn, execute};
 use super::{Agent, Attachment, Changes, Permissions, Request, Schema, StopReason};
 use crate::record::{Class, Finished, Hash};
 use crate::step::{Leaf, Spec};
@@ -232,8 +232,10 @@ impl<'c> Call<'c> {
                     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json));
                 read.map(|read| value = Some(read)).map_err(|error| error.to_string())
             };
-            let (request, schema) = (self.request, self.schema.as_deref());
-            Box::pin(execute(&mut leaf, request, schema, self.may_be_pure, &mut accept)).await?;
+            let turn = Turn::wait(&mut leaf, &self.request).await;
+            let (request, schema) = (&mut self.request, self.schema.as_deref());
+            Box::pin(execute(&mut leaf, turn, request, schema, self.may_be_pure, &mut accept))
+                .await?;
         }
         let (value, finished) = value.zip(leaf.finished).expect("a step that succeeds has both");
         let Finished { usage, cost, attempts, .. } = *finished;

@@ -2,21 +2,50 @@
 
 use super::executor::DynExecutor;
 use super::{Agent, Changes, Repair, Reply, Request, Schema, StopReason, Workspace};
+use crate::limiter::Permit;
 use crate::record::{Answer, Class, Finished};
 use crate::remote::Errand;
 use crate::step::Leaf;
 use crate::{Error, ErrorKind, Result, StepCtx};
 use serde_json::{Value, json};
-use std::borrow::Cow;
+use std::{borrow::Cow, future::poll_fn, pin::pin};
 
 const DEFAULT_REPAIRS: u32 = 2;
 
 /// Tries JSON against the call's type, and keeps the value if it fits.
 type Accept<'a> = &'a mut (dyn FnMut(&str) -> Result<(), String> + Send);
 
+/// The right to have a call in flight. It is kept until the answer is stored: a crash then loses no
+/// more calls than the limit.
+pub(super) struct Turn {
+    permits: [Option<Permit>; 3],
+    errand: Option<Box<Errand>>,
+}
+
+impl Turn {
+    /// Apart from [`execute`], whose state is large, because thousands of calls may be waiting here.
+    pub async fn wait(leaf: &mut Leaf<'_>, request: &Request) -> Self {
+        let run = leaf.run.clone();
+        let errand = Errand::of(leaf, request).map(Box::new);
+        // The narrow limits first, so that calls which queue for one model do not hold up the
+        // others. A worker takes the last permit for itself.
+        let for_model = request.agent.model.as_ref().and_then(|it| run.shared.models.get(it));
+        let limiters =
+            [run.width.as_ref(), for_model, errand.is_none().then_some(&run.shared.agents)];
+        let mut permits = [None, None, None];
+        for (permit, limiter) in permits.iter_mut().zip(limiters) {
+            if let Some(limiter) = limiter {
+                *permit = Some(leaf.permit(limiter).await);
+            }
+        }
+        Self { permits, errand }
+    }
+}
+
 pub(super) async fn execute(
     leaf: &mut Leaf<'_>,
-    mut request: Request,
+    Turn { permits, mut errand }: Turn,
+    request: &mut Request,
     schema: Option<&Schema>,
     may_be_pure: bool,
     accept: Accept<'_>,
@@ -25,37 +54,24 @@ pub(super) async fn execute(
     let checked = schema.map(Schema::validator).transpose().and(run.runtime.require_executor());
     let executor = match checked {
         Ok(executor) => executor,
-        Err(error) => return leaf.decline(error).await,
+        Err(error) => return Box::pin(leaf.decline(error)).await,
     };
-    // The narrow limit first, so that calls which queue for one model do not hold up the others.
-    // Both are kept until the answer is stored: a crash then loses no more calls than the limit.
     let model = request.agent.model.clone();
-    let for_run = match &run.width {
-        Some(limiter) => Some(leaf.permit(limiter).await),
-        None => None,
-    };
-    let for_model = match model.as_ref().and_then(|model| run.shared.models.get(model)) {
-        Some(limiter) => Some(leaf.permit(limiter).await),
-        None => None,
-    };
-    let mut errand = Errand::of(leaf, &request).map(Box::new);
-    let permit = match errand {
-        // The worker that executes it takes one of its own.
-        Some(_) => None,
-        None => Some(leaf.permit(&run.shared.agents).await),
-    };
-
-    let flight = leaf.take_off(Some((executor.quote(&request), model.as_deref()))).await?;
+    let flight = leaf.take_off(Some((executor.quote(request), model.as_deref()))).await?;
     let (mut last, mut workspace) = (None, None);
     let talk = async {
         if request.isolated {
-            isolate(&mut request, &flight.ctx, &mut workspace).await?;
+            Box::pin(isolate(request, &flight.ctx, &mut workspace)).await?;
         }
         let errand = errand.as_deref_mut();
-        converse(executor, errand, &mut request, schema, &flight.ctx, &mut last, accept).await
+        converse(executor, errand, request, schema, &flight.ctx, &mut last, accept).await
     };
-    let mut outcome = flight.guard(talk).await;
+    let mut outcome = {
+        let mut talk = pin!(talk);
+        flight.guard(poll_fn(|cx| flight.ctx.metered(|| talk.as_mut().poll(cx)))).await
+    };
     if let Some(workspace) = workspace {
+        flight.ctx.note_charges();
         outcome = with_changes(outcome, workspace.close().await, &flight.ctx);
     }
     let reads = leaf.step.class == Class::Reading && !request.isolated;
@@ -68,11 +84,11 @@ pub(super) async fn execute(
         model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
         ..leaf.bill(flight)
     };
-    crate::trace::exchange(&leaf.span, &run, &request, last.as_ref());
-    let transcript = transcript(&request, last.as_ref());
+    crate::trace::exchange(&leaf.span, &run, request, last.as_ref());
+    let transcript = transcript(request, last.as_ref());
     if run.ledger.is_strict {
         // The next call waits for its own reservation, which is queued behind this answer.
-        drop((permit, for_model, for_run));
+        drop(permits);
     }
     let stored = leaf.store(finished, outcome.map(|answer| (answer, ())), Some(transcript)).await;
     errand.filter(|_| leaf.finished.is_some()).into_iter().for_each(|errand| errand.tidy());
@@ -160,7 +176,8 @@ async fn converse(
              Do not redo the task. Reply with the corrected JSON and nothing else."
         );
         request.repairs.extend(last.take().map(|reply| Repair { reply, message }));
-        ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()).await?;
+        Box::pin(ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()))
+            .await?;
     }
 }
 
@@ -190,5 +207,8 @@ fn transcript(request: &Request, reply: Option<&Reply>) -> Vec<u8> {
         repairs: repairs.collect(),
         reply,
     };
-    serde_json::to_vec(&transcript).expect("a transcript is plain data")
+    let texts = agent.instructions.len() + goal.len() + reply.map_or(0, |it| it.text.len());
+    let mut json = Vec::with_capacity(texts + 512);
+    serde_json::to_writer(&mut json, &transcript).expect("a transcript is plain data");
+    json
 }

@@ -6,7 +6,7 @@ use crate::run::Run;
 use crate::{Error, ErrorKind, Event, Quote, Result, Spend, Usage, Usd};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{any, fmt, mem, sync::Arc, time::Duration};
+use std::{any, fmt, mem, sync::Arc, task::Poll, time::Duration};
 use tokio::sync::Notify;
 
 /// The context of one executing step. It cannot start other steps. Clones are cheap.
@@ -33,6 +33,9 @@ struct Meter {
     cost: Option<Usd>,
     spent: Spend,
     reserved: Spend,
+    /// Whether the record lacks a charge, and whether it may for now; see [`StepCtx::metered`].
+    unnoted: bool,
+    deferring: bool,
 }
 
 impl StepCtx {
@@ -134,7 +137,29 @@ impl StepCtx {
         meter.cost = cost.map(|cost| cost + meter.cost.unwrap_or_default()).or(meter.cost);
         let owed = meter.spent + meter.reserved;
         self.spend(&mut meter, spent);
-        if meter.spent + meter.reserved != owed {
+        meter.unnoted |= meter.spent + meter.reserved != owed;
+        if !meter.deferring {
+            drop(meter);
+            self.note_charges();
+        }
+    }
+
+    /// Polls an agent's work. What it charges is noted when it next waits, and not at all if it
+    /// ends first, as most calls do: their outcome has the bill.
+    pub(crate) fn metered<T>(&self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+        self.0.meter.lock().deferring = true;
+        let polled = poll();
+        if polled.is_pending() {
+            self.note_charges();
+        }
+        polled
+    }
+
+    /// Puts the charges so far in the record, so that they count even after a crash.
+    pub(crate) fn note_charges(&self) {
+        let mut meter = self.0.meter.lock();
+        meter.deferring = false;
+        if mem::take(&mut meter.unnoted) {
             let owed = meter.spent + meter.reserved;
             self.0.run.journal.note_entry(&Entry::Owed { key: self.0.key.clone(), owed });
         }
