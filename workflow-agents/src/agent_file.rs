@@ -9,7 +9,7 @@
 //! # Ok::<(), workflow_runtime::RunError>(())
 //! ```
 
-use crate::coding::{TOOL_NAMES, is_claude_model};
+use crate::coding::{TOOL_NAMES, is_claude_model, tool_of};
 use serde::{Deserialize, de::IgnoredAny};
 use std::{
     collections::BTreeMap,
@@ -32,7 +32,6 @@ const IGNORED: &[&str] = &[
     "background",
     "hooks",
     "mcpServers",
-    "isolation",
     "initialPrompt",
 ];
 
@@ -47,6 +46,7 @@ struct Front {
     permissions: Option<Permissions>,
     #[serde(rename = "permissionMode")]
     permission_mode: Option<String>,
+    isolation: Option<Isolation>,
     effort: Option<Effort>,
     #[serde(alias = "maxTurns")]
     max_turns: Option<u32>,
@@ -56,6 +56,12 @@ struct Front {
     temperature: Option<f64>,
     #[serde(flatten)]
     other: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Isolation {
+    Worktree,
 }
 
 #[derive(Deserialize)]
@@ -113,7 +119,7 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
     if let Some(field) = front.other.keys().find(|field| !IGNORED.contains(&field.as_str())) {
         return Err(invalid(format_args!(
             "there is no field `{field}`: use name, description, model, tools, disallowedTools, \
-             permissions, effort, max_turns, max_tokens, max_usd, max_repairs or temperature"
+             permissions, isolation, effort, max_turns, max_tokens, max_usd, max_repairs or temperature"
         )));
     }
     if front.max_usd.is_some_and(|dollars| !(dollars >= 0.0 && dollars.is_finite())) {
@@ -127,17 +133,17 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
         if bare && is_claude_model(&model) { format!("claude-code/{model}") } else { model }
     });
     agent.permissions = front.permissions.unwrap_or_default();
+    agent.isolated = front.isolation.is_some();
     let denied = front.disallowed_tools.map(Tools::names).unwrap_or_default();
-    agent.tools = front.tools.map(Tools::names).unwrap_or_default();
-    let listed = !agent.tools.is_empty();
-    agent.tools.retain(|tool| !denied.contains(tool));
-    if !denied.is_empty() && !listed && agent.permissions == Permissions::Write {
+    let is_limited = front.tools.is_some() || !denied.is_empty();
+    if is_limited && front.tools.is_none() && agent.permissions == Permissions::Write {
         return Err(invalid(
             "with `permissions: write`, `disallowedTools` needs a list of `tools`",
         ));
     }
+    agent.tools = allowed(front.tools.map(Tools::names).unwrap_or_default(), &denied)?;
     // An agent that its file holds back must not gain from a run that allows writing.
-    let held_back = !denied.is_empty() && agent.tools.is_empty();
+    let held_back = is_limited && agent.tools.is_empty();
     if held_back || front.permission_mode.as_deref() == Some("plan") {
         agent.permissions = Permissions::Read;
     }
@@ -145,6 +151,20 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
     (agent.max_usd, agent.max_repairs) = (front.max_usd.map(Usd::new), front.max_repairs);
     (agent.effort, agent.temperature) = (front.effort, front.temperature);
     Ok(agent)
+}
+
+/// The tools that are not denied. Denying a tool denies all rules about it.
+fn allowed(mut tools: Vec<String>, denied: &[String]) -> Result<Vec<String>, RunError> {
+    let is_whole = |rule: &&String| !rule.contains('(');
+    let whole: Vec<_> = denied.iter().filter(is_whole).map(|rule| tool_of(rule)).collect();
+    tools.retain(|tool| !denied.contains(tool) && !whole.contains(&tool_of(tool)));
+    let has = |rule: &&String| tools.iter().filter(is_whole).any(|it| tool_of(it) == tool_of(rule));
+    match denied.iter().find(has) {
+        Some(rule) => Err(invalid(format_args!(
+            "`disallowedTools` cannot take `{rule}` out of a tool; list what is allowed in `tools`"
+        ))),
+        None => Ok(tools),
+    }
 }
 
 fn split(text: &str) -> Result<(Front, &str), RunError> {

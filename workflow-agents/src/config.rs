@@ -52,6 +52,9 @@ pub struct ModelSettings {
     pub tokens_per_minute: Option<NonZeroU32>,
     /// The output limit of agents that set none.
     pub max_tokens: Option<NonZeroU32>,
+    /// The most input tokens that it takes, in place of the bundled table's figure. A budget
+    /// reserves that many for a call with a PDF, audio or video.
+    pub context_window: Option<NonZeroU32>,
 }
 
 /// Dollars per million tokens. Reasoning costs the same as other output.

@@ -4,6 +4,7 @@ use crate::{
     Config, McpServer, ModelSettings, Price, Program, Tool,
     api::{Api, Conversation, Policy, check_attachments},
     coding::Coder,
+    error::{invalid, unavailable},
     keys::Keys,
     tools::Toolbox,
     worktree::Worktrees,
@@ -15,9 +16,7 @@ use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
-use workflow_runtime::{
-    Error, ErrorKind, Executor, Isolation, Quote, Reply, Request, Result, StepCtx,
-};
+use workflow_runtime::{Executor, Isolation, Quote, Reply, Request, Result, StepCtx};
 
 /// Answers each agent call with the model that it names, such as `anthropic/claude-sonnet-5`.
 ///
@@ -125,6 +124,13 @@ impl Models {
         self.set(model, |settings| settings.max_tokens = NonZeroU32::new(tokens))
     }
 
+    /// Sets the most input tokens that a model takes, in place of the bundled table's figure. A
+    /// budget reserves that many for a call with a PDF, audio or video. Zero restores the default.
+    #[must_use]
+    pub fn context_window(self, model: impl Into<String>, tokens: u32) -> Self {
+        self.set(model, |settings| settings.context_window = NonZeroU32::new(tokens))
+    }
+
     /// Sets how often a call is repeated after a passing fault; 8 unless set.
     #[must_use]
     pub fn retries(mut self, retries: u32) -> Self {
@@ -200,7 +206,7 @@ impl Executor for Models {
         self.api.model(&name, &self.config)?;
         if request.conversation.is_some() {
             let message = format_args!("{name} cannot continue a coding agent's conversation");
-            return Err(Error::new(ErrorKind::Invalid, message));
+            return Err(invalid(message));
         }
         check_attachments(&request.attachments)?;
         self.tools.prepare(request, self.keys()).await
@@ -215,10 +221,16 @@ impl Executor for Models {
     }
 
     async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
-        if let Some(coder) = self.coder(self.model_name(request)?) {
+        let name = self.model_name(request)?;
+        if request.agent.max_usd.is_some() && !self.quote(request).priced {
+            return Err(invalid(format_args!(
+                "the agent's dollar limit cannot be kept, because {name} has no price"
+            )));
+        }
+        if let Some(coder) = self.coder(name) {
             return Box::pin(coder.execute(request, ctx, self.keys())).await;
         }
-        let model = self.api.model(self.model_name(request)?, &self.config)?;
+        let model = self.api.model(name, &self.config)?;
         let keys = self.keys();
         let connection = model.provider.connect(keys, self.vendor_env)?;
         let tools = self.tools.select(&request.agent.tools, keys).await?;
@@ -251,9 +263,4 @@ impl Config {
             .find(|name| !self.aliases.contains_key(*name))
             .ok_or_else(|| unavailable(format_args!("the alias `{name}` leads back to itself")))
     }
-}
-
-/// A fault of set-up, which every later call would meet too.
-pub(crate) fn unavailable(message: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

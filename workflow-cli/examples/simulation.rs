@@ -110,7 +110,7 @@ impl Executor for Simulated {
         if let Some(directory) = &request.cwd {
             std::fs::write(directory.join("NOTE.md"), format!("{goal}\n"))?;
         }
-        let mut reply = Reply::new(match agent.name.as_str() {
+        let reply = Reply::new(match agent.name.as_str() {
             "finder" if goal.ends_with("limits.rs") && !goal.starts_with("api") => {
                 return Err(Error::msg("the model is overloaded; gave up after 4 tries"));
             }
@@ -118,12 +118,11 @@ impl Executor for Simulated {
             "skeptic" => format!("Confirmed. {goal}"),
             _ => goal.clone(),
         });
-        reply.transcript = matches!(agent.name.as_str(), "finder" | "coder").then(|| {
-            json!([
-                {"role": "reasoning", "text": "I should read the file before I say anything."},
-                {"role": "tool", "name": "read_file", "arguments": {"path": goal}, "text": "…"},
-            ])
-        });
+        if matches!(agent.name.as_str(), "finder" | "coder") {
+            ctx.transcribe("reasoning", None, "I should read the file before I say anything.");
+            ctx.transcribe("call", Some("read_file"), &json!({ "path": goal }).to_string());
+            ctx.transcribe("tool", None, "…");
+        }
         Ok(reply)
     }
 }

@@ -62,7 +62,7 @@ impl Call {
         }
         // Such a call has tools only in case it needs them.
         if self.agent_type.is_none() {
-            call = call.pure_if_unaided();
+            call = call.pure_if_no_tool_is_called();
         }
         let answer = match schema {
             Some(schema) => call.schema(schema).await,

@@ -24,6 +24,7 @@ impl Executor for Slow {
         let call = self.0.fetch_add(1, SeqCst) + 1;
         sleep(Duration::from_secs(60)).await;
         ctx.charge(Usage::new(10, 0), None);
+        ctx.transcribe("assistant", None, "One moment.");
         ctx.reserve_again(QUOTE, None).await?;
         sleep(Duration::from_secs(60)).await;
         ctx.charge(Usage::new(10, 0), None);
@@ -159,4 +160,16 @@ async fn a_call_that_keeps_losing_workers_fails_and_stays_failed() {
         assert!(error.message().contains("5 workers failed to answer"), "{error}");
     }
     assert_eq!(world.host.resume("r").await.unwrap(), "call 6");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workers_transcript_is_stored_with_the_step() {
+    use futures_util::StreamExt;
+    let world = World::new(&[]);
+    world.host.run(ask::with()).id("r").await.unwrap();
+    let events: Vec<_> = world.host.events("r", 0).map(Result::unwrap).collect().await;
+    let finished =
+        events.iter().find(|it| matches!(it.1, workflow_runtime::Event::StepFinished(_)));
+    let exchange = world.host.transcript("r", finished.unwrap().0).await.unwrap().unwrap();
+    assert_eq!(exchange["reply"]["transcript"][0]["text"], "One moment.");
 }

@@ -3,7 +3,8 @@
 use super::{
     Conversation,
     fault::{Cause, Fault},
-    meter::Meter,
+    meter::{Meter, Reading},
+    pieces::Pieces,
     prompt::{BYTES_PER_TOKEN, Prompt},
 };
 use futures_util::StreamExt;
@@ -14,7 +15,7 @@ use genai::{
         self, ChatOptions, ChatStreamEvent, JsonSpec, MessageContent, ReasoningEffort, StreamEnd,
     },
 };
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Dispatch, instrument::WithSubscriber};
@@ -48,7 +49,16 @@ pub(super) struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(conversation: &'a Conversation<'a>, prompt: &'a Prompt, max_tokens: u32) -> Self {
-        Self { conversation, prompt, max_tokens, meter: Arc::default(), complete: false }
+        let chat_completions = conversation.model.provider.protocol == AdapterKind::OpenAI;
+        let reading =
+            Reading { pieces: chat_completions.then(Pieces::default), ..Reading::default() };
+        Self {
+            conversation,
+            prompt,
+            max_tokens,
+            meter: Arc::new(Meter(reading.into())),
+            complete: false,
+        }
     }
 
     pub async fn send(&mut self) -> Result<Answer, Fault> {
@@ -69,7 +79,10 @@ impl<'a> Attempt<'a> {
             let redact = |text| self.conversation.keys.redact(text);
             let end = end.map_err(|error| Fault::of(&error, &redact))?.unwrap_or_default();
             let stop = stop_reason(end.captured_stop_reason)?;
-            (end.captured_content.unwrap_or_default(), end.captured_reasoning_content, stop)
+            let mut content = end.captured_content.unwrap_or_default();
+            content
+                .extend(self.meter.0.lock().pieces.take().into_iter().flat_map(Pieces::into_parts));
+            (content, end.captured_reasoning_content, stop)
         };
         self.complete = true;
         Ok(Answer {
@@ -103,19 +116,18 @@ impl<'a> Attempt<'a> {
         let read = async move {
             let mut stream = client.exec_chat_stream(target, request, Some(&options)).await?.stream;
             while let Some(event) = stream.next().await {
-                match event? {
-                    ChatStreamEvent::Chunk(chunk) | ChatStreamEvent::ReasoningChunk(chunk) => {
-                        let mut reading = meter.0.lock();
-                        reading.received += chunk.content.len() as u64;
-                        if reading.received > ANSWER_BYTES {
-                            let size = ANSWER_BYTES >> 20;
-                            return Err(genai::Error::Internal(format!(
-                                "the answer is over {size} MiB"
-                            )));
-                        }
-                    }
+                let more = match event? {
                     ChatStreamEvent::End(end) => return Ok(Some(end)),
-                    _ => {}
+                    ChatStreamEvent::Chunk(it) | ChatStreamEvent::ReasoningChunk(it) => {
+                        it.content.len()
+                    }
+                    _ => 0,
+                };
+                let mut reading = meter.0.lock();
+                reading.received += more as u64;
+                if reading.received > ANSWER_BYTES {
+                    let size = ANSWER_BYTES >> 20;
+                    return Err(genai::Error::Internal(format!("the answer is over {size} MiB")));
                 }
             }
             Ok(None)
@@ -126,7 +138,6 @@ impl<'a> Attempt<'a> {
 
     fn options(&self) -> ChatOptions {
         let Conversation { model, request, policy, .. } = self.conversation;
-        let has_tools = self.prompt.has_tools();
         let chat_completions = model.provider.protocol == AdapterKind::OpenAI;
         let effort = request.agent.effort.map(|effort| match effort {
             Effort::Low => ReasoningEffort::Low,
@@ -141,7 +152,6 @@ impl<'a> Attempt<'a> {
             if chat_completions { ReasoningEffort::Budget(0) } else { ReasoningEffort::Zero };
         let effort =
             effort.or_else(|| ReasoningEffort::from_model_name(&model.name).0.map(|_| unsaid));
-        let caches_on_request = model.full_name.starts_with("openrouter/anthropic/");
         ChatOptions {
             max_tokens: Some(self.max_tokens),
             temperature: request.agent.temperature,
@@ -150,19 +160,34 @@ impl<'a> Attempt<'a> {
                 .prompt
                 .format()
                 .map(|schema| JsonSpec::new("answer", schema.clone()).into()),
-            extra_body: (caches_on_request && has_tools)
-                .then(|| json!({ "cache_control": { "type": "ephemeral" } })),
+            extra_body: (model.provider.name == "openrouter").then(|| self.routing()),
             stream_header_timeout: Some(policy.idle_timeout),
             stream_read_timeout: Some(policy.idle_timeout),
             capture_usage: Some(true),
             capture_content: Some(true),
-            capture_tool_calls: Some(true),
+            capture_tool_calls: Some(!chat_completions),
             // A tool loop must hand signed reasoning back. For Gemini this would ask for summaries
             // of thoughts instead, which models that do not think refuse.
             capture_reasoning_content: Some(model.provider.protocol != AdapterKind::Gemini),
             raw_frame_sink: Some(self.meter.clone()),
             ..ChatOptions::default()
         }
+    }
+
+    /// OpenRouter's own fields.
+    fn routing(&self) -> Value {
+        let Conversation { model, request, ctx, .. } = self.conversation;
+        let mut fields = Map::new();
+        if model.name.starts_with("anthropic/") && self.prompt.has_tools() {
+            fields.insert("cache_control".into(), json!({ "type": "ephemeral" }));
+        }
+        let is_limited = ctx.has_dollar_cap() || request.agent.max_usd.is_some();
+        if let Some(price) = is_limited.then(|| model.tariff.dearest_route()).flatten() {
+            let [prompt, completion] = [price.input, price.output].map(|rate| format!("{rate:.6}"));
+            let most = json!({ "prompt": prompt, "completion": completion, "request": "0" });
+            fields.insert("provider".into(), json!({ "max_price": most }));
+        }
+        fields.into()
     }
 
     /// What the provider reported, with an estimate of whatever it did not get to report.
@@ -184,7 +209,7 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if self.is_billed() {
             let usage = self.usage();
-            let cost = self.conversation.model.tariff.cost(usage, self.meter.0.lock().billed);
+            let cost = self.conversation.model.tariff.cost(usage, self.meter.0.lock().bill);
             self.conversation.ctx.charge(usage, cost);
         }
     }
@@ -193,7 +218,7 @@ impl Drop for Attempt<'_> {
 fn stop_reason(reason: Option<chat::StopReason>) -> Result<StopReason, Fault> {
     use chat::StopReason::*;
     let Some(reason) = reason else {
-        return Err(Fault::new(Cause::Passing, "the stream ended before the answer did"));
+        return Err(Fault::new(Cause::Broken, "the stream ended before the answer did"));
     };
     let stopped =
         |cause| Err(Fault::new(cause, format!("the model stopped with `{}`", reason.raw())));

@@ -6,7 +6,6 @@ use crate::{
     tools::{StepDir, Tool},
 };
 use genai::chat::{ToolCall, ToolResponse};
-use serde_json::{Value, json};
 use std::sync::Arc;
 use workflow_runtime::{Reply, Request, Result, StepCtx, StopReason};
 
@@ -25,23 +24,19 @@ pub(crate) struct Conversation<'a> {
 
 impl Conversation<'_> {
     pub async fn run(&self) -> Result<Reply> {
-        self.model.check_priced(&self.request.agent)?;
         let mut prompt = Prompt::new(self);
-        let mut transcript = Vec::new();
         let mut reply = Reply::default().stop(StopReason::MaxTurns);
         let max_turns = self.request.agent.max_turns.unwrap_or(DEFAULT_MAX_TURNS);
         for turn in 1..=max_turns {
             let Some(answer) = self.turn(&mut prompt, turn == 1).await? else { break };
             reply.text = answer.content.texts().concat();
             reply.model.clone_from(&answer.model);
-            transcript.extend(
-                answer.reasoning.iter().map(|text| json!({ "role": "reasoning", "text": text })),
-            );
+            answer.reasoning.iter().for_each(|text| self.ctx.transcribe("reasoning", None, text));
 
             let calls = answer.content.tool_calls();
             // The calls of a truncated turn may be cut short, so they are not run.
             if calls.is_empty() || answer.stop != StopReason::Completed {
-                (reply.stop, reply.unaided) = (answer.stop, turn == 1);
+                (reply.stop, reply.called_no_tool) = (answer.stop, turn == 1);
                 break;
             }
             // No turn is left in which the model could see the results.
@@ -49,22 +44,18 @@ impl Conversation<'_> {
                 break;
             }
             if !reply.text.is_empty() {
-                transcript.push(json!({ "role": "assistant", "text": reply.text }));
+                self.ctx.transcribe("assistant", None, &reply.text);
             }
             let mut results = Vec::with_capacity(calls.len());
             for call in calls {
+                self.ctx.transcribe("call", Some(&call.fn_name), &call.fn_arguments.to_string());
                 let text = self.call(call).await?;
-                let (name, arguments) = (&call.fn_name, &call.fn_arguments);
-                transcript.push(
-                    json!({ "role": "tool", "name": name, "arguments": arguments, "text": text }),
-                );
+                self.ctx.transcribe("tool", None, &text);
                 results.push(ToolResponse::from_tool_call(call, text));
             }
             prompt.extend(answer, results);
         }
 
-        // The runtime stores the goal and the reply, so this is only what came between them.
-        reply.transcript = (!transcript.is_empty()).then_some(Value::Array(transcript));
         if reply.stop == StopReason::Completed {
             reply.text = prompt.restore(reply.text);
         }

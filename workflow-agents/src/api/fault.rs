@@ -35,12 +35,16 @@ pub(super) enum Cause {
     Overload,
     /// Another fault that may pass.
     Passing,
+    /// The connection broke, or the stream ended early.
+    Broken,
     /// No connection could be made.
     Unreachable,
     /// The server fell silent.
     Silence,
     /// The server does not take the output schema.
     Schema,
+    /// Every route to the model costs more than was reserved.
+    Dear,
     /// Sending the same request again would not help.
     Final,
 }
@@ -77,7 +81,7 @@ impl Fault {
                     while let Some(source) = root.source() {
                         root = source;
                     }
-                    let cause = if unreachable { Cause::Unreachable } else { Cause::Passing };
+                    let cause = if unreachable { Cause::Unreachable } else { Cause::Broken };
                     Self::new(cause, redact(root.to_string()))
                 }
             },
@@ -111,6 +115,7 @@ impl Fault {
             402 | 429 => Cause::RateLimit,
             503 | 529 => Cause::Overload,
             408 | 409 | 500.. => Cause::Passing,
+            404 if says(&["max price", "max_price"]) => Cause::Dear,
             400 | 404 | 422 if says(SCHEMA_WORDS) => Cause::Schema,
             _ => Cause::Final,
         };

@@ -3,6 +3,7 @@
 //! genai reports usage only when a stream ends well, misses it where OpenRouter puts it, and
 //! drops refusals. A broken stream is billed all the same.
 
+use super::{pieces::Pieces, price::Bill};
 use genai::chat::{ChatFrameSink, FrameCtx, RawFrameRef};
 use parking_lot::Mutex;
 use serde::{Deserialize, de::IgnoredAny};
@@ -15,21 +16,29 @@ pub(super) struct Meter(pub Mutex<Reading>);
 pub(super) struct Reading {
     /// Frames with data so far. Once there is one, the provider is at work.
     pub frames: u64,
-    /// Bytes of text and reasoning so far.
+    /// Bytes of text, reasoning and tool calls so far.
     pub received: u64,
     pub usage: Option<Usage>,
-    /// The cost, if the provider states it.
-    pub billed: Option<Usd>,
+    pub bill: Bill,
     pub model: Option<String>,
     pub refusal: Option<String>,
     /// Servers that send `reasoning_content` want it back in a tool loop. Others refuse the field.
     pub wants_reasoning: bool,
+    /// Set for Chat Completions.
+    pub pieces: Option<Pieces>,
 }
 
 impl ChatFrameSink for Meter {
     fn on_frame(&self, _: &FrameCtx, frame: RawFrameRef<'_>) {
-        let Ok(frame) = serde_json::from_str::<Frame>(frame.data) else { return };
-        self.0.lock().read(frame);
+        let reading = &mut *self.0.lock();
+        let has_pieces =
+            frame.data.contains("tool_calls") || frame.data.contains("reasoning_details");
+        if let Some(pieces) = reading.pieces.as_mut().filter(|_| has_pieces) {
+            reading.received += pieces.read(frame.data) as u64;
+        }
+        if let Ok(frame) = serde_json::from_str(frame.data) {
+            reading.read(frame);
+        }
     }
 }
 
@@ -41,11 +50,13 @@ impl Reading {
         self.frames += u64::from(frame.error.is_none());
         self.model = self.model.take().or(frame.model);
         if let Some(counts) = frame.usage {
-            self.billed =
-                counts.cost.as_ref().and_then(|cost| cost.as_f64()).map(Usd::new).or(self.billed);
+            let cost = counts.cost.as_ref().and_then(|cost| cost.as_f64()).map(Usd::new);
+            self.bill =
+                Bill { cost: cost.or(self.bill.cost), audio: counts.audio().max(self.bill.audio) };
             // Some servers fill in zeros instead of counting.
             self.usage = counts.over(self.usage).filter(|usage| usage.total() > 0);
         }
+        self.received += frame.delta.and_then(|it| it.partial_json).map_or(0, |it| it.len() as u64);
         let delta = frame.choices.into_iter().flatten().find_map(|choice| choice.delta);
         self.wants_reasoning |= delta.as_ref().is_some_and(|it| it.reasoning_content.is_some());
         let refusal = delta.and_then(|delta| delta.refusal);
@@ -66,6 +77,7 @@ struct Frame {
     /// Anthropic's first frame holds the others.
     message: Option<Box<Frame>>,
     choices: Option<Vec<Choice>>,
+    delta: Option<Delta>,
     #[serde(rename = "promptFeedback")]
     prompt_feedback: Option<Feedback>,
     error: Option<IgnoredAny>,
@@ -80,6 +92,8 @@ struct Choice {
 struct Delta {
     reasoning_content: Option<IgnoredAny>,
     refusal: Option<String>,
+    /// A piece of the arguments of a tool call at Anthropic.
+    partial_json: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -112,10 +126,20 @@ struct Counts {
     candidates: Option<u64>,
     #[serde(rename = "thoughtsTokenCount")]
     thoughts: Option<u64>,
+    #[serde(rename = "promptTokensDetails")]
+    modalities: Option<Vec<Modality>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Modality {
+    modality: Option<String>,
+    token_count: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Details {
+    audio_tokens: Option<u64>,
     cached_tokens: Option<u64>,
     cache_write_tokens: Option<u64>,
     reasoning_tokens: Option<u64>,
@@ -123,6 +147,13 @@ struct Details {
 }
 
 impl Counts {
+    fn audio(&self) -> u64 {
+        let mut modalities = self.modalities.iter().flatten();
+        let gemini = modalities.find(|it| it.modality.as_deref() == Some("AUDIO"));
+        let chat = self.prompt_tokens_details.and_then(|it| it.audio_tokens);
+        chat.or(gemini.and_then(|it| it.token_count)).unwrap_or_default()
+    }
+
     /// The usage so far, given what earlier frames said. Counts are cumulative.
     fn over(&self, earlier: Option<Usage>) -> Option<Usage> {
         let n = Option::<u64>::unwrap_or_default;

@@ -7,6 +7,7 @@ mod attempt;
 mod conversation;
 mod fault;
 mod meter;
+mod pieces;
 mod price;
 mod prompt;
 mod provider;
@@ -20,14 +21,15 @@ pub(crate) use provider::VENDORS;
 pub(crate) use retry::Policy;
 pub(crate) use schema::Format;
 
-use crate::{Config, ModelSettings, coding, models::unavailable};
+use crate::{Config, ModelSettings, coding, error::unavailable};
 use parking_lot::Mutex;
-use price::Tariff;
+use price::{Bill, Tariff};
 use prompt::Size;
 use provider::Provider;
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 use throttle::Throttle;
-use workflow_runtime::{Agent, Error, ErrorKind, Quote, Request, Result, Usage, Usd};
+use workflow_runtime::{Agent, Error, Quote, Request, Result, Usage, Usd};
 
 /// Room for a long answer, yet small enough that a budget can reserve it for many calls at once.
 const DEFAULT_MAX_TOKENS: u32 = 16_000;
@@ -56,6 +58,10 @@ impl Api {
             tariff: Tariff::new(&provider, name, settings.price)?,
             throttle: Throttle::new(settings.requests_per_minute, settings.tokens_per_minute),
             max_tokens: settings.max_tokens.map(Into::into),
+            window: settings
+                .context_window
+                .map(|tokens| u64::from(tokens.get()).into())
+                .unwrap_or_default(),
             full_name: full_name.to_owned(),
             name: name.to_owned(),
             provider,
@@ -66,7 +72,7 @@ impl Api {
 
     /// What tokens cost at the price that is set for a name, if one is.
     pub fn given_cost(name: &str, usage: Usage, config: &Config) -> Option<Usd> {
-        Tariff::Given(settings(name, config).price?).cost(usage, None)
+        Some(price::at(&settings(name, config).price?, usage))
     }
 
     fn provider(&self, name: &str, config: &Config) -> Option<Arc<Provider>> {
@@ -81,6 +87,8 @@ pub(crate) struct Model {
     /// The name that the provider knows.
     name: String,
     max_tokens: Option<u32>,
+    /// The most input that it takes. The table is asked only if a call needs this.
+    window: OnceLock<u64>,
     tariff: Tariff,
     throttle: Throttle,
 }
@@ -89,11 +97,19 @@ impl Model {
     /// What the first request of a step can cost.
     pub fn quote(&self, request: &Request) -> Quote {
         let size = prompt::size(request);
-        self.tariff.quote(size.most, self.output_limit(&request.agent, size, Usd::ZERO))
+        self.bounds(size, self.output_limit(&request.agent, size, Usd::ZERO))
+    }
+
+    /// What one request can cost. A provider refuses one that overflows the model's context, which
+    /// so bounds any input that its bytes do not.
+    fn bounds(&self, input: Size, output: u32) -> Quote {
+        let window = || price::context_window(&self.provider, &self.name);
+        let most = input.most.unwrap_or_else(|| *self.window.get_or_init(window));
+        self.tariff.quote(most, input.has_audio, output)
     }
 
     pub fn cost(&self, usage: Usage) -> Option<Usd> {
-        self.tariff.cost(usage, None)
+        self.tariff.cost(usage, Bill::default())
     }
 
     /// The output limit of a request, lowered to what the agent's dollar limit still pays for.
@@ -101,25 +117,13 @@ impl Model {
         let default = agent.effort.map_or(DEFAULT_MAX_TOKENS, |_| DEFAULT_MAX_TOKENS_WITH_EFFORT);
         let limit = agent.max_tokens.or(self.max_tokens).unwrap_or(default);
         let Some(left) = agent.max_usd.map(|most| most - spent) else { return limit };
-        let input = input.most.or(Some(input.likely));
-        let fits = |output| self.tariff.quote(input, output).max_usd <= Some(left);
+        // A whole context costs more than most agents' limits, so media are taken at a guess.
+        let input = Size { most: input.most.or(Some(input.likely)), ..input };
+        let fits = |output| self.bounds(input, output).max_usd <= Some(left);
         let bits = (0..u32::BITS).rev().map(|bit| 1 << bit);
         bits.fold(0, |output, bit| {
             if output | bit <= limit && fits(output | bit) { output | bit } else { output }
         })
-    }
-
-    fn check_priced(&self, agent: &Agent) -> Result<()> {
-        if agent.max_usd.is_none() || self.tariff.cost(Usage::default(), None).is_some() {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::Invalid,
-            format_args!(
-                "the agent's dollar limit cannot be kept, because {} has no price",
-                self.full_name
-            ),
-        ))
     }
 }
 
@@ -133,6 +137,7 @@ fn settings(full_name: &str, config: &Config) -> ModelSettings {
             requests_per_minute: own.requests_per_minute.or(other.requests_per_minute),
             tokens_per_minute: own.tokens_per_minute.or(other.tokens_per_minute),
             max_tokens: own.max_tokens.or(other.max_tokens),
+            context_window: own.context_window.or(other.context_window),
         }
     })
 }

@@ -1,13 +1,14 @@
 //! What is sent to a model, and how many tokens that can be.
 
 use super::{Conversation, attempt::Answer, schema::Format};
+use crate::error::invalid;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use genai::chat::{
     self, Binary, CacheControl, ChatMessage, ChatRequest, ContentPart, MessageContent, ToolResponse,
 };
 use serde_json::Value;
 use std::{borrow::Cow, sync::Arc};
-use workflow_runtime::{Attachment, Error, ErrorKind, Request, Result};
+use workflow_runtime::{Attachment, Request, Result};
 
 /// For estimates only. A bound counts every byte as a token, which no tokenizer exceeds.
 pub(super) const BYTES_PER_TOKEN: u64 = 4;
@@ -18,7 +19,7 @@ const PREAMBLE: u64 = 128;
 /// What a provider adds to explain tools or an output schema.
 const EXPLANATION: u64 = 1_000;
 /// Providers scale images down. The dearest, gpt-4o-mini, counts up to 48,169 tokens for one.
-const IMAGE: Size = Size { likely: 1_500, most: Some(50_000) };
+const IMAGE: Size = Size { likely: 1_500, most: Some(50_000), has_audio: false };
 
 /// The input tokens of a request.
 #[derive(Clone, Copy)]
@@ -26,16 +27,21 @@ pub(super) struct Size {
     pub likely: u64,
     /// Unknown with a PDF, audio or video, whose tokens do not follow from their bytes.
     pub most: Option<u64>,
+    pub has_audio: bool,
 }
 
 impl Size {
     fn text(bytes: usize) -> Self {
         let bytes = bytes as u64;
-        Self { likely: bytes.div_ceil(BYTES_PER_TOKEN), most: Some(bytes + FRAMING) }
+        Self {
+            likely: bytes.div_ceil(BYTES_PER_TOKEN),
+            most: Some(bytes + FRAMING),
+            has_audio: false,
+        }
     }
 
     fn allowance(tokens: u64) -> Self {
-        Self { likely: 0, most: Some(tokens) }
+        Self { likely: 0, most: Some(tokens), has_audio: false }
     }
 }
 
@@ -43,6 +49,7 @@ impl std::ops::AddAssign for Size {
     fn add_assign(&mut self, other: Self) {
         self.likely = self.likely.saturating_add(other.likely);
         self.most = self.most.zip(other.most).map(|(a, b)| a.saturating_add(b));
+        self.has_audio |= other.has_audio;
     }
 }
 
@@ -56,7 +63,8 @@ pub(super) fn size(request: &Request) -> Size {
         size += match Kind::of(attachment) {
             Some(Kind::Text(text)) => Size::text(text.len()),
             Some(Kind::Image) => IMAGE,
-            _ => Size { most: None, ..IMAGE },
+            Some(Kind::Pdf) => Size { most: None, ..IMAGE },
+            _ => Size { most: None, has_audio: true, ..IMAGE },
         };
     }
     for definition in request.schema.as_deref().into_iter().chain(request.extra.get("tools")) {
@@ -164,7 +172,7 @@ impl Prompt {
         // The provider's count of the conversation so far is much tighter than ours.
         if answer.counted {
             let known = answer.usage.total();
-            self.size = Size { likely: known, most: Some(known.saturating_add(PREAMBLE)) };
+            (self.size.likely, self.size.most) = (known, Some(known.saturating_add(PREAMBLE)));
         } else {
             self.size += Size::text(said.size());
         }
@@ -209,32 +217,36 @@ impl Prompt {
 
 /// What the tools returned before a repair, since the corrected answer may need it.
 fn findings(request: &Request) -> Option<String> {
-    let transcript = request.repairs.first()?.reply.transcript.as_ref()?.as_array()?;
-    let results = transcript.iter().filter(|entry| entry["role"] == "tool").map(|entry| {
+    let mut results = String::new();
+    for entry in &request.repairs.first()?.reply.transcript {
         let text = |field: &str| entry[field].as_str().unwrap_or_default();
-        format!("\n\n{} {}\n{}", text("name"), entry["arguments"], text("text"))
-    });
-    let results: String = results.collect();
+        match text("role") {
+            "call" => results.extend(["\n\n", text("name"), " ", text("text")]),
+            "tool" => results.extend(["\n", text("text")]),
+            _ => {}
+        }
+    }
     (!results.is_empty()).then(|| format!("You have already called these tools:{results}"))
 }
 
 enum Kind<'a> {
     Text(Cow<'a, str>),
     Image,
-    /// A PDF, audio or video.
-    Media,
+    Pdf,
+    /// Audio, or video, which may have audio in it.
+    Recording,
 }
 
 impl<'a> Kind<'a> {
     fn of(attachment: &'a Attachment) -> Option<Self> {
         match attachment.media_type.split_once('/').unwrap_or_default() {
             ("image", subtype) if !subtype.starts_with("svg") => Some(Self::Image),
-            ("application", "pdf") => Some(Self::Media),
+            ("application", "pdf") => Some(Self::Pdf),
             // Content comes first: by its extension, TypeScript is a video format.
             (family, _) => {
                 let (text, _, malformed) = encoding_rs::UTF_8.decode(&attachment.bytes);
                 let text = (!malformed && !text.contains('\0')).then_some(Self::Text(text));
-                text.or(matches!(family, "audio" | "video").then_some(Self::Media))
+                text.or(matches!(family, "audio" | "video").then_some(Self::Recording))
             }
         }
     }
@@ -252,11 +264,8 @@ fn attachment_part(attachment: &Attachment) -> ContentPart {
 pub(crate) fn check_attachments(attachments: &[Attachment]) -> Result<()> {
     match attachments.iter().find(|attachment| Kind::of(attachment).is_none()) {
         None => Ok(()),
-        Some(Attachment { name, media_type, .. }) => Err(Error::new(
-            ErrorKind::Invalid,
-            format_args!(
-                "cannot attach `{name}` ({media_type}): it is not an image, a PDF, audio, video or Unicode text"
-            ),
-        )),
+        Some(Attachment { name, media_type, .. }) => Err(invalid(format_args!(
+            "cannot attach `{name}` ({media_type}): it is not an image, a PDF, audio, video or Unicode text"
+        ))),
     }
 }

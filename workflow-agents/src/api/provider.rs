@@ -1,9 +1,10 @@
 //! Where each provider is, what it speaks and how it is reached.
 
 use crate::{
-    Config, ProviderSettings, http,
+    Config, ProviderSettings,
+    error::unavailable,
+    http,
     keys::{Keys, variable},
-    models::unavailable,
 };
 use genai::{
     adapter::AdapterKind,

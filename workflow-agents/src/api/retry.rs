@@ -52,7 +52,7 @@ impl Conversation<'_> {
                 return Ok(None);
             }
             if !reserved {
-                let quote = self.model.tariff.quote(prompt.size.most, max_tokens);
+                let quote = self.model.bounds(prompt.size, max_tokens);
                 self.ctx.reserve_again(quote, Some(&self.model.full_name)).await?;
             }
             let ticket = throttle.admit(prompt.size.likely).await?;
@@ -64,9 +64,13 @@ impl Conversation<'_> {
                 }
                 Err(fault) => fault,
             };
-            reserved = !attempt.is_billed();
-            costly += u32::from(!reserved || fault.cause == Cause::Silence);
+            reserved = !attempt.is_billed() && fault.cause != Cause::Silence;
+            costly += u32::from(!reserved);
             drop(attempt);
+            if !reserved && matches!(fault.cause, Cause::Silence | Cause::Broken) {
+                // The provider may have gone on, or have reasoned without a word.
+                self.ctx.forfeit();
+            }
             if fault.cause == Cause::Schema && prompt.drop_format() {
                 continue;
             }
@@ -80,7 +84,7 @@ impl Conversation<'_> {
                 failures += 1;
             }
             let hopeless = match fault.cause {
-                Cause::Key | Cause::Quota | Cause::Schema | Cause::Final => true,
+                Cause::Key | Cause::Quota | Cause::Dear | Cause::Schema | Cause::Final => true,
                 Cause::Unreachable if answers == 0 => failures > FEW_RETRIES,
                 _ => costly > FEW_RETRIES || fault.wait > Some(LONGEST_WAIT),
             };
@@ -130,7 +134,12 @@ impl Conversation<'_> {
                 ErrorKind::Timeout,
                 format!("{origin} sent nothing for {:?}", self.policy.idle_timeout),
             ),
-            Cause::Overload | Cause::Passing | Cause::Schema | Cause::Final => {
+            Cause::Dear => {
+                let advice =
+                    "under a dollar limit, set the model's price to the most that it may cost";
+                (ErrorKind::Unavailable, format!("no route is cheap enough ({said}); {advice}"))
+            }
+            Cause::Overload | Cause::Passing | Cause::Broken | Cause::Schema | Cause::Final => {
                 (ErrorKind::Failed, said.clone())
             }
         };

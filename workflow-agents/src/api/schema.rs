@@ -44,8 +44,7 @@ impl Format {
         }
         let mut schema = rewriter.definition(ROOT, &Value::Object(root))?;
 
-        let recursive = rewriter.is_recursive();
-        if recursive && protocol == AdapterKind::Anthropic
+        if protocol == AdapterKind::Anthropic && rewriter.is_recursive()
             || !rewriter.nulled.is_disjoint(&rewriter.nullable)
         {
             return None;
@@ -183,13 +182,13 @@ impl Rewriter {
         schema: &Map<String, Value>,
         out: &mut Map<String, Value>,
     ) -> Option<()> {
-        let listed =
-            schema.get("required").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let listed = schema.get("required").and_then(Value::as_array).into_iter().flatten();
+        let listed: BTreeSet<_> = listed.map(Value::as_str).collect::<Option<_>>()?;
         let (mut properties, mut required) = (Map::new(), Vec::new());
         // An object with no listed fields is a map of anything.
         for (name, field) in schema.get("properties")?.as_object()? {
             let mut rewritten = self.rewrite(field)?;
-            let is_listed = listed.iter().any(|listed| listed == name);
+            let is_listed = listed.contains(name.as_str());
             // OpenAI wants every field. A model that must fill an optional one would make it up.
             let forced = !is_listed && self.protocol == AdapterKind::OpenAI;
             if is_nullable(field) || is_listed && field.get("$ref").is_some() {
@@ -201,10 +200,7 @@ impl Rewriter {
             required.extend((is_listed || forced).then(|| name.clone()));
             properties.insert(name.clone(), rewritten);
         }
-        if !listed
-            .iter()
-            .all(|name| name.as_str().is_some_and(|name| properties.contains_key(name)))
-        {
+        if !listed.iter().all(|name| properties.contains_key(*name)) {
             return None;
         }
         out.entry("type").or_insert("object".into());
@@ -226,15 +222,20 @@ impl Rewriter {
         }
     }
 
-    /// Peels off definitions that refer to none that is left. Only cycles remain.
+    /// Peels off definitions to which none that is left refers. Only cycles remain.
     fn is_recursive(&self) -> bool {
-        let mut left: BTreeSet<_> = self.references.keys().collect();
-        while let Some(leaf) =
-            left.iter().find(|name| self.references[**name].iter().all(|it| !left.contains(it)))
-        {
-            left.remove(*leaf);
+        let mut referrers = BTreeMap::<_, usize>::new();
+        self.references.values().flatten().for_each(|it| *referrers.entry(it).or_default() += 1);
+        let mut free: Vec<_> =
+            self.references.keys().filter(|it| !referrers.contains_key(it)).collect();
+        while let Some(name) = free.pop() {
+            for target in self.references.get(name).into_iter().flatten() {
+                let left = referrers.entry(target).or_default();
+                *left -= 1;
+                free.extend((*left == 0).then_some(target));
+            }
         }
-        !left.is_empty()
+        referrers.values().any(|&left| left > 0)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a coding agent may do.
 
-use super::{Coder, Kind, invalid};
+use super::{Coder, Kind};
+use crate::error::invalid;
 use workflow_runtime::{Permissions, Request, Result};
 
 /// The built-in tools, and Claude Code's names for them.
@@ -22,9 +23,9 @@ pub(super) fn rule(tool: &str) -> &str {
     TOOL_NAMES.iter().find(|(own, _)| *own == tool).map_or(tool, |(_, theirs)| theirs)
 }
 
-/// The tool that a rule is about.
-pub(super) fn tool_of(rule: &str) -> &str {
-    rule.split('(').next().unwrap_or(rule)
+/// Claude Code's name for the tool that a name or a rule is about.
+pub(crate) fn tool_of(tool: &str) -> &str {
+    rule(tool.split('(').next().unwrap_or(tool))
 }
 
 /// The permissions that the step really has. It can always read, so it is never a pure step.
@@ -40,7 +41,7 @@ pub(super) fn permissions(coder: &Coder<'_>, request: &Request) -> Result<Permis
             )));
         }
     }
-    let writer = agent.tools.iter().find(|tool| !HARMLESS.contains(&tool_of(rule(tool))));
+    let writer = agent.tools.iter().find(|tool| !HARMLESS.contains(&tool_of(tool)));
     Ok(match (agent.permissions, writer) {
         (Permissions::Read, Some(tool)) => {
             return Err(invalid(format_args!(

@@ -1,21 +1,22 @@
 //! One start of a coding agent's program: what it is told, and how it is run.
 
-use super::{Coder, Kind, invalid};
+use super::{Coder, Kind};
 use crate::{
     api::Format,
+    error::{invalid, unavailable},
     keys::Keys,
-    models::unavailable,
-    process::{Ended, Job},
+    process::{Ended, Job, Scratch},
 };
 use genai::adapter::AdapterKind;
 use serde::{Deserialize, Serialize};
 use std::{
     fmt::Write,
-    fs,
     path::{Path, PathBuf},
 };
-use tempfile::TempDir;
 use workflow_runtime::{Error, Permissions, Request, Result, StepCtx, Usage, Usd};
+
+/// Systems limit the size of a program's arguments: Windows to 32 KiB in all.
+pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
 
 /// What a conversation's id holds. Both CLIs report totals that include the session they continue,
 /// so those go along with it, to be subtracted.
@@ -51,7 +52,7 @@ pub(super) struct Call<'a> {
     pub format: Option<Format>,
     /// Where each attachment has been put.
     pub attachments: Vec<PathBuf>,
-    scratch: TempDir,
+    pub scratch: Scratch,
 }
 
 impl<'a> Call<'a> {
@@ -71,19 +72,18 @@ impl<'a> Call<'a> {
         };
         let schema = request.schema.as_ref().zip(protocol);
         let format = schema.and_then(|(schema, protocol)| Format::new(schema, protocol));
+        // Claude Code takes a schema only as an argument. A longer one is asked for in words.
+        let fits = |it: &Format| it.schema.to_string().len() <= ARGUMENT_BYTES;
+        let format = format.filter(|it| coder.kind != Kind::Claude || fits(it));
 
-        let mut scratch = tempfile::Builder::new();
-        #[cfg(unix)]
-        scratch.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let scratch = scratch.prefix("workflow-").tempdir()?;
-        let mut call =
-            Self { coder, request, ctx, keys, earlier, format, attachments: Vec::new(), scratch };
+        let scratch = Scratch::new(ctx)?;
+        let mut attachments = Vec::new();
         for (index, attachment) in request.attachments.iter().enumerate() {
             let name = attachment.name.replace(|c: char| !c.is_alphanumeric() && c != '.', "_");
             let name = &name[name.ceil_char_boundary(name.len().saturating_sub(100))..];
-            call.attachments.push(call.file(&format!("{index}-{name}"), &attachment.bytes)?);
+            attachments.push(scratch.write(&format!("{index}-{name}"), &attachment.bytes)?);
         }
-        Ok(call)
+        Ok(Self { coder, request, ctx, keys, earlier, format, attachments, scratch })
     }
 
     pub fn is_repair(&self) -> bool {
@@ -140,17 +140,6 @@ impl<'a> Call<'a> {
         self.format.as_ref().and_then(|format| format.restore(&text)).unwrap_or(text)
     }
 
-    /// Writes a file that lasts as long as the call.
-    pub fn file(&self, name: &str, content: &[u8]) -> Result<PathBuf> {
-        let path = self.scratch.path().join(name);
-        fs::write(&path, content).map_err(|error| Error::from(error).context(path.display()))?;
-        Ok(path)
-    }
-
-    pub fn scratch(&self) -> &Path {
-        self.scratch.path()
-    }
-
     /// The program, in its directory and environment, and still without any arguments.
     pub fn job(&self, usual_name: &str, input: &str) -> Result<Job> {
         let (name, program) = (self.coder.name, self.coder.program);
@@ -167,8 +156,8 @@ impl<'a> Call<'a> {
             return Err(invalid(format_args!("there is no directory {}", directory.display())));
         }
 
-        let input = self.file("input", input.as_bytes())?;
-        let mut job = Job::new(&std::path::absolute(found)?, Some(&std::path::absolute(input)?))?;
+        self.scratch.write(Scratch::INPUT, input.as_bytes())?;
+        let mut job = Job::new(&std::path::absolute(found)?, Some(&self.scratch))?;
         if program.clear_env {
             job.command.env_clear();
         }

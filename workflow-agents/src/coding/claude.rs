@@ -57,7 +57,7 @@ fn job(call: &Call<'_>) -> Result<Job> {
     };
     if !call.attachments.is_empty() && !call.is_repair() {
         rules.push("Read");
-        command.arg("--add-dir").arg(call.scratch());
+        command.arg("--add-dir").arg(call.scratch.path());
     }
     let (served, own): (Vec<_>, BTreeSet<_>) = (
         rules.iter().filter(|rule| rule.starts_with("mcp__")).collect(),
@@ -78,7 +78,7 @@ fn job(call: &Call<'_>) -> Result<Job> {
     }
 
     if !agent.instructions.is_empty() {
-        let instructions = call.file("instructions", agent.instructions.as_bytes())?;
+        let instructions = call.scratch.write("instructions", agent.instructions.as_bytes())?;
         command.arg("--append-system-prompt-file").arg(instructions);
     }
     let effort = agent.effort.map(|effort| text(&json!(effort)).to_owned());
@@ -104,7 +104,7 @@ fn job(call: &Call<'_>) -> Result<Job> {
 struct Session<'a> {
     call: &'a Call<'a>,
     bill: Bill<'a>,
-    transcript: Transcript,
+    transcript: Transcript<'a>,
     /// The model of each message, and what it has been charged. Several events repeat its counts.
     messages: HashMap<String, (String, Usage)>,
     /// The model that the CLI set out to use, and the last that answered.
@@ -120,9 +120,9 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn new(call: &'a Call<'a>) -> Self {
-        let (transcript, messages, chosen, answered, fault, last_text, last_output, result) =
+        let (messages, chosen, answered, fault, last_text, last_output, result) =
             Default::default();
-        let bill = Bill::new(call);
+        let (bill, transcript) = (Bill::new(call), Transcript::new(call.ctx));
         Self {
             call,
             bill,
@@ -254,7 +254,6 @@ impl<'a> Session<'a> {
         let asked = plain_name(asked.unwrap_or(&self.chosen));
         reply.drifted = self.answered.as_ref().is_some_and(|it| plain_name(it) != asked);
         (reply.model, reply.conversation) = (self.answered, conversation.id());
-        reply.transcript = self.transcript.finish();
         Ok(reply)
     }
 

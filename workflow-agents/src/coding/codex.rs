@@ -2,7 +2,7 @@
 
 use super::{
     bill::Bill,
-    call::{Call, Conversation},
+    call::{ARGUMENT_BYTES, Call, Conversation},
     events::{Lines, Transcript, count, text},
     rollout::Rollout,
 };
@@ -13,9 +13,6 @@ use std::time::Duration;
 use workflow_runtime::{Effort, Error, ErrorKind, Reply, Result, StopReason, Usage, Usd};
 
 const POLL: Duration = Duration::from_millis(50);
-
-/// Longer instructions go in the message, as the system limits the size of an argument.
-const ARGUMENT_BYTES: usize = 16 << 10;
 
 /// Failures come as text only. These mean that every other call would fail too.
 const SHUT_OUT: &[&str] = &[
@@ -70,7 +67,7 @@ fn job(call: &Call<'_>) -> Result<Job> {
     }
     command.args(call.coder.model.map(|model| format!("--model={model}")));
     if let Some(format) = &call.format {
-        let schema = call.file("schema.json", format.schema.to_string().as_bytes())?;
+        let schema = call.scratch.write("schema.json", format.schema.to_string().as_bytes())?;
         command.arg("--output-schema").arg(schema);
     }
     for (attachment, path) in call.request.attachments.iter().zip(&call.attachments) {
@@ -87,7 +84,7 @@ struct Thread<'a> {
     call: &'a Call<'a>,
     bill: Bill<'a>,
     rollout: Rollout,
-    transcript: Transcript,
+    transcript: Transcript<'a>,
     id: String,
     model: Option<String>,
     rerouted: Option<String>,
@@ -104,10 +101,10 @@ struct Thread<'a> {
 
 impl<'a> Thread<'a> {
     fn new(call: &'a Call<'a>) -> Self {
-        let (transcript, id, rerouted, turns, goes_on, calls_tool, actions, answer, outcome) =
+        let (id, rerouted, turns, goes_on, calls_tool, actions, answer, outcome) =
             Default::default();
         let (bill, rollout) = (Bill::new(call), Rollout::new(call.coder.program));
-        let model = call.coder.model.map(str::to_owned);
+        let (transcript, model) = (Transcript::new(call.ctx), call.coder.model.map(str::to_owned));
         Self {
             call,
             bill,
@@ -217,7 +214,7 @@ impl<'a> Thread<'a> {
         };
         let mut reply = Reply::new(self.call.restore(self.answer)).stop(stop);
         (reply.model, reply.drifted) = (model, self.rerouted.is_some());
-        (reply.conversation, reply.transcript) = (conversation.id(), self.transcript.finish());
+        reply.conversation = conversation.id();
         Ok(reply)
     }
 }

@@ -17,8 +17,10 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
     let (coder, request) = (call.coder, call.request);
     let mut job = call.job(coder.name, &call.message(true)?)?;
     job.command.args(&coder.program.args);
-    let schema =
-        request.schema.as_ref().map(|it| call.file("schema.json", it.to_string().as_bytes()));
+    let schema = request
+        .schema
+        .as_ref()
+        .map(|it| call.scratch.write("schema.json", it.to_string().as_bytes()));
     for (name, value) in [
         ("WORKFLOW_PERMISSIONS", Some(if call.may_write() { "write" } else { "read" }.into())),
         ("WORKFLOW_MODEL", coder.model.map(Into::into)),

@@ -1,7 +1,8 @@
 //! Reads JSON lines, and keeps a transcript of them, both in bounded memory.
 
-use crate::{keys::Keys, process::Excerpt};
-use serde_json::{Value, json};
+use crate::{excerpt::shorten, keys::Keys};
+use serde_json::Value;
+use workflow_runtime::StepCtx;
 
 /// A longer line is skipped. A tool's result can hold an image, but no answer comes near this.
 const LINE_BYTES: usize = 64 << 20;
@@ -28,30 +29,27 @@ impl Lines {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Transcript {
-    entries: Vec<Value>,
+/// The step's transcript, with long texts shortened.
+pub(super) struct Transcript<'a> {
+    ctx: &'a StepCtx,
     bytes: usize,
 }
 
-impl Transcript {
-    /// `role` is `assistant`, `reasoning`, `call` or `tool`.
+impl<'a> Transcript<'a> {
+    pub fn new(ctx: &'a StepCtx) -> Self {
+        Self { ctx, bytes: 0 }
+    }
+
     pub fn add(&mut self, role: &str, name: Option<&str>, text: &str) {
         if self.bytes > TRANSCRIPT_BYTES {
             return;
         }
-        let mut excerpt = Excerpt::new(END_BYTES);
-        excerpt.push(text.as_bytes());
-        let text = excerpt.text();
+        let text = shorten(text, END_BYTES);
         self.bytes += text.len() + 64;
-        self.entries.push(json!({ "role": role, "name": name, "text": text }));
+        self.ctx.transcribe(role, name, &text);
         if self.bytes > TRANSCRIPT_BYTES {
-            self.entries.push(json!({ "role": "note", "text": "The rest is left out." }));
+            self.ctx.transcribe("note", None, "The rest is left out.");
         }
-    }
-
-    pub fn finish(self) -> Option<Value> {
-        (!self.entries.is_empty()).then_some(Value::Array(self.entries))
     }
 }
 

@@ -13,15 +13,15 @@ mod events;
 mod program;
 mod rollout;
 
-pub(crate) use access::TOOL_NAMES;
+pub(crate) use access::{TOOL_NAMES, tool_of};
 pub(crate) use claude::is_claude_model;
 pub use program::Program;
 
 use crate::{Config, api::Api, keys::Keys};
 use call::{Call, Conversation};
 use serde_json::json;
-use std::{fmt, sync::LazyLock};
-use workflow_runtime::{Error, ErrorKind, Quote, Reply, Request, Result, StepCtx, Usage, Usd};
+use std::sync::LazyLock;
+use workflow_runtime::{Quote, Reply, Request, Result, StepCtx, Usage, Usd};
 
 /// The names that need no configuration.
 pub(crate) const BUILT_IN: [&str; 2] = ["claude-code", "codex"];
@@ -97,12 +97,6 @@ impl<'a> Coder<'a> {
     }
 
     pub async fn execute(&self, request: &Request, ctx: &StepCtx, keys: &Keys) -> Result<Reply> {
-        if request.agent.max_usd.is_some() && !self.quote(request).priced {
-            let name = self.full_name;
-            return Err(invalid(format_args!(
-                "the agent's dollar limit cannot be kept, because {name} has no price"
-            )));
-        }
         let call = Call::new(self, request, ctx, keys)?;
         let reply = match self.kind {
             Kind::Claude => claude::run(&call).await?,
@@ -133,8 +127,4 @@ impl<'a> Coder<'a> {
             self.api.model(&format!("{vendor}/{model}"), self.config).ok()?.cost(usage)
         })
     }
-}
-
-fn invalid(message: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Invalid, message)
 }

@@ -1,10 +1,12 @@
 //! Stands in for the keeper where there are no sessions or signals: the program is its own root.
 
+use super::Scratch;
 use std::{fs::File, io, path::Path, process::Stdio};
 use tokio::process::{Child, Command};
 
-pub(super) fn command(program: &Path, input: Option<&Path>) -> io::Result<Command> {
+pub(super) fn command(program: &Path, scratch: Option<&Scratch>) -> io::Result<Command> {
     let mut command = Command::new(program);
+    let input = scratch.map(|it| it.path().join(Scratch::INPUT));
     command.stdin(input.map(File::open).transpose()?.map_or(Stdio::null(), Stdio::from));
     Ok(command)
 }

@@ -2,8 +2,10 @@
 //!
 //! On Linux the keeper adopts every orphan below it, so that even a daemon that has wiped its
 //! environment is still its descendant. Its standard input is a socket to this process. It reports
-//! the program's exit status there, and if this process is killed, it tells the program to stop.
+//! the program's exit status there, and if this process is killed, it tells the program to stop
+//! and removes its scratch folder.
 
+use super::Scratch;
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
 use std::{io, os::fd::OwnedFd, path::Path};
 use tokio::{
@@ -16,8 +18,8 @@ use tokio::{
 const SCRIPT: &str = r#"
 trap : TERM
 exec 3<&0 <"$1"
-shift
-(trap '' TERM; read -r _ <&3; kill -s TERM 0) >/dev/null 2>&1 &
+(trap '' TERM; read -r _ <&3; kill -s TERM 0; [ -z "$2" ] || command -p rm -rf "$2") >/dev/null 2>&1 &
+shift 2
 (exec "$@" 3<&-)
 set -- "$?"
 trap '' TERM
@@ -25,10 +27,15 @@ echo "$1" >&3
 read -r _ <&3
 "#;
 
-pub(super) fn command(program: &Path, input: Option<&Path>) -> io::Result<Command> {
+pub(super) fn command(program: &Path, scratch: Option<&Scratch>) -> io::Result<Command> {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", SCRIPT, "workflow"]).arg(input.unwrap_or(Path::new("/dev/null")));
-    command.arg(program);
+    let folder = scratch.map(Scratch::path);
+    let input = folder.map_or("/dev/null".into(), |folder| folder.join(Scratch::INPUT));
+    command.args(["-c", SCRIPT, "workflow"]).args([
+        &input,
+        folder.unwrap_or(Path::new("")),
+        program,
+    ]);
     Ok(command)
 }
 

@@ -3,14 +3,15 @@
 //! A process group is not enough: coding agents put each tool in its own, and daemons leave it. So
 //! a `keeper` adopts what is orphaned, and a `sweep` finds the whole tree.
 
-mod excerpt;
 #[cfg_attr(not(unix), path = "direct.rs")]
 mod keeper;
+mod scratch;
 mod sweep;
 
-pub(crate) use excerpt::Excerpt;
+pub(crate) use scratch::Scratch;
 pub(crate) use sweep::{Mark, end_earlier_workers};
 
+use crate::{excerpt::Excerpt, keys::Keys};
 use futures_util::{FutureExt, future::join};
 use keeper::Keeper;
 use std::{path::Path, process::Stdio, time::Duration};
@@ -53,18 +54,11 @@ pub(crate) struct Ended {
 }
 
 impl Job {
-    /// `input` is the file that becomes its standard input.
-    pub fn new(program: &Path, input: Option<&Path>) -> Result<Self> {
-        let mut command = keeper::command(program, input)?;
+    /// Its standard input is the scratch folder's, if it has one.
+    pub fn new(program: &Path, scratch: Option<&Scratch>) -> Result<Self> {
+        let mut command = keeper::command(program, scratch)?;
         GIT_VARIABLES.iter().chain(STORE_VARIABLES).for_each(|name| _ = command.env_remove(name));
         Ok(Self { command })
-    }
-
-    /// A command line for `sh`, with its standard error joined to its output.
-    pub fn shell(line: &str, directory: &Path) -> Result<Self> {
-        let mut job = Self::new(Path::new("sh"), None)?;
-        job.command.args(["-c", &format!("exec 2>&1\n{line}")]).current_dir(directory);
-        Ok(job)
     }
 
     /// Runs it until it exits or `stop` completes, and then ends whatever it has started. Dropping
@@ -110,6 +104,24 @@ impl Job {
         let (code, ()) = join(live, read).await;
         Ok(Ended { code, stderr: stderr.text() })
     }
+}
+
+/// Runs a command line with `sh` and without the keys. Gives its exit status, unless `stop` ended
+/// it, and both ends of its output, to which its standard error is joined.
+pub(crate) async fn run_shell(
+    ctx: &StepCtx,
+    directory: &Path,
+    line: &str,
+    keys: &Keys,
+    end_bytes: usize,
+    stop: impl Future<Output = ()>,
+) -> Result<(Option<i32>, String)> {
+    let mut job = Job::new(Path::new("sh"), None)?;
+    job.command.args(["-c", &format!("exec 2>&1\n{line}")]).current_dir(directory);
+    keys.variables().iter().for_each(|name| _ = job.command.env_remove(name));
+    let mut output = Excerpt::new(end_bytes);
+    let ended = job.run(ctx, stop, |bytes| output.push(bytes)).await?;
+    Ok((ended.code, keys.redact(output.text())))
 }
 
 async fn drain(pipe: Option<impl AsyncRead + Unpin>, mut take: impl FnMut(&[u8])) {

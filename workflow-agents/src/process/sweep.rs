@@ -1,11 +1,13 @@
 //! Finds and kills a tree of processes, by descent and by a mark in their environment.
 
+use super::Scratch;
+use crate::error::unavailable;
 use std::{
     collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
-use workflow_runtime::{Error, ErrorKind, Result};
+use workflow_runtime::Result;
 
 /// Codex hides variables with `KEY`, `SECRET` or `TOKEN` in their names from its tools.
 const PREFIX: &str = "WORKFLOW_TREE_";
@@ -34,17 +36,19 @@ impl Mark {
     }
 }
 
-/// Kills what a run has started on this machine in any attempt but the `current` one.
+/// Kills what a run has started on this machine in any attempt but the `current` one, and removes
+/// the files that it was given.
 pub(crate) fn end_earlier_workers(run: &str, current: Option<u64>) -> Result<()> {
-    let earlier = |_: &str, value: &str| {
+    let earlier = |value: &str| {
         value.split_once('.').is_some_and(|(of, epoch)| {
             of == run && current.is_none_or(|now| epoch.parse().is_ok_and(|then: u64| then < now))
         })
     };
-    kill_all(earlier, None).map_err(|error| {
-        let message = format_args!("an earlier attempt's workers may still live: {error}");
-        Error::new(ErrorKind::Unavailable, message)
-    })
+    kill_all(|_, value| earlier(value), None).map_err(|error| {
+        unavailable(format_args!("an earlier attempt's workers may still live: {error}"))
+    })?;
+    Scratch::sweep(earlier);
+    Ok(())
 }
 
 /// Looks again after each round, since a process can fork between being seen and being killed.

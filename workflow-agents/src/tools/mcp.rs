@@ -2,12 +2,13 @@
 
 use super::{
     StepDir, Tool,
-    toolbox::{NAME_BYTES, invalid, is_name_char},
+    toolbox::{NAME_BYTES, is_name_char},
 };
 use crate::{
-    McpServer, http,
+    McpServer,
+    error::{invalid, unavailable},
+    http,
     keys::{Keys, variable},
-    models::unavailable,
 };
 use rmcp::{
     Peer, RoleClient, ServiceExt,

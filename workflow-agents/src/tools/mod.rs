@@ -11,6 +11,7 @@ mod toolbox;
 pub use dir::StepDir;
 pub(crate) use toolbox::Toolbox;
 
+use crate::excerpt::shorten;
 use futures_util::future::BoxFuture;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
@@ -129,7 +130,7 @@ impl Tool {
             }
             Err(error) => format!("Error: {error}"),
         };
-        Ok(shorten(dir.keys.redact(text)))
+        Ok(shorten(&dir.keys.redact(text), RESULT_BYTES / 2).into_owned())
     }
 }
 
@@ -137,14 +138,4 @@ impl fmt::Debug for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
     }
-}
-
-/// Keeps both ends of a long result: a log's verdict is at its end.
-fn shorten(text: String) -> String {
-    if text.len() <= RESULT_BYTES {
-        return text;
-    }
-    let head = text.floor_char_boundary(RESULT_BYTES / 2);
-    let tail = text.ceil_char_boundary(text.len() - RESULT_BYTES / 2);
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }

@@ -1,10 +1,7 @@
 //! The built-in `shell` tool. Nothing confines it.
 
 use super::{RESULT_BYTES, StepDir};
-use crate::{
-    process::{Excerpt, Job},
-    tool,
-};
+use crate::{process::run_shell, tool};
 use std::time::Duration;
 use workflow_runtime::{Result, StepCtx};
 
@@ -21,16 +18,13 @@ pub(super) async fn shell(
     /// How many seconds it may take; 600 if not given.
     timeout: Option<u64>,
 ) -> Result<String> {
-    let mut job = Job::shell(&command, dir.path())?;
-    for variable in dir.keys.variables() {
-        job.command.env_remove(variable);
-    }
-    let mut output = Excerpt::new(RESULT_BYTES / 4);
     let seconds = timeout.unwrap_or(DEFAULT_SECONDS);
     let limit = tokio::time::sleep(Duration::from_secs(seconds));
-    let verdict = match job.run(ctx, limit, |bytes| output.push(bytes)).await?.code {
+    let (code, output) =
+        run_shell(ctx, dir.path(), &command, &dir.keys, RESULT_BYTES / 4, limit).await?;
+    let verdict = match code {
         Some(code) => format!("exit status: {code}"),
         None => format!("ended after {seconds} s"),
     };
-    Ok(format!("{}\n[{verdict}]", output.text()))
+    Ok(format!("{output}\n[{verdict}]"))
 }

@@ -1,10 +1,10 @@
 //! Resolves an agent's tool names.
 
 use super::{Tool, files, search, shell};
-use crate::{McpServer, keys::Keys};
+use crate::{McpServer, error::invalid, keys::Keys};
 use serde_json::json;
 use std::{collections::BTreeMap, sync::LazyLock};
-use workflow_runtime::{Error, ErrorKind, Permissions, Request, Result};
+use workflow_runtime::{Permissions, Request, Result};
 
 #[cfg(feature = "mcp")]
 use super::mcp::Server;
@@ -115,10 +115,6 @@ fn check(tool: &Tool) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::Invalid, message)
-}
-
 /// Keeps a configured server's name, so that using it gives an error that says what to do.
 #[cfg(not(feature = "mcp"))]
 struct Server(String);
@@ -130,7 +126,7 @@ impl Server {
     }
 
     async fn tools(&self, _: Option<&str>, _: &Keys) -> Result<Vec<Tool>> {
-        Err(crate::models::unavailable(format_args!(
+        Err(crate::error::unavailable(format_args!(
             "the MCP server `{}` needs the `mcp` feature of workflow-agents",
             self.0
         )))

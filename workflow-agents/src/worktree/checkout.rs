@@ -1,11 +1,10 @@
 //! One step's worktree, from its making to its removal.
 
 use super::{
-    blocking,
-    git::{self, Git, Repository},
     site::{Note, Site},
     snapshot::save_and_remove,
 };
+use crate::git::{self, Git, Repository, blocking};
 use crate::process::end_earlier_workers;
 use futures_util::future::BoxFuture;
 use std::path::{Path, PathBuf};

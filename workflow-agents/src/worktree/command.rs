@@ -1,15 +1,8 @@
 //! Runs a command against a step's commit.
 
-use super::{
-    blocking,
-    checkout::{Checkout, Purpose},
-    git::Repository,
-};
-use crate::{
-    Config,
-    keys::Keys,
-    process::{Excerpt, Job},
-};
+use super::checkout::{Checkout, Purpose};
+use crate::git::{Repository, blocking};
+use crate::{Config, keys::Keys, process::run_shell};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, path::Path};
 use workflow_runtime::{Changes, Result, StepCtx, Workspace, step};
@@ -50,16 +43,16 @@ pub async fn run_command(ctx: &StepCtx, changes: &Changes, command: &str) -> Res
     Ok(Ran { commit, code: code.ok_or("the command was stopped")?, output })
 }
 
-/// A worktree of the changes' commit, which is thrown away when it is closed.
-#[doc(hidden)]
+/// A worktree of the changes' commit, which is thrown away when it is closed. With [`shell`], it
+/// is what [`run_command`] is made of, for a step of your own that runs several commands in one.
 pub async fn scratch(ctx: &StepCtx, changes: &Changes) -> Result<Box<dyn Workspace>> {
     let top = changes.repository.clone();
     let repository = blocking(move || Repository::around(Path::new(&top))).await?;
     Ok(Box::new(Checkout::open(repository, changes.clone(), Purpose::Scratch, ctx).await?))
 }
 
-/// A command's exit status, unless `stop` ended it, and its output.
-#[doc(hidden)]
+/// Runs a command line in a directory as [`run_command`] does, until it exits or `stop` completes.
+/// Gives its exit status, unless `stop` ended it, and its output.
 pub async fn shell(
     ctx: &StepCtx,
     directory: &Path,
@@ -67,9 +60,5 @@ pub async fn shell(
     stop: impl Future<Output = ()>,
 ) -> Result<(Option<i32>, String)> {
     let keys = Keys::gather(&Config::default(), &BTreeMap::new(), true);
-    let mut job = Job::shell(command, directory)?;
-    keys.variables().iter().for_each(|name| _ = job.command.env_remove(name));
-    let mut output = Excerpt::new(END_BYTES);
-    let ended = job.run(ctx, stop, |bytes| output.push(bytes)).await?;
-    Ok((ended.code, keys.redact(output.text())))
+    run_shell(ctx, directory, command, &keys, END_BYTES, stop).await
 }

@@ -1,10 +1,7 @@
 //! Merges a step's changes. The merge is made apart from any checkout, which then either moves
 //! forward to it in one piece or is not touched.
 
-use super::{
-    blocking,
-    git::{self, Git, Repository},
-};
+use crate::git::{self, Git, Repository, blocking};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, path::Path};
 use workflow_runtime::{Changes, Result, StepCtx, step};
@@ -55,7 +52,7 @@ pub enum ConflictWith {
 #[step]
 pub async fn merge(_ctx: &StepCtx, changes: &Changes) -> Result<Merge> {
     let changes = changes.clone();
-    blocking(move || merge_now(&changes, None)).await
+    blocking(move || merge_blocking(&changes, None)).await
 }
 
 /// Merges changes into a branch, which is made if there is none of that name. No file is touched,
@@ -63,7 +60,7 @@ pub async fn merge(_ctx: &StepCtx, changes: &Changes) -> Result<Merge> {
 #[step]
 pub async fn merge_into(_ctx: &StepCtx, changes: &Changes, branch: &str) -> Result<Merge> {
     let (changes, branch) = (changes.clone(), branch.to_owned());
-    blocking(move || merge_now(&changes, Some(branch))).await
+    blocking(move || merge_blocking(&changes, Some(&branch))).await
 }
 
 /// What is to be merged into.
@@ -74,13 +71,14 @@ struct Target {
     checkout: Option<String>,
 }
 
-#[doc(hidden)]
-pub fn merge_now(changes: &Changes, branch: Option<String>) -> Result<Merge> {
+/// What [`merge_into`] does, or without a branch [`merge()`], for a step of your own to call through
+/// [`blocking`].
+pub fn merge_blocking(changes: &Changes, branch: Option<&str>) -> Result<Merge> {
     let repository = Repository::around(Path::new(&changes.repository))?;
     let git = repository.git();
     let one_at_a_time = git::lock(&repository.common, "merge")?;
     let (base, commit) = (git.require_commit(&changes.base)?, git.require_commit(&changes.commit)?);
-    let target = target(&repository, branch)?;
+    let target = target(&repository, branch.map(str::to_owned))?;
     let old = target.head.clone().unwrap_or(base.clone());
     let name = target.branch.as_deref().unwrap_or("HEAD");
     let report = |head: &str, files, paths: Vec<String>, with| {

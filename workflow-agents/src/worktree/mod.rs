@@ -16,28 +16,19 @@
 
 mod checkout;
 mod command;
-mod git;
 mod merge;
 mod prune;
 mod site;
 mod snapshot;
 
-pub use command::{Ran, run_command};
-pub use merge::{Conflict, ConflictWith, Merge, merge, merge_into};
+pub use command::{Ran, run_command, scratch, shell};
+pub use merge::{Conflict, ConflictWith, Merge, merge, merge_blocking, merge_into};
 pub use prune::{Unmerged, prune, unmerged};
 
-/// What workflow-harness builds its own steps from. Not part of the API.
-#[doc(hidden)]
-pub mod __parts {
-    pub use super::command::{scratch, shell};
-    pub use super::git::{Git, Repository};
-    pub use super::merge::merge_now;
-}
-
+use crate::git::{self, Repository, blocking};
 use checkout::{Checkout, Purpose};
 use futures_util::future::BoxFuture;
-use git::Repository;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use workflow_runtime::{Changes, Isolation, Request, Result, StepCtx, Workspace};
 
 /// Isolation by git worktrees. [`Models`](crate::Models) offers it, and any executor can.
@@ -81,6 +72,11 @@ impl Isolation for Worktrees {
         })
     }
 
+    fn starting_point(&self) -> Option<(String, String)> {
+        let directory = std::env::current_dir().ok()?;
+        git::head::read(&directory).map(|(top, commit)| (head_name(top), commit))
+    }
+
     fn holds(&self, changes: &Changes) -> Result<bool> {
         let repository = Path::new(&changes.repository);
         Ok(repository.exists() && git::Git::at(repository).commit(&changes.commit)?.is_some())
@@ -112,18 +108,17 @@ fn locate(cwd: Option<&Path>, earlier: Option<&Changes>) -> Result<Repository> {
     }
 }
 
-/// The commit that the checkout was at when the run first isolated a step from it.
+/// The commit that the process's own checkout was at when the run started. Any other is unknown
+/// then, and may be one that the run makes, so it counts as the run first isolates a step from it.
 async fn recorded_head(repository: &Repository, ctx: &StepCtx) -> Result<Changes> {
     let (git, top) = (repository.git(), &repository.top);
     let head = blocking(move || git.commit("HEAD")).await?;
     let head = head.ok_or_else(|| format!("{top} has no commit yet"))?;
-    Ok(Changes::none(top, ctx.remember(&format!("git head {top}"), &head).await?))
+    Ok(Changes::none(top, ctx.remember(&head_name(Path::new(top)), &head).await?))
 }
 
-/// Git is run synchronously, so that a stop cannot drop an operation halfway.
-#[doc(hidden)]
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+/// The name under which a run remembers the HEAD of a checkout.
+fn head_name(top: &Path) -> String {
+    // Git spells a path on Windows with other separators than the system does.
+    format!("git head {}", PathBuf::from_iter(top.components()).display())
 }

@@ -1,10 +1,10 @@
 //! Clears a run's refs out of its repositories, once their work is merged.
 
 use super::{
-    blocking,
     checkout::salvage,
     site::{REMEMBERED, Site},
 };
+use crate::git::blocking;
 use serde::Serialize;
 use std::{collections::HashSet, fmt, path::Path};
 use workflow_runtime::{Error, ErrorKind, Result, RunError, Runner};

@@ -3,7 +3,7 @@
 //! A note is written before its worktree is made and deleted after it is removed, so the notes are
 //! all that a later attempt needs in order to clear up after a crash.
 
-use super::git::{self, Git, Repository};
+use crate::git::{self, Git, Repository};
 use crate::process::Mark;
 use serde::{Deserialize, Serialize};
 use std::{

@@ -1,9 +1,7 @@
 //! Turns whatever is in a worktree into a commit on a ref.
 
-use super::{
-    git::Git,
-    site::{Note, Site, slug},
-};
+use super::site::{Note, Site, slug};
+use crate::git::Git;
 use std::{fs, path::Path};
 use workflow_runtime::{Changes, Result};
 

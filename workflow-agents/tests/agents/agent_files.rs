@@ -95,3 +95,16 @@ fn a_directory_gives_each_agent_once() {
     fs::write(agents.join("c.md"), "").unwrap();
     assert!(load_all(&agents).unwrap_err().message().ends_with("c.md: it is empty"));
 }
+
+#[test]
+fn no_restriction_in_a_file_is_dropped() {
+    let front = |front: &str| parse(&format!("---\n{front}\n---\n"), "it");
+    let agent = front("isolation: worktree").unwrap();
+    assert!(workflow_runtime::Request::new(agent, "Go.").isolated);
+    assert!(front("isolation: container").unwrap_err().message().contains("worktree"));
+
+    assert_eq!(front("tools: Read, Bash(ls:*)\ndisallowedTools: Bash").unwrap().tools, ["read"]);
+    let error = front("tools: Bash\ndisallowedTools: Bash(rm:*)").unwrap_err();
+    assert!(error.message().contains("cannot take `Bash(rm:*)` out"), "{error}");
+    assert_eq!(front("tools: []").unwrap().permissions, Permissions::Read);
+}

@@ -4,7 +4,11 @@ use crate::{
     repo::{Repo, is_alive, logs, models, script, written},
     support::{Job, agent, ask, builder, one},
 };
-use std::{fs, path::Path, process::Stdio};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 use workflow_agents::{Models, Price, Program, worktree};
 use workflow_runtime::{Attachment, prelude::*};
 
@@ -140,9 +144,12 @@ const SURVIVOR: &str = r#"
         echo > "$OUT/second"
         until [ -e "$OUT/checked" ]; do sleep 0.01; done
         cp a.txt found
+        dirname "$WORKFLOW_SCHEMA" > "$OUT/scratch"
+        echo true
     else
         trap '' TERM PIPE
         echo half > a.txt
+        dirname "$WORKFLOW_SCHEMA" > "$OUT/scratch"
         echo $$ > "$OUT/first"
         sleep 600
     fi
@@ -154,9 +161,22 @@ fn durable(checkout: &Path) -> Runner {
 }
 
 #[workflow]
-async fn worker(ctx: &mut Ctx, cwd: String, goal: String, isolate: bool) -> Result<String> {
-    let call = ctx.agent(&script(), goal).cwd(cwd);
+async fn worker(ctx: &mut Ctx, cwd: String, goal: String, isolate: bool) -> Result<bool> {
+    // The schema's file shows where the scratch folder is. The shell must not read on to its text.
+    let call = ctx.agent(&script(), goal + "\nexit").cwd(cwd).output();
     if isolate { call.isolate() } else { call }.await
+}
+
+async fn scratch_is_removed(repo: &Repo) -> PathBuf {
+    let scratch = PathBuf::from(written(&repo.beside("scratch")).await);
+    assert!(scratch.starts_with(std::env::temp_dir()));
+    for _ in 0..6000 {
+        if !scratch.exists() {
+            return scratch;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    panic!("{} is still there", scratch.display());
 }
 
 /// Runs a worker in a copy of this test program, which is killed once the worker has begun.
@@ -183,13 +203,17 @@ async fn after_a_kill_no_second_worker_starts_beside_the_first() {
         let repo = Repo::new();
         let first = crash(&repo, SURVIVOR, isolate).await;
         assert!(is_alive(&first));
+        // As if the keeper had been killed too.
+        let scratch = scratch_is_removed(&repo).await;
+        fs::create_dir(&scratch).unwrap();
 
         let (runner, cwd) = (durable(&repo.path), repo.path.to_str().unwrap().to_owned());
         let run = runner.start(worker::with(cwd, SURVIVOR.into(), isolate)).id("r").await.unwrap();
         written(&repo.beside("second")).await;
-        assert!(!is_alive(&first));
+        assert!(!is_alive(&first) && !scratch.exists());
         repo.sh("touch ../checked");
         run.await.unwrap();
+        assert!(!Path::new(&written(&repo.beside("scratch")).await).exists());
 
         if isolate {
             let found = repo.refs().into_iter().map(|it| repo.git(&format!("show {it}:a.txt")));

@@ -6,8 +6,8 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{convert::Infallible, sync::Arc, time::Duration};
-use workflow_agents::Price;
-use workflow_runtime::{Budget, ErrorKind, Event, Usage, Usd};
+use workflow_agents::{Models, Price};
+use workflow_runtime::{Attachment, Budget, ErrorKind, Event, Executor, Request, Usage, Usd};
 
 fn mostly_cached(seen: Seen) -> Response {
     match &seen.path {
@@ -99,7 +99,7 @@ async fn a_dollar_limit_on_an_unpriced_model_is_refused_before_any_call() {
 }
 
 /// A model at $100 a million tokens that fills its output limit and never stops calling tools.
-async fn spendthrift() -> (Mock, workflow_agents::Models, impl Fn() -> f64) {
+async fn spendthrift() -> (Mock, Models, impl Fn() -> f64) {
     let tokens = Arc::new(Mutex::new(0));
     let bill = tokens.clone();
     let mock = Mock::new(move |seen| {
@@ -149,4 +149,103 @@ async fn a_step_that_times_out_in_mid_stream_is_charged() {
     let job = Job { timeout: Some(Duration::from_secs(3)), ..Job::on("anthropic/m") };
     let error = runner.build().unwrap().run(one::with(job)).await.unwrap_err();
     assert_eq!((error.kind(), reports.recv().unwrap()), (ErrorKind::Timeout, Usage::new(700, 1)));
+}
+
+/// A model that counts 90,000 tokens for any request, whatever its bytes.
+#[tokio::test]
+async fn media_cannot_pass_a_cap() {
+    for media_type in ["application/pdf", "audio/mpeg", "video/mp4"] {
+        for budget in [Budget::new().tokens(300_000), Budget::new().usd(0.3)] {
+            let mock =
+                Mock::new(|_| chat(json!({ "content": "ok" }), "stop", usage(90_000, 1))).await;
+            let models = mock.models().price("openai/test", Price::per_million(1.0, 1.0));
+            let runner = builder(models.context_window("openai/test", 100_000)).build().unwrap();
+            let attachments = vec![Attachment::new("file", media_type, [0, 255])];
+            let jobs = vec![Job { attachments, ..Job::by(agent().max_tokens(10)) }; 10];
+            let error = runner.run(many::with(jobs)).budget(budget).await.unwrap_err();
+            assert_eq!((error.kind(), mock.seen().len()), (ErrorKind::Budget, 3), "{media_type}");
+        }
+    }
+}
+
+#[test]
+fn media_are_quoted_at_a_whole_context_and_at_the_rate_of_audio() {
+    let quote = |model: &str, media_type: &str| {
+        let mut request = Request::new(agent().model(model).max_tokens(1_000), "Go.");
+        request.attachments.push(Attachment::new("file", media_type, [0, 255]));
+        let quote = Models::new().quote(&request);
+        (quote.max_tokens.unwrap() - 1_000, quote.max_usd.map(Usd::dollars))
+    };
+    let flash = "gemini/gemini-2.5-flash";
+    assert_eq!(quote(flash, "application/pdf"), (1 << 20, Some(0.3170728)));
+    assert_eq!(quote(flash, "audio/wav"), (1 << 20, Some(1.051076)));
+    assert_eq!(quote("openai/homemade", "video/mp4"), (2 << 20, None));
+}
+
+#[tokio::test]
+async fn audio_is_charged_at_its_own_rate() {
+    let mock = Mock::new(|_| {
+        stream(&[json!({
+            "candidates": [{ "content": { "parts": [{ "text": "ok" }] }, "finishReason": "STOP" }],
+            "usageMetadata": {
+                "promptTokenCount": 1_100, "candidatesTokenCount": 10,
+                "promptTokensDetails": [
+                    { "modality": "TEXT", "tokenCount": 100 },
+                    { "modality": "AUDIO", "tokenCount": 1_000 },
+                ],
+            },
+        })])
+    })
+    .await;
+    let done = ask(mock.models(), Job::on("gemini/gemini-2.5-flash")).await.unwrap();
+    assert_eq!(done.cost, Some(Usd::new((30.0 + 1_000.0 + 25.0) / 1e6)));
+}
+
+#[tokio::test]
+async fn under_a_dollar_limit_openrouter_may_take_no_dearer_route_than_was_reserved() {
+    const MODEL: &str = "openrouter/openai/gpt-4o";
+    let mock = Mock::new(|seen| match seen.last() {
+        "Dear." => refuses(404, json!("No endpoints found that satisfy the max price")),
+        _ => says("ok"),
+    })
+    .await;
+    let limit = || mock.seen().pop().unwrap().body["provider"]["max_price"].clone();
+    let rates = |input, output| json!({ "prompt": input, "completion": output, "request": "0" });
+    let capped = async |models, job| {
+        builder(models).build().unwrap().run(one::with(job)).budget(Budget::new().usd(9.0)).await
+    };
+
+    ask(mock.models(), Job::on(MODEL)).await.unwrap();
+    assert_eq!(limit(), Value::Null);
+    capped(mock.models(), Job::on(MODEL)).await.unwrap();
+    assert_eq!(limit(), rates("5.000000", "20.000000"));
+    let quote = mock.models().quote(&Request::new(agent().model(MODEL), ""));
+    let input = quote.max_tokens.unwrap() as f64 - 16_000.0;
+    assert_eq!(quote.max_usd, Some(Usd::new((input * 5.0 + 16_000.0 * 20.0) / 1e6)));
+
+    let priced = mock.models().price(MODEL, Price::per_million(1.5, 3.0));
+    ask(priced, Job::by(agent().model(MODEL).max_usd(1.0))).await.unwrap();
+    assert_eq!(limit(), rates("1.500000", "3.000000"));
+
+    let error = capped(mock.models(), Job { goal: "Dear.".into(), ..Job::on(MODEL) }).await;
+    assert!(error.unwrap_err().message().contains("set the model's price"));
+}
+
+#[tokio::test]
+async fn retries_of_a_request_whose_cost_is_unknown_cannot_pass_a_cap() {
+    for is_silent in [false, true] {
+        let mock = Mock::slow(move |_| async move {
+            if is_silent {
+                std::future::pending::<()>().await;
+            }
+            stream(&[delta(json!({ "role": "assistant" }))])
+        })
+        .await;
+        let models = mock.models().idle_timeout(Duration::from_secs(1));
+        let (runner, job) = (builder(models).build().unwrap(), Job::by(agent().max_tokens(1_000)));
+        let error = runner.run(one::with(job)).id("r").budget(Budget::new().tokens(1_500)).await;
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::Budget);
+        let spent = runner.status("r").await.unwrap().summary.spent.tokens;
+        assert!(mock.seen().len() <= 1 && (1_000..=1_500).contains(&spent), "{spent}");
+    }
 }

@@ -309,3 +309,31 @@ async fn the_vendors_variables_are_read_and_kept_from_the_shell() {
     assert_eq!(seen[0].headers["authorization"], format!("Bearer {KEY}"));
     assert_eq!(seen[1].last(), "unset a0\n[exit status: 0]");
 }
+
+#[tokio::test]
+async fn openrouters_reasoning_details_go_back_in_whole_blocks() {
+    let sealed = json!({ "type": "reasoning.encrypted", "data": "c2VjcmV0", "index": 1 });
+    let pieces = [
+        json!({ "type": "reasoning.text", "text": "Let me ", "signature": "", "index": 0 }),
+        json!({ "type": "reasoning.text", "text": "look.", "index": 0 }),
+        json!({ "type": "reasoning.text", "text": null, "signature": "sig", "index": 0 }),
+        sealed.clone(),
+        sealed.clone(),
+    ];
+    let thoughts = pieces.map(|it| frame(&delta(json!({ "reasoning_details": [it] })))).concat();
+    let mock = Mock::new(move |seen| match seen.number {
+        0 => {
+            let call = frame(&delta(tool_calls(&[("read", json!({ "path": "none" }))])));
+            events(format!("{thoughts}{call}{}", ending("tool_calls", usage(1, 1))))
+        }
+        _ => says("done"),
+    })
+    .await;
+    ask(mock.models(), Job::by(agent().model("openrouter/a/b").tools(["read"]))).await.unwrap();
+    let signed =
+        json!({ "type": "reasoning.text", "text": "Let me look.", "signature": "sig", "index": 0 });
+    assert_eq!(
+        mock.seen()[1].body["messages"][1]["reasoning_details"],
+        json!([signed, sealed, sealed])
+    );
+}

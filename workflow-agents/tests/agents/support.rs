@@ -1,11 +1,12 @@
 //! Workflows that make whatever calls a test describes.
 
 use crate::mock::{Mock, calls, says};
+use futures_util::StreamExt;
 use serde_json::Value;
 use std::{path::PathBuf, time::Duration};
 use workflow_agents::Models;
 use workflow_runtime::{
-    Attachment, Error, RunError, RunnerBuilder, Usage, Usd, prelude::*, store::Memory,
+    Attachment, Error, Event, RunError, RunnerBuilder, Usage, Usd, prelude::*, store::Memory,
 };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -95,4 +96,13 @@ pub async fn use_tools(
     let messages = mock.seen()[1].body["messages"].as_array().unwrap().clone();
     let results = messages.iter().filter(|message| message["role"] == "tool");
     results.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+}
+
+/// The transcript of a run's last step, as `role: text`.
+pub async fn transcript(runner: &Runner, run: &str) -> Vec<String> {
+    let events: Vec<_> = runner.events(run, 0).map(Result::unwrap).collect().await;
+    let (cursor, _) = events.iter().rfind(|it| matches!(it.1, Event::StepFinished(_))).unwrap();
+    let exchange = runner.transcript(run, *cursor).await.unwrap().unwrap();
+    let entries = exchange["reply"]["transcript"].as_array().unwrap().iter();
+    entries.map(|it| ["role", "text"].map(|field| it[field].as_str().unwrap()).join(": ")).collect()
 }

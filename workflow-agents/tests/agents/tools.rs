@@ -281,3 +281,68 @@ async fn the_shell_reports_output_and_status_and_leaves_nothing_running() {
     assert_eq!(results[2], "\n[ended after 1 s]");
     assert!(results[3].len() < 40_000 && results[3].ends_with("end\n[exit status: 0]"));
 }
+
+#[tokio::test]
+async fn calls_that_come_in_pieces_run_once_each_however_they_are_numbered() {
+    for indexes in
+        [json!([0, 1]), json!([1, 4_000_000_000_u32]), json!([0, 0]), json!([null, null])]
+    {
+        let mock = Mock::new(move |seen| {
+            let piece = |call: usize, id: Value, function: Value| {
+                let piece = json!({ "index": indexes[call], "id": id, "function": function });
+                frame(&delta(json!({ "tool_calls": [piece] })))
+            };
+            let pieces = [
+                piece(0, "a".into(), json!({ "name": "add", "arguments": "{\"amounts\":[1]}" })),
+                piece(1, "b".into(), json!({ "name": "add" })),
+                piece(1, Value::Null, json!({ "arguments": "{\"amou" })),
+                piece(1, "".into(), json!({ "name": null, "arguments": "nts\":[2]}" })),
+            ];
+            match seen.number {
+                0 => events(pieces.concat() + &ending("tool_calls", usage(1, 1))),
+                _ => says("done"),
+            }
+        })
+        .await;
+        let runner = builder(offer(mock.models())).provide(0_u32).build().unwrap();
+        runner.run(one::with(Job::by(agent().tools(["add"])))).await.unwrap();
+        let result = |id, sum| {
+            let content = json!({ "sum": sum, "type": null }).to_string();
+            json!({ "role": "tool", "content": content, "tool_call_id": id })
+        };
+        assert_eq!(
+            mock.seen()[1].body["messages"].as_array().unwrap()[2..],
+            [result("a", 1), result("b", 2)]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_loop_that_ends_badly_keeps_its_transcript() {
+    for (ending, kind) in
+        [("server", ErrorKind::Failed), ("fatally", ErrorKind::Quota), ("stop", ErrorKind::Stopped)]
+    {
+        let mock = Mock::slow(move |seen| async move {
+            match (seen.number, ending) {
+                (0, _) => calls(&[("web_search_", json!({ "arguments": ending }))]),
+                (_, "server") => refuses(400, json!("no")),
+                _ => std::future::pending().await,
+            }
+        })
+        .await;
+        let runner = builder(offer(mock.models())).build().unwrap();
+        let job = Job::by(agent().tools(["web_search"]));
+        let run = runner.start(one::with(job)).id("r").await.unwrap();
+        if ending == "stop" {
+            while mock.seen().len() < 2 {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
+            runner.stop("r").await.unwrap();
+        }
+        assert_eq!(run.await.unwrap_err().kind(), kind);
+
+        let mut expected = vec![format!(r#"call: {{"arguments":"{ending}"}}"#)];
+        expected.extend((ending != "fatally").then(|| "tool: Error: no luck".into()));
+        assert_eq!(transcript(&runner, "r").await, expected);
+    }
+}

@@ -290,3 +290,32 @@ async fn a_repair_neither_redoes_nor_loses_the_work() {
     assert_eq!(repo.file(&changes, "a.txt"), "a\nonce");
     assert_eq!(repo.sh("cat a.txt"), "a");
 }
+
+#[step]
+async fn commit_meanwhile(_: &StepCtx) -> Result<()> {
+    workflow_agents::git::Git::at(".")
+        .bytes(&["commit", "--allow-empty", "--no-gpg-sign", "-m", "meanwhile"])
+        .map(drop)
+}
+
+#[workflow]
+async fn late(ctx: &mut Ctx) -> Result<String> {
+    commit_meanwhile(ctx).await?;
+    ctx.agent(&script(), "git log -1 --format=%s").isolate().await
+}
+
+/// The run is in a copy of this test program, since it needs a working directory of its own.
+#[tokio::test]
+async fn a_commit_made_after_the_run_started_is_not_its_base() {
+    const INNER: &str = "WORKFLOW_TEST_IN_CHECKOUT";
+    if let Some(out) = std::env::var_os(INNER) {
+        let runner = crate::support::builder(crate::repo::models(out.as_ref())).build().unwrap();
+        return std::fs::write(out, runner.run(late::with()).await.unwrap()).unwrap();
+    }
+    let repo = Repo::new();
+    let mut inner = std::process::Command::new(std::env::current_exe().unwrap());
+    inner.args(["--exact", "worktrees::a_commit_made_after_the_run_started_is_not_its_base"]);
+    let output = inner.env(INNER, repo.beside("base")).current_dir(repo.path.join("pkg")).output();
+    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    assert_eq!([repo.sh("cat ../base"), repo.git("log -1 --format=%s")], ["work", "meanwhile"]);
+}

@@ -5,7 +5,7 @@ use super::state::{Edit, State};
 use super::{Ops, Progress, QUESTIONS, Result, Standing, Track, bullets, joined, now};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use workflow_agents::worktree::__parts::Git;
+use workflow_agents::git::Git;
 
 /// The sections that somebody must have written for a handoff to be live.
 const REQUIRED: [&str; 2] = ["Objective", "Recovery Notes"];

@@ -5,7 +5,7 @@ use super::error::{at, invalid};
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, fs::File};
-use workflow_agents::worktree::__parts::Git;
+use workflow_agents::git::Git;
 
 const MOST_BYTES: u64 = 16 << 20;
 

@@ -6,7 +6,7 @@ use super::state::State;
 use super::{Ops, Result, check_id, one_line};
 use serde::Serialize;
 use std::{collections::BTreeSet, fmt};
-use workflow_agents::worktree::__parts::Git;
+use workflow_agents::git::Git;
 
 pub(super) const FILE: &str = "memory.md";
 const MOST_SUMMARY: usize = 200;

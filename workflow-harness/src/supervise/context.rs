@@ -5,8 +5,7 @@ use super::scope::Globs;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use workflow_agents::worktree::__parts::{Git, Repository};
-use workflow_agents::worktree::blocking;
+use workflow_agents::git::{Git, Repository, blocking};
 use workflow_runtime::{Result, StepCtx, step};
 
 /// The name of a repository's descriptor, at its root.

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use tokio::sync::Mutex;
-use workflow_agents::worktree::__parts::{Git, scratch, shell};
-use workflow_agents::worktree::{self, blocking};
+use workflow_agents::git::{Git, blocking};
+use workflow_agents::worktree::{self, scratch, shell};
 use workflow_runtime::{Changes, Result, StepCtx, step};
 
 /// The most of a patch that is stored and shown to reviewers.

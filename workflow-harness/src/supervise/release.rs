@@ -6,8 +6,8 @@ use super::lease::Status;
 use super::plan::{Integration, Publish, Task, default_deadline, invalid};
 use serde_json::json;
 use std::{collections::BTreeMap, fmt, path::Path, time::Duration};
-use workflow_agents::worktree::__parts::{Git, merge_now, scratch};
-use workflow_agents::worktree::blocking;
+use workflow_agents::git::{Git, blocking};
+use workflow_agents::worktree::{merge_blocking, scratch};
 use workflow_runtime::Changes;
 use workflow_runtime::prelude::*;
 
@@ -171,7 +171,7 @@ async fn publish(
     let done = match publish {
         Publish::Merge { merge } => {
             blocking(move || {
-                let conflicts = merge_now(&work, Some(merge))?.conflicts;
+                let conflicts = merge_blocking(&work, Some(&merge))?.conflicts;
                 let paths: Vec<_> = conflicts.iter().map(|it| it.path.as_str()).collect();
                 match paths.is_empty() {
                     true => Ok(()),

@@ -314,7 +314,7 @@ async fn a_plain_call_that_used_no_tool_is_free_after_an_edit() {
     let kit = kit();
     kit.any().with(|request| {
         let mut reply = Reply::new("");
-        reply.unaided = request.goal != "looks";
+        reply.called_no_tool = request.goal != "looks";
         Ok(reply)
     });
     let with_tools = |first| {

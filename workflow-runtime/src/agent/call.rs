@@ -142,7 +142,7 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
     }
 
     /// Gives the agent its own copy of the repository that its directory is in, as of the commit
-    /// that the run first saw there. What it changes is saved as a commit, which
+    /// that the run has recorded for it. What it changes is saved as a commit, which
     /// [`detailed`](Self::detailed) gives. Isolation that cannot be had ends the run.
     pub fn isolate(mut self) -> Self {
         self.call.request.isolated = true;
@@ -173,9 +173,9 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
         self
     }
 
-    /// Records a reading call as a pure one if the model [calls none of its tools](crate::Reply::unaided),
-    /// so that it then replays whatever has changed before it.
-    pub fn pure_if_unaided(mut self) -> Self {
+    /// Records a reading call as a pure one if the model [calls none of its
+    /// tools](crate::Reply::called_no_tool), so that it then replays whatever has changed before it.
+    pub fn pure_if_no_tool_is_called(mut self) -> Self {
         self.call.may_be_pure = true;
         self
     }
@@ -183,7 +183,7 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
     /// Replays its failure instead of trying it again on resume, for a workflow that acts on the
     /// failure itself and would otherwise lose all that it did next. `redo` still executes it, and
     /// an error that is [`Invalid`](crate::ErrorKind::Invalid) or ends the run is not kept.
-    pub fn keep_failure(mut self) -> Self {
+    pub fn replay_failure(mut self) -> Self {
         self.call.spec.keep_failure = true;
         self
     }

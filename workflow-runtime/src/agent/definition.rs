@@ -37,6 +37,7 @@ pub enum Effort {
 /// let judge = Agent::new("judge").instructions("Score this from 1 to 10.").max_tokens(200);
 /// assert_eq!(judge.name, "judge");
 /// ```
+// What is not set is left out of the hash, so a new setting does not strand stored steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -46,22 +47,32 @@ pub struct Agent {
     /// The system prompt.
     pub instructions: String,
     /// The model; without one, the run's or else the executor's.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// The names of the executor's tools that it may call.
     pub tools: Vec<String>,
     /// What it may do to the world.
     pub permissions: Permissions,
+    /// Whether every call of it is [isolated](crate::AgentCall::isolate).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub isolated: bool,
     /// The most output tokens of one model call.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
     /// The most model calls in a tool loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turns: Option<u32>,
     /// The most that one step may cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_usd: Option<Usd>,
     /// How often an answer that does not fit its schema is sent back; 2 unless set.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_repairs: Option<u32>,
     /// The sampling temperature.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
     /// The reasoning effort.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
 }
 
@@ -94,6 +105,12 @@ impl Agent {
     #[must_use]
     pub fn permissions(self, permissions: Permissions) -> Self {
         Self { permissions, ..self }
+    }
+
+    /// [Isolates](crate::AgentCall::isolate) every call of it.
+    #[must_use]
+    pub fn isolate(self) -> Self {
+        Self { isolated: true, ..self }
     }
 
     /// Limits the output tokens of one model call.

@@ -8,7 +8,7 @@ use crate::remote::Errand;
 use crate::step::Leaf;
 use crate::{Error, ErrorKind, Result, StepCtx};
 use serde_json::{Value, json};
-use std::{borrow::Cow, future::poll_fn, pin::pin};
+use std::{borrow::Cow, future::poll_fn, mem, pin::pin};
 
 const DEFAULT_REPAIRS: u32 = 2;
 
@@ -76,15 +76,19 @@ pub(super) async fn execute(
     }
     let reads = leaf.step.class == Class::Reading && !request.isolated;
     let mut replies = request.repairs.iter().map(|repair| &repair.reply).chain(&last);
-    if may_be_pure && reads && outcome.is_ok() && replies.all(|reply| reply.unaided) {
+    if may_be_pure && reads && outcome.is_ok() && replies.all(|reply| reply.called_no_tool) {
         leaf.step.class = Class::Pure;
     }
+    let unfinished = mem::take(&mut *flight.ctx.transcript());
     let finished = Finished {
         attempts: request.repairs.len() as u32 + 1,
         model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
         ..leaf.bill(flight)
     };
     crate::trace::exchange(&leaf.span, &run, request, last.as_ref());
+    if !unfinished.is_empty() {
+        last.get_or_insert_default().transcript.extend(unfinished);
+    }
     let transcript = transcript(request, last.as_ref());
     if run.ledger.is_strict {
         // The next call waits for its own reservation, which is queued behind this answer.
@@ -144,6 +148,7 @@ async fn converse(
             Some(errand) => Box::pin(errand.execute(request, executor.quote(request), ctx)).await?,
             None => executor.execute(request, ctx).await?,
         });
+        reply.transcript.append(&mut ctx.transcript());
         let failure =
             |kind, message: &str| Err(Error::new(kind, message).with_text(reply.text.clone()));
         match reply.stop {

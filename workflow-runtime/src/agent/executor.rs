@@ -97,7 +97,7 @@ pub struct Request {
 impl Request {
     /// A request for text.
     pub fn new(agent: Agent, goal: impl Into<String>) -> Self {
-        Self { agent, goal: goal.into(), ..Self::default() }
+        Self { isolated: agent.isolated, agent, goal: goal.into(), ..Self::default() }
     }
 }
 
@@ -147,11 +147,12 @@ pub struct Reply {
     pub drifted: bool,
     /// Whether the answer certainly rests on the request alone: the model called none of its tools.
     #[serde(default)]
-    pub unaided: bool,
+    pub called_no_tool: bool,
     /// An id by which the executor can continue the conversation from here.
     pub conversation: Option<String>,
-    /// The conversation, for people to read. It is stored apart from what replay loads.
-    pub transcript: Option<Value>,
+    /// What the executor [transcribed](StepCtx::transcribe) on the way. The runtime fills it in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transcript: Vec<Value>,
 }
 
 impl Reply {

@@ -46,6 +46,12 @@ pub trait Isolation: Send + Sync {
         ctx: &'a StepCtx,
     ) -> BoxFuture<'a, Result<Box<dyn Workspace>>>;
 
+    /// A name and a value for a run to [remember](StepCtx::remember) as it starts, such as the
+    /// commit that its copies are to begin at. Runs that isolate nothing ask too, so it must be quick.
+    fn starting_point(&self) -> Option<(String, String)> {
+        None
+    }
+
     /// Whether recorded changes still exist. If not, their step executes again; an error ends the
     /// run. Replay does not wait for anything, so this is not async and should be quick.
     fn holds(&self, changes: &Changes) -> Result<bool>;

@@ -150,6 +150,10 @@ impl AgentRuntime {
         isolation.ok_or_else(|| Error::new(ErrorKind::Unavailable, message))
     }
 
+    pub(crate) fn starting_point(&self) -> Option<(String, String)> {
+        self.executor.as_ref()?.isolation()?.starting_point()
+    }
+
     pub(crate) fn named(&self, name: &str) -> Result<Agent> {
         self.agents.get(name).cloned().ok_or_else(|| {
             let known: Vec<_> = self.agents.keys().collect();

@@ -34,6 +34,10 @@ impl Away {
         self.report.lock().deeds.push(Deed::Charge(usage, cost));
     }
 
+    pub fn forfeit(&self) {
+        self.report.lock().deeds.push(Deed::Forfeit);
+    }
+
     /// Waits for the run's owner, or for the next one, to reserve another model call.
     pub async fn reserve(&self, quote: Quote, model: Option<&str>) -> Result<()> {
         if !self.capped {

@@ -64,7 +64,8 @@ impl Errand {
             };
             self.tickets.push(ticket.clone());
             let cause = match self.try_once(&ticket, request, ctx).await? {
-                Ok(Outcome { reply, took, cut_off }) => {
+                Ok(Outcome { reply, transcript, took, cut_off }) => {
+                    ctx.transcript().extend(transcript);
                     self.timeout = self.timeout.map(|left| left.saturating_sub(took));
                     if cut_off {
                         ctx.release(true);
@@ -140,6 +141,7 @@ impl Errand {
             match deed {
                 Deed::Log(text) => ctx.log(text),
                 Deed::Charge(usage, cost) => ctx.charge(*usage, *cost),
+                Deed::Forfeit => ctx.forfeit(),
                 Deed::Reserve(..) => {}
             }
             *heard += 1;

@@ -38,6 +38,7 @@ pub(super) struct Report {
 pub(super) enum Deed {
     Log(String),
     Charge(Usage, Option<Usd>),
+    Forfeit,
     /// As the last deed of a report with no outcome, it waits for a [`Grant`].
     Reserve(Quote, Option<String>),
 }
@@ -45,6 +46,7 @@ pub(super) enum Deed {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub reply: Result<Reply>,
+    pub transcript: Vec<serde_json::Value>,
     pub took: Duration,
     /// Whether the executor was stopped short, so that its charges may not be all.
     pub cut_off: bool,

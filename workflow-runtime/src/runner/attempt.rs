@@ -37,6 +37,9 @@ impl Shared {
             false,
         );
         ownership.run = Some(run.clone());
+        if let Some((name, value)) = run.runtime.starting_point() {
+            run.remember(&name, &value);
+        }
         live.control.raise_decisions(ownership.row.decisions);
 
         let span = crate::trace::run(&run, &ownership.row.workflow);

@@ -110,7 +110,9 @@ impl Shared {
         let began = Instant::now();
         let call = flight.guard(executor.execute(&order.request, &flight.ctx));
         let reply = select(pin!(call), pin!(give_up)).await.factor_first().0;
-        let outcome = Outcome { reply, took: began.elapsed(), cut_off: flight.is_cut_off() };
+        let transcript = std::mem::take(&mut *flight.ctx.transcript());
+        let outcome =
+            Outcome { reply, transcript, took: began.elapsed(), cut_off: flight.is_cut_off() };
         // Being stopped is no outcome: the run may be resumed, and would be stopped again by it.
         away.finish(Some(outcome).filter(|it| it.reply.is_ok() || !run.control.is_cancelled()))
             .await

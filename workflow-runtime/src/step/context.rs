@@ -5,6 +5,7 @@ use crate::remote::Away;
 use crate::run::Run;
 use crate::{Error, ErrorKind, Event, Quote, Result, Spend, Usage, Usd};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{any, fmt, mem, sync::Arc, task::Poll, time::Duration};
 use tokio::sync::Notify;
@@ -22,6 +23,7 @@ struct Inner {
     /// Set on a worker, which does not own the run.
     away: Option<Arc<Away>>,
     meter: Mutex<Meter>,
+    transcript: Mutex<Vec<Value>>,
     cancelled: AtomicBool,
     watched: AtomicBool,
     cancel: Notify,
@@ -165,6 +167,30 @@ impl StepCtx {
         }
     }
 
+    /// Counts what is left of the reservation as spent, for a request that was cut off and whose
+    /// cost nobody knows. Another request then needs [`reserve_again`](Self::reserve_again).
+    pub fn forfeit(&self) {
+        self.0.away.iter().for_each(|away| away.forfeit());
+        self.release(true);
+    }
+
+    /// Whether the run has a cap on dollars, so that a call must keep to its [`Quote`].
+    pub fn has_dollar_cap(&self) -> bool {
+        self.0.run.details.budget.usd.is_some()
+    }
+
+    /// Adds to an agent step's [transcript](crate::Runner::transcript), which is stored when the
+    /// step ends, however it ends. The usual roles are `reasoning`, `assistant`, `call` (with the
+    /// tool's name, and its arguments as the text) and `tool` (its result). The goal and the final
+    /// reply are there already.
+    pub fn transcribe(&self, role: &str, name: Option<&str>, text: &str) {
+        self.transcript().push(json!({ "role": role, "name": name, "text": text }));
+    }
+
+    pub(crate) fn transcript(&self) -> parking_lot::MutexGuard<'_, Vec<Value>> {
+        self.0.transcript.lock()
+    }
+
     /// Tells progress displays that an executor is waiting before it calls `model` again.
     pub fn backing_off(&self, model: impl fmt::Display, wait: Duration) {
         let key = self.0.key.clone();
@@ -174,8 +200,19 @@ impl StepCtx {
     pub(crate) fn new(run: Arc<Run>, step: &Step, away: Option<Arc<Away>>) -> Self {
         let (key, request) = (step.place.key.clone(), step.place.request);
         let once = step.once.clone().map(|key| (step.name.clone(), key));
-        let (meter, cancelled, watched, cancel) = Default::default();
-        Self(Arc::new(Inner { run, key, request, once, away, meter, cancelled, watched, cancel }))
+        let (meter, transcript, cancelled, watched, cancel) = Default::default();
+        Self(Arc::new(Inner {
+            run,
+            key,
+            request,
+            once,
+            away,
+            meter,
+            transcript,
+            cancelled,
+            watched,
+            cancel,
+        }))
     }
 
     pub(crate) fn run(&self) -> &Run {

@@ -32,6 +32,7 @@
 
 mod attempt;
 mod check;
+mod folders;
 mod process;
 mod script;
 #[cfg(test)]

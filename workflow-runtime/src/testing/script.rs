@@ -1,13 +1,14 @@
 //! An executor whose replies a test writes down beforehand.
 
-use super::lines;
+use super::{folders::Folders, lines};
 use crate::error::shorten;
 use crate::{Error, ErrorKind, Executor, Quote, Reply, Request, Result, StepCtx, StopReason};
-use crate::{Usage, Usd};
+use crate::{Isolation, Usage, Usd};
 use parking_lot::Mutex;
 use serde::Serialize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::{fmt, sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, fs, path::PathBuf, time::Duration};
 
 type Respond = Arc<dyn Fn(&Request) -> Result<Reply> + Send + Sync>;
 
@@ -28,7 +29,7 @@ type Respond = Arc<dyn Fn(&Request) -> Result<Reply> + Send + Sync>;
 /// script.agent("writer").text("Thank you.");
 /// ```
 #[derive(Clone, Default)]
-pub struct Script(Arc<Mutex<State>>);
+pub struct Script(Arc<Mutex<State>>, Arc<OnceLock<Box<dyn Isolation>>>);
 
 #[derive(Default)]
 struct State {
@@ -54,6 +55,7 @@ struct Terms {
     delay: Duration,
     usage: Usage,
     cost: Option<Usd>,
+    files: Vec<(PathBuf, String)>,
 }
 
 /// A rule of a [`Script`] that has no reply yet. The method that gives it one adds it to the script.
@@ -90,6 +92,14 @@ impl Script {
     /// price, and is refused under a dollar cap.
     pub fn price(&self, dollars: f64) {
         self.0.lock().price = Some(Usd::new(dollars));
+    }
+
+    /// Gives [isolated](crate::AgentCall::isolate) calls real copies of a repository, such as
+    /// `Worktrees` of `workflow-agents`. Otherwise each gets an empty folder, and its changes are
+    /// made up from the files that it [writes](Rule::writes) there. It panics if it is called twice.
+    #[track_caller]
+    pub fn isolate_with(&self, isolation: impl Isolation + 'static) {
+        assert!(self.1.set(Box::new(isolation)).is_ok(), "the script has its isolation already");
     }
 
     /// Removes the rules, so that others can take their place before a resume.
@@ -131,7 +141,10 @@ impl Script {
     pub(super) fn afresh(&self) -> Self {
         let state = self.0.lock();
         let lines = state.lines.iter().map(|line| Line { used: 0, ..line.clone() }).collect();
-        Self(Arc::new(Mutex::new(State { lines, price: state.price, ..State::default() })))
+        Self(
+            Arc::new(Mutex::new(State { lines, price: state.price, ..State::default() })),
+            self.1.clone(),
+        )
     }
 
     fn pick(&self, request: &Request, key: &str) -> Result<Line> {
@@ -174,6 +187,9 @@ impl Executor for Script {
             tokio::time::sleep(terms.delay).await;
         }
         ctx.charge(terms.usage, terms.cost);
+        terms.write_files(request).map_err(|error| {
+            self.0.lock().fault(format!("the reply scripted for {terms} cannot write: {error}"))
+        })?;
         catch_unwind(AssertUnwindSafe(|| respond(request))).unwrap_or_else(|panic| {
             let message = format!("the reply scripted for {terms} {}", Error::panicked(panic));
             Err(self.0.lock().fault(message))
@@ -196,6 +212,10 @@ impl Executor for Script {
         }
         quote
     }
+
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        Some(self.1.get().map_or(&Folders, |given| &**given))
+    }
 }
 
 impl Line {
@@ -208,6 +228,16 @@ impl Line {
 }
 
 impl Terms {
+    fn write_files(&self, request: &Request) -> Result<()> {
+        for (path, content) in &self.files {
+            let directory = request.cwd.as_ref().filter(|_| request.isolated);
+            let path = directory.ok_or("the call is not isolated")?.join(path);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            fs::write(path, content)?;
+        }
+        Ok(())
+    }
+
     /// Whether this takes every call that `later` matches, for ever.
     fn hides(&self, later: &Self) -> bool {
         self.times.is_none()
@@ -244,6 +274,13 @@ impl Rule<'_> {
     /// Charges these tokens for each call.
     pub fn usage(mut self, usage: Usage) -> Self {
         self.terms.usage = usage;
+        self
+    }
+
+    /// Writes a file in the call's directory before it replies. A call that is not
+    /// [isolated](crate::AgentCall::isolate) then fails the test, and writes nothing.
+    pub fn writes(mut self, path: impl Into<PathBuf>, content: impl Into<String>) -> Self {
+        self.terms.files.push((path.into(), content.into()));
         self
     }
 

@@ -266,3 +266,27 @@ async fn the_replay_check_passes_chance_gates_failures_and_uncached_steps() {
     kit.check_replay(sound::with()).decide(decide).await;
     assert_eq!(kit.requests().len(), 0);
 }
+
+#[workflow]
+async fn patch(ctx: &mut Ctx, isolate: bool) -> Result<Vec<String>> {
+    let coder = Agent::new("coder");
+    let fix = ctx.agent(&coder, "Fix it.").detailed();
+    let fixed = if isolate { fix.isolate() } else { fix }.await?;
+    let tested = ctx.agent(&coder, "Test it.").isolate_from(fixed.changes()?).detailed().await?;
+    let read = ctx.agent(&coder, "Read it.").isolate_from(tested.changes()?).detailed().await?;
+    assert!(fixed.changes != tested.changes && tested.changes == read.changes);
+    Ok(read.changes()?.files.clone())
+}
+
+#[tokio::test(start_paused = true)]
+async fn isolated_calls_have_the_changes_that_their_rules_write() {
+    let kit = Kit::new();
+    kit.goal("Fix").writes("src/lib.rs", "fixed").text("Done.");
+    kit.goal("Test").writes("src/lib.rs", "tested").writes("README.md", "").text("Done.");
+    kit.goal("Read").text("Fine.");
+    assert_eq!(kit.run(patch::with(true)).await.output(), ["README.md", "src/lib.rs"]);
+    kit.check_replay(patch::with(true)).await;
+
+    let message = failure(kit.run(patch::with(false))).await;
+    assert_says(&message, &["cannot write: the call is not isolated"]);
+}

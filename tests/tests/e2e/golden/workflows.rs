@@ -44,7 +44,9 @@ impl Executor for Outside {
         ctx.charge(Usage::new(30, 10), Some(Usd::new(0.002)));
         reply.model = Some("a/b-2026".into());
         reply.conversation = request.goal.starts_with("chat").then(|| "thread".into());
-        reply.transcript = Some(serde_json::json!(["a turn"]));
+        ctx.transcribe("assistant", None, "a turn");
+        // A charge gets an entry of its own only if the step goes on.
+        tokio::task::yield_now().await;
         Ok(reply)
     }
 

@@ -1,6 +1,6 @@
 //! Output of any length, in bounded memory.
 
-use std::collections::VecDeque;
+use std::{borrow::Cow, collections::VecDeque};
 
 /// Both ends of an output: its first error is near the start, and its verdict at the end.
 pub(crate) struct Excerpt {
@@ -26,9 +26,23 @@ impl Excerpt {
 
     pub fn text(mut self) -> String {
         if self.left_out > 0 {
-            self.head.extend(format!("\n[{} bytes left out]\n", self.left_out).bytes());
+            self.head.extend(gap(self.left_out).bytes());
         }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).trim_end().to_owned()
     }
+}
+
+/// The same of a text that is already in memory.
+pub(crate) fn shorten(text: &str, end_bytes: usize) -> Cow<'_, str> {
+    if text.len() <= 2 * end_bytes {
+        return text.into();
+    }
+    let head = text.floor_char_boundary(end_bytes);
+    let tail = text.ceil_char_boundary(text.len() - end_bytes);
+    [&text[..head], &gap(tail - head), &text[tail..]].concat().into()
+}
+
+fn gap(bytes: usize) -> String {
+    format!("\n[{bytes} bytes left out]\n")
 }

@@ -1,4 +1,17 @@
-//! Calls the `git` program.
+//! Calls the `git` program, for steps of your own that work on agents' commits.
+//!
+//! ```
+//! use workflow_agents::git::{self, Git};
+//! use workflow_runtime::{Changes, prelude::*};
+//!
+//! #[step]
+//! async fn summary(_: &StepCtx, changes: &Changes) -> Result<String> {
+//!     let Changes { repository, base, commit, .. } = changes.clone();
+//!     git::blocking(move || Git::at(repository).text(&["diff", "--stat", &base, &commit])).await
+//! }
+//! ```
+
+pub(crate) mod head;
 
 use crate::process::{GIT_VARIABLES, Mark};
 use std::{
@@ -22,7 +35,8 @@ const SETTINGS: &[&str] = &[
     "submodule.recurse=false",
 ];
 
-#[doc(hidden)]
+/// Git in one directory. It runs no hook, asks no question, commits as `workflow` and syncs what it
+/// commits. Its methods block; see [`blocking`].
 pub struct Git {
     directory: PathBuf,
     git_dir: Option<PathBuf>,
@@ -31,26 +45,28 @@ pub struct Git {
 }
 
 impl Git {
+    /// Git as if it were started in `directory`.
     pub fn at(directory: impl Into<PathBuf>) -> Self {
         Self { directory: directory.into(), git_dir: None, mark: None, lock: None }
     }
 
     /// For a worktree whose `.git` file may have been deleted or replaced.
-    pub fn pinned(directory: &Path, git_dir: &Path) -> Self {
+    pub(crate) fn pinned(directory: &Path, git_dir: &Path) -> Self {
         Self { git_dir: Some(git_dir.into()), ..Self::at(directory) }
     }
 
     /// Git outlives this process if that is killed. A resume ends one that is marked.
-    pub(super) fn marked(self, mark: Mark) -> Self {
+    pub(crate) fn marked(self, mark: Mark) -> Self {
         Self { mark: Some(mark), ..self }
     }
 
     /// A resume waits for one that holds a lock, for work that must not be cut short.
-    pub fn holding(self, lock: File) -> Self {
+    pub(crate) fn holding(self, lock: File) -> Self {
         Self { lock: Some(lock), ..self }
     }
 
-    /// Runs a command that answers with its exit status, 0 for yes and 1 for no.
+    /// Runs a command that answers with its exit status, 0 for yes and 1 for no, and gives
+    /// what it prints too.
     pub fn ask(&self, args: &[&str]) -> Result<(bool, Vec<u8>)> {
         let output = self.run(args)?;
         match output.status.code() {
@@ -59,11 +75,13 @@ impl Git {
         }
     }
 
+    /// What a command prints. Any exit status but 0 is an error.
     pub fn bytes(&self, args: &[&str]) -> Result<Vec<u8>> {
         let output = self.run(args)?;
         if output.status.success() { Ok(output.stdout) } else { Err(self.failure(args, &output)) }
     }
 
+    /// The same as text, without its last line break.
     pub fn text(&self, args: &[&str]) -> Result<String> {
         line(self.bytes(args)?)
     }
@@ -85,16 +103,18 @@ impl Git {
         self.look_up(&["rev-parse", "--quiet", "--verify", "--end-of-options", &name])
     }
 
+    /// The same, where it is an error that there is none.
     pub fn require_commit(&self, name: &str) -> Result<String> {
         let missing = || format!("{} has no commit {name}", self.directory.display());
         Ok(self.commit(name)?.ok_or_else(missing)?)
     }
 
+    /// Whether a commit is another, or leads to it.
     pub fn is_ancestor(&self, ancestor: &str, of: &str) -> Result<bool> {
         Ok(ancestor == of || self.ask(&["merge-base", "--is-ancestor", ancestor, of])?.0)
     }
 
-    pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>> {
+    pub(crate) fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>> {
         self.fields(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
     }
 
@@ -141,14 +161,15 @@ fn line(bytes: Vec<u8>) -> Result<String> {
     Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
 }
 
-pub(super) fn fields(bytes: &[u8]) -> Vec<String> {
+pub(crate) fn fields(bytes: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(bytes).split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// One of the user's checkouts.
-#[doc(hidden)]
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Repository {
+    /// Its root.
     pub top: String,
     /// The git directory that all of the repository's worktrees share.
     pub common: String,
@@ -157,6 +178,7 @@ pub struct Repository {
 }
 
 impl Repository {
+    /// The checkout that a directory is in.
     pub fn around(directory: &Path) -> Result<Self> {
         let git = Git::at(std::path::absolute(directory)?);
         let parts = ["--show-toplevel", "--git-common-dir", "--show-prefix"];
@@ -167,17 +189,25 @@ impl Repository {
         }
     }
 
+    /// Git at its root.
     pub fn git(&self) -> Git {
         Git::at(&self.top)
     }
 }
 
 /// Waits for a lock that is shared by every process that works on a repository.
-pub(super) fn lock(common: &str, name: &str) -> Result<File> {
+pub(crate) fn lock(common: &str, name: &str) -> Result<File> {
     let directory = Path::new(common).join("workflow");
     let locked = fs::create_dir_all(&directory).and_then(|()| {
         let file = File::create(directory.join(name).with_extension("flock"))?;
         file.lock().map(|()| file)
     });
     locked.map_err(|error| Error::from(error).context(directory.display()))
+}
+
+/// Runs work that calls git off the async threads, and to its end: a stop cannot drop it halfway.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
 }
