@@ -73,6 +73,7 @@ impl Archive for Stored<'_> {
                     && let Some((cursor, event)) = events.try_next().await?
                 {
                     if let Event::StepFinished(finished) = event
+                        && finished.attempts > 0
                         && let Some(transcript) = runner.transcript(&run.id, cursor).await?
                     {
                         let hit = |excerpt| Hit {

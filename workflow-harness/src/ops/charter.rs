@@ -98,11 +98,9 @@ impl Charter {
         if !closed || before.iter().any(|line| !line.trim().is_empty()) {
             return Err(invalid("it must begin with settings between two lines of `+++`"));
         }
-        let mut charter: Self = toml::from_str(&settings).map_err(|error| {
-            let head = error.span().and_then(|span| settings.get(..span.start));
-            let line = before.len() + 2 + head.unwrap_or_default().matches('\n').count();
-            invalid(format_args!("line {line}: {}", error.message()))
-        })?;
+        // The blank lines keep the numbers in errors those of the file.
+        let settings = "\n".repeat(before.len() + 1) + &settings;
+        let mut charter: Self = crate::files::from_toml(&settings).map_err(invalid)?;
         if !charter.rules.is_empty() {
             return Err(invalid("`rules` is not a setting; write them after the second `+++`"));
         }

@@ -2,6 +2,7 @@
 
 use super::Result;
 use super::error::{at, invalid};
+use crate::files;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, fs::File};
@@ -72,9 +73,7 @@ impl Knowledge for GitFolder {
     }
 
     fn uncommitted(&self) -> Result<Vec<String>> {
-        let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"];
-        let lines = Git::at(&self.0).fields(&status)?;
-        Ok(lines.iter().filter_map(|line| line.get(3..)).map(str::to_owned).collect())
+        Ok(files::uncommitted(&Git::at(&self.0))?.into_iter().map(|(_, path)| path).collect())
     }
 }
 
@@ -82,12 +81,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() as u64 > MOST_BYTES {
         return Err(invalid("it is larger than 16 MiB"));
     }
-    match encoding_rs::UTF_8.decode(bytes) {
-        (text, _, false) if !text.contains('\0') => {
-            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-        }
-        _ => Err(invalid("it is not UTF-8 text; save it as UTF-8")),
-    }
+    files::decode(bytes).map_err(invalid)
 }
 
 /// The Markdown files below `root/folder`, leaving out what is hidden, linked or skipped.

@@ -1,7 +1,8 @@
 //! Where a path is, and what its repository says of itself.
 
-use super::plan::{blank, from_toml, invalid};
+use super::plan::{blank, invalid};
 use super::scope::Globs;
+use crate::files::{decode, from_toml, uncommitted};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -145,22 +146,11 @@ fn read(git: &Git, object: &str) -> Result<Descriptor> {
     if git.text(&["cat-file", "-s", object])?.parse::<u64>()? > MOST_DESCRIPTOR_BYTES {
         return Err(invalid("it is larger than 1 MiB"));
     }
-    let bytes = git.bytes(&["cat-file", "blob", object])?;
-    let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
-        return Err(invalid("it is not UTF-8 text; save it as UTF-8"));
-    };
-    let descriptor: Descriptor = from_toml(&text)?;
+    let text = decode(&git.bytes(&["cat-file", "blob", object])?).map_err(invalid)?;
+    let descriptor: Descriptor = from_toml(&text).map_err(invalid)?;
     if blank(&descriptor.verify) {
         return Err(invalid("one of its `verify` commands is empty"));
     }
     Globs::new(descriptor.protected.iter().chain(&descriptor.rules))?;
     Ok(descriptor)
-}
-
-/// Each path of a checkout that differs from its commit, and whether it is tracked.
-pub(super) fn uncommitted(git: &Git) -> Result<Vec<(bool, String)>> {
-    let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"];
-    let lines = git.fields(&status)?;
-    let paths = lines.iter().filter_map(|line| Some((!line.starts_with('?'), line.get(3..)?)));
-    Ok(paths.map(|(tracked, path)| (tracked, path.to_owned())).collect())
 }

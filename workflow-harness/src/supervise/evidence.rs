@@ -1,7 +1,7 @@
 //! What the harness finds out for itself about a commit.
 
-use super::context::uncommitted;
 use super::scope::Scope;
+use crate::files::uncommitted;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

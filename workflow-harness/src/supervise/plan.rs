@@ -126,7 +126,7 @@ impl Plan {
 
     /// Reads and [checks](Self::check) the text of a task file that is in `directory`.
     pub fn from_toml(text: &str, directory: &Path) -> Result<Self> {
-        let mut plan: Self = from_toml(text)?;
+        let mut plan: Self = crate::files::from_toml(text).map_err(invalid)?;
         let directory = std::path::absolute(directory)?;
         let mut roots = HashMap::new();
         for task in &mut plan.tasks {
@@ -265,16 +265,6 @@ pub(super) fn invalid(message: impl fmt::Display) -> Error {
 
 pub(super) fn blank(commands: &[String]) -> bool {
     commands.iter().any(|command| command.trim().is_empty())
-}
-
-pub(super) fn from_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    // A carriage return within a string of several lines would reach the shell.
-    let text = text.replace("\r\n", "\n");
-    toml::from_str(&text).map_err(|error| {
-        let before = error.span().and_then(|span| text.as_bytes().get(..span.start));
-        let line = before.unwrap_or_default().split(|byte| *byte == b'\n').count();
-        invalid(format_args!("line {line}: {}", error.message()))
-    })
 }
 
 fn default_attempts() -> u32 {
