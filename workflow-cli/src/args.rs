@@ -43,26 +43,34 @@ pub(crate) fn definition(workflows: &[Workflow]) -> clap::Command {
     command.after_help(format!("{listed}\n{codes}").trim().to_owned())
 }
 
-pub(crate) fn parse(workflows: &[Workflow], words: Vec<OsString>) -> Result<Args, clap::Error> {
+pub(crate) fn parse(
+    workflows: &[Workflow],
+    version: Option<&'static str>,
+    words: Vec<OsString>,
+) -> Result<Args, clap::Error> {
     let line = || [program().into()].into_iter().chain(words.iter().cloned());
-    let matches = definition(workflows).try_get_matches_from(line()).or_else(|error| {
-        let mut after_run = words.iter().skip_while(|word| *word != "run").skip(1);
-        let named = after_run.find_map(|word| workflows.iter().find(|it| word == it.name()));
-        match named.and_then(Workflow::plan) {
-            Some(plan) if error.kind() == ErrorKind::DisplayHelp => {
-                let describe = |run: clap::Command| run.about(description(plan)).after_help(None);
-                definition(workflows).mut_subcommand("run", describe).try_get_matches_from(line())
+    let matches =
+        definition(workflows).version(version).try_get_matches_from(line()).or_else(|error| {
+            let mut after_run = words.iter().skip_while(|word| *word != "run").skip(1);
+            let named = after_run.find_map(|word| workflows.iter().find(|it| word == it.name()));
+            match named.and_then(Workflow::plan) {
+                Some(plan) if error.kind() == ErrorKind::DisplayHelp => {
+                    let describe =
+                        |run: clap::Command| run.about(description(plan)).after_help(None);
+                    definition(workflows)
+                        .mut_subcommand("run", describe)
+                        .try_get_matches_from(line())
+                }
+                _ => Err(error),
             }
-            _ => Err(error),
-        }
-    })?;
+        })?;
     Args::from_arg_matches(&matches)
 }
 
-/// Whether the line asks for help, or its first word after any global options is a command.
-pub(crate) fn names_command(words: &[OsString]) -> bool {
+/// Whether the line asks for help or the version, or its first word after any global options is a command.
+pub(crate) fn names_command(version: Option<&'static str>, words: &[OsString]) -> bool {
     let line = [OsString::new()].into_iter().chain(words.iter().cloned());
-    let matches = Args::command().ignore_errors(true).try_get_matches_from(line);
+    let matches = Args::command().version(version).ignore_errors(true).try_get_matches_from(line);
     !words.is_empty() && matches.map_or(true, |matches| matches.subcommand().is_some())
 }
 

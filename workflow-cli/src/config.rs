@@ -27,7 +27,9 @@ impl Config {
             // The line itself is not quoted, as it may hold a key that was put there by mistake.
             let before = error.span().and_then(|span| text.as_bytes().get(..span.start));
             let line = before.unwrap_or_default().split(|byte| *byte == b'\n').count();
-            Failure::usage(format_args!("{FILE}, line {line}: {}", error.message()))
+            let is_pasted = text.lines().nth(line - 1).is_some_and(|it| it.contains('\u{a0}'));
+            let also = if is_pasted { "it has a no-break space; " } else { "" };
+            Failure::usage(format_args!("{FILE}, line {line}: {also}{}", error.message()))
         })
     }
 

@@ -47,14 +47,16 @@ pub use program::Program;
 /// # #[workflow] async fn review(_ctx: &mut Ctx) -> Result<()> { Ok(()) }
 /// # #[workflow] async fn audit(_ctx: &mut Ctx) -> Result<()> { Ok(()) }
 /// fn main() -> std::process::ExitCode {
-///     workflow_cli::Program::new().workflow(review::workflow()).workflow(audit::workflow()).main()
+///     let program = workflow_cli::Program::new().version(env!("CARGO_PKG_VERSION"));
+///     program.workflow(review::workflow()).workflow(audit::workflow()).main()
 /// }
 /// ```
 #[macro_export]
 macro_rules! main {
     ($($workflow:path),* $(,)?) => {
         fn main() -> ::std::process::ExitCode {
-            $crate::Program::new()$(.workflow(<$workflow>::workflow()))*.main()
+            let program = $crate::Program::new().version(::core::env!("CARGO_PKG_VERSION"));
+            program$(.workflow(<$workflow>::workflow()))*.main()
         }
     };
 }

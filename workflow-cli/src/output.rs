@@ -34,16 +34,13 @@ pub(crate) fn json(value: &impl Serialize) -> Outcome {
 pub(crate) fn json_text(json: &str) -> Outcome {
     let indented = io::stdout().is_terminal().then(|| indent(json)).flatten();
     let json = indented.as_deref().unwrap_or(json);
-    let mut safe = String::with_capacity(json.len() + 1);
-    for c in json.chars() {
-        // JSON has escaped the ASCII controls already. The others can stand only in strings.
-        if c > '~' && is_harmful(c) {
-            let _ = write!(safe, "\\u{:04x}", c as u32);
-        } else {
-            safe.push(c);
-        }
+    let (mut safe, mut copied) = (String::with_capacity(json.len() + 1), 0);
+    // JSON has escaped the ASCII controls already. The others can stand only in strings.
+    for (at, c) in json.char_indices().filter(|&(_, c)| c > '~' && is_harmful(c)) {
+        let _ = write!(safe, "{}\\u{:04x}", &json[copied..at], c as u32);
+        copied = at + c.len_utf8();
     }
-    print(&(safe + "\n"))
+    print(&(safe + &json[copied..] + "\n"))
 }
 
 /// Indents JSON and keeps the order of its fields.

@@ -13,7 +13,7 @@ const STACK: usize = 8 << 20;
 
 /// Without the feature there is no default executor to hand on.
 #[cfg(not(feature = "models"))]
-pub(crate) type Models = ();
+pub(crate) struct Models;
 
 type Equip = Box<dyn FnOnce(AgentRuntime, Models) -> AgentRuntime + Send + Sync>;
 type Tune = Box<dyn FnOnce(RunnerBuilder) -> RunnerBuilder + Send + Sync>;
@@ -40,6 +40,7 @@ pub struct Program {
     pub(crate) workflows: Vec<Workflow>,
     pub(crate) parts: Parts,
     pub(crate) command: Option<String>,
+    version: Option<&'static str>,
     shorthand: Option<Shorthand>,
 }
 
@@ -56,7 +57,7 @@ impl Default for Parts {
         #[cfg(feature = "models")]
         let (models, equip): (_, Equip) = (Models::from_env(), Box::new(AgentRuntime::executor));
         #[cfg(not(feature = "models"))]
-        let (models, equip): (_, Equip) = ((), Box::new(|runtime, ()| runtime));
+        let (models, equip): (_, Equip) = (Models, Box::new(|runtime, _| runtime));
         Self { models, equip, runtime: AgentRuntime::new(), tunes: Vec::new() }
     }
 }
@@ -144,6 +145,12 @@ impl Program {
         self
     }
 
+    /// Sets what `--version` prints. Without it there is no such option.
+    pub fn version(mut self, version: &'static str) -> Self {
+        self.version = Some(version);
+        self
+    }
+
     /// Carries out the process's command line. Return the code from `main`.
     pub fn main(self) -> ExitCode {
         self.main_with(std::env::args_os().skip(1))
@@ -186,10 +193,12 @@ impl Program {
     }
 
     fn parse(&mut self, mut words: Vec<OsString>) -> Result<Args, clap::Error> {
-        if let Some(rewrite) = self.shorthand.take().filter(|_| !args::names_command(&words)) {
+        if let Some(rewrite) =
+            self.shorthand.take().filter(|_| !args::names_command(self.version, &words))
+        {
             words = rewrite(words);
         }
-        args::parse(&self.workflows, words)
+        args::parse(&self.workflows, self.version, words)
     }
 }
 

@@ -162,7 +162,8 @@ impl Drive<'_> {
         at: Point,
         thrown: Option<Thrown>,
     ) -> Result<()> {
-        let (group, name) = self.groups.get_mut(&join).ok_or_else(confused)?;
+        // A lack of stack can end a fan-out before its items.
+        let Some((group, name)) = self.groups.get_mut(&join) else { return Ok(()) };
         let thrown = thrown.map(|thrown| self.engine.explain(thrown));
         if let Some(error) = &thrown {
             let line = format_args!("{name} item {index} gives null: {error}");

@@ -33,7 +33,7 @@ impl Library {
         }
         let beside = self.sources.get(from).and_then(|from| from.path.as_deref()?.parent());
         let file = match &key.1 {
-            Wanted::Name(name) => by_name(beside, name),
+            Wanted::Name(name) => by_name(beside, name).map_err(|it| it + ", or in this program"),
             Wanted::Path(path) => {
                 let beside = beside.map(|folder| folder.join(path));
                 Ok(beside
@@ -60,7 +60,7 @@ impl Library {
 }
 
 /// `NAME.js`, or else a script whose `meta` has the name, in the first folder that holds either.
-fn by_name(beside: Option<&Path>, name: &str) -> Result<PathBuf, String> {
+pub(crate) fn by_name(beside: Option<&Path>, name: &str) -> Result<PathBuf, String> {
     let shared = Path::new(".claude").join("workflows");
     let home = std::env::home_dir().map(|home| home.join(&shared));
     let folders: Vec<_> =
@@ -80,5 +80,5 @@ fn by_name(beside: Option<&Path>, name: &str) -> Result<PathBuf, String> {
         }
     }
     let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-    Err(format!("there is no workflow {name:?} in {}, or in this program", folders.join(", ")))
+    Err(format!("there is no workflow {name:?} in {}", folders.join(", ")))
 }

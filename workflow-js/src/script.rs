@@ -6,7 +6,7 @@ use crate::source::{Source, invalid};
 use rquickjs::{Function, Promise};
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::Path, sync::Arc};
-use workflow_runtime::{Agent, Error, Result, RunError, Workflow};
+use workflow_runtime::{Agent, Error, ErrorKind, Result, RunError, Workflow};
 
 /// A script whose syntax and `meta` have been checked. Clones are cheap.
 #[derive(Clone)]
@@ -50,6 +50,13 @@ impl Script {
     /// Reads and checks a file. None of the script's body runs.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, RunError> {
         Source::read(path.as_ref()).and_then(Self::check).map_err(Error::into_std)
+    }
+
+    /// Loads the script of this name from `.claude/workflows/`, here or else in the home directory.
+    /// If there is none, the error has the kind [`NotFound`](ErrorKind::NotFound).
+    pub fn find(name: &str) -> Result<Self, RunError> {
+        let file = crate::library::by_name(None, name);
+        Self::load(file.map_err(|missing| RunError::new(ErrorKind::NotFound, missing))?)
     }
 
     /// Checks a script's text, which errors will call `name`.

@@ -148,3 +148,10 @@ fn a_slow_plain_step_is_seen_while_it_runs() {
     folder.line("resume d").exits(0).says("1 replayed");
     assert_eq!(folder.line("show d --json").json()["steps"][0]["state"], "done");
 }
+
+#[test]
+fn the_version_is_the_programs_own() {
+    let folder = Folder::new();
+    folder.line("--version").exits(0).prints("fixture 1.2.3");
+    folder.line_with("SHORTHAND", "--version").exits(0).prints("fixture 1.2.3");
+}

@@ -1,6 +1,6 @@
 //! `run FILE.js`.
 
-use crate::support::{Folder, until};
+use crate::support::{Folder, Started, until};
 use serde_json::{Value, json};
 use std::fs;
 
@@ -153,4 +153,18 @@ fn the_summary_counts_a_scripts_failed_items() {
         .line("run job.js")
         .exits(0)
         .says("~p0: 2 of 3 branches succeeded\n    ~p0/1/~a0: b broke");
+}
+
+#[test]
+fn a_saved_script_is_found_by_its_files_name_or_its_own() {
+    let folder = Folder::new();
+    fs::create_dir_all(folder.path("home/.claude/workflows")).unwrap();
+    folder.write("home/.claude/workflows/saved.js", format!("{HEADER}return 7"));
+    let run = |name| {
+        let mut command = folder.command(&["run", name]);
+        let home = ["HOME", "USERPROFILE"].map(|name| (name, folder.path("home")));
+        Started::new(command.envs(home).env("BARE", "1")).wait()
+    };
+    assert_eq!([run("saved").json(), run("job").json()], [7, 7]);
+    run("other").exits(2).says("there is no workflow \"other\" in .claude").says("ends in .js");
 }

@@ -1,14 +1,13 @@
 //! `run`, `resume` and `fork`: from options to a launch.
 
-use super::{Format, decide, drive, preview};
+use super::{Format, Limits, decide, drive, preview};
 use crate::config::Config;
 use crate::exit::Outcome;
 use crate::file;
 use crate::progress::Progress;
 use crate::session::{IfMissing, Session};
-use serde::Deserialize;
-use std::{num::NonZeroUsize, sync::Arc};
-use workflow_runtime::{Budget, ErrorKind, Launch, Memory, RunInfo, Runner, Usd, Workflow};
+use std::sync::Arc;
+use workflow_runtime::{ErrorKind, Launch, Memory, RunInfo, Runner, Workflow};
 
 /// The tag that lets a resume keep `--concurrency`.
 const CONCURRENCY: &str = "concurrency";
@@ -57,7 +56,7 @@ pub(super) struct Options {
     #[arg(long)]
     model: Option<String>,
     /// Store a label with the run, for `list --tag`
-    #[arg(long, value_name = "NAME=VALUE", value_parser = tag)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = own_tag)]
     tag: Vec<(String, String)>,
     /// Let a script's agents, and coding agents that state no permissions, write. A resume keeps it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -87,29 +86,6 @@ pub(super) struct Options {
     #[arg(skip)]
     submission: Option<(super::submit::Submission, String)>,
 }
-
-/// Options of the launching commands, and the `[run]` table of `workflow.toml`.
-#[derive(Clone, Copy, Default, Deserialize, clap::Args)]
-#[serde(deny_unknown_fields, expecting = "a table of limits")]
-#[command(next_help_heading = "Limits, which a resume keeps")]
-pub(crate) struct Limits {
-    /// The most agent calls in flight [default: 16]
-    #[arg(long, value_name = "N")]
-    concurrency: Option<NonZeroUsize>,
-    /// The most dollars that the run may spend, or `none` to lift the cap
-    #[arg(long, value_name = "X|none", value_parser = Dollars::parse)]
-    max_usd: Option<Dollars>,
-    /// The most tokens that the run may use
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<u64>,
-    /// The most agent calls that the run may start [default: 1000, if nothing else is capped]
-    #[arg(long, value_name = "N")]
-    max_agents: Option<u64>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
-struct Dollars(Usd);
 
 #[derive(Default, clap::Args)]
 struct Orders {
@@ -313,46 +289,20 @@ impl Orders {
     }
 }
 
-impl Limits {
-    fn or(self, other: Self) -> Self {
-        Self {
-            concurrency: self.concurrency.or(other.concurrency),
-            max_usd: self.max_usd.or(other.max_usd),
-            max_tokens: self.max_tokens.or(other.max_tokens),
-            max_agents: self.max_agents.or(other.max_agents),
-        }
-    }
-
-    fn budget(self) -> Budget {
-        Budget {
-            agents: self.max_agents,
-            tokens: self.max_tokens,
-            usd: self.max_usd.map(|it| it.0),
-        }
-    }
-}
-
-impl Dollars {
-    const EXPECTED: &str = "write an amount of dollars, such as 2.50";
-
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        match text {
-            "none" => Ok(Self(Usd::new(f64::INFINITY))),
-            _ => text.parse::<f64>().map_err(|_| Self::EXPECTED)?.try_into(),
-        }
-    }
-}
-
-impl TryFrom<f64> for Dollars {
-    type Error = &'static str;
-
-    fn try_from(dollars: f64) -> Result<Self, Self::Error> {
-        let valid = dollars.is_finite() && dollars >= 0.0;
-        valid.then(|| Self(Usd::new(dollars))).ok_or(Self::EXPECTED)
-    }
-}
-
 pub(super) fn tag(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+/// A tag that the commands would not take for one of theirs.
+fn own_tag(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = tag(text)?;
+    let is_kept = name == CONCURRENCY;
+    #[cfg(feature = "js")]
+    let is_kept = is_kept || [crate::script::FILE, crate::script::VERSION].contains(&name.as_str());
+    if is_kept {
+        Err("a resume relies on the tag of that name; choose another")
+    } else {
+        Ok((name, value))
+    }
 }

@@ -4,6 +4,7 @@ mod closing;
 mod decide;
 mod drive;
 mod launch;
+mod limits;
 mod list;
 #[cfg(feature = "harness")]
 mod ops;
@@ -19,7 +20,7 @@ pub(crate) mod supervise;
 #[cfg(feature = "temporal")]
 mod worker;
 
-pub(crate) use launch::Limits;
+pub(crate) use limits::Limits;
 #[cfg(feature = "ui")]
 pub(crate) use {decide::Person, step::Detail};
 

@@ -8,21 +8,27 @@ use crate::text::{line, table};
 use crate::{output, session::Session};
 use std::path::Path;
 use workflow_js::{Meta, Script};
-use workflow_runtime::{RunInfo, Workflow};
+use workflow_runtime::{ErrorKind, RunInfo, Workflow};
 
 /// The tags by which a resume finds its script, and knows whether it has changed.
-const FILE: &str = "script";
-const VERSION: &str = "script-version";
+pub(crate) const FILE: &str = "script";
+pub(crate) const VERSION: &str = "script-version";
 
 /// The script that `run` or `plan` names: a file, or one in `.claude/workflows/`.
 pub(crate) fn named(session: &Session, name: &str) -> Outcome<Option<Script>> {
     if session.workflow(name).is_ok() {
         return Ok(None);
     }
-    let is_file = [".js", ".mjs"].iter().any(|end| name.to_lowercase().ends_with(end));
-    let saved = Path::new(".claude").join("workflows").join(format!("{name}.js"));
-    let file = if is_file { Some(name.into()) } else { Some(saved).filter(|it| it.is_file()) };
-    Ok(file.map(Script::load).transpose()?)
+    if [".js", ".mjs"].iter().any(|end| name.to_lowercase().ends_with(end)) {
+        return Ok(Some(Script::load(name)?));
+    }
+    match Script::find(name) {
+        Err(error) if error.kind() == ErrorKind::NotFound => match session.workflows() {
+            [] => Err(Failure::usage(format_args!("{error}; a script's file ends in .js"))),
+            _ => Ok(None),
+        },
+        found => Ok(Some(found?)),
+    }
 }
 
 /// The script of a stored run: its file as it is now, or without one the text that last ran.
