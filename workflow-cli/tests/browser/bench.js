@@ -1,5 +1,6 @@
-// How long a run of 100,000 steps takes to open, and how evenly it scrolls. See docs/inspector.md.
+// How long large runs take to open, and how evenly they scroll. See docs/inspector.md.
 
+import { writeFileSync } from "node:fs";
 import { Folder, launch } from "./support.js";
 
 const ROUNDS = 7;
@@ -29,19 +30,36 @@ function watch() {
   });
 }
 
-try {
-  await folder.run("wide", "wide", { items: 50_000 }, "--max-agents", "100000", "--concurrency", "1000");
+/** Opens the newest run several times, and gives the last page. */
+async function open(name) {
   const opened = [];
   let page;
   for (let round = 0; round < ROUNDS; round++) {
     await folder.context?.close();
+    folder.server?.kill();
     page = await folder.newPage(browser);
     await page.addInitScript(watch);
     await page.goto(await folder.serve(), { waitUntil: "commit" });
     opened.push(await page.evaluate(() => globalThis.opened));
   }
+  console.log(`open ${name}, with a new server and a new tab: ${spread(opened)}`);
+  return page;
+}
+
+async function script(id, body) {
+  writeFileSync(`${folder.path}/job.js`, `export const meta = { name: "job" };\n${body}`);
+  await folder.run("job.js", id, {});
+}
+
+try {
+  await script("gates", 'await pipeline([...Array(10_000).keys()], (n) => approve("G3", n));');
+  await open("10,000 waiting gates");
+  await script("answers", 'await parallel(Array(200).fill(() => agent("A line. ".repeat(125_000))));');
+  await open("200 answers of 1 MB");
+
+  await folder.run("wide", "wide", { items: 50_000 }, "--max-agents", "100000", "--concurrency", "1000");
+  const page = await open("100,000 steps");
   console.log(`steps: ${await page.locator("[data-state=done] strong").innerText()}`);
-  console.log(`open, with a new server and a new tab: ${spread(opened)}`);
   for (const pixels of [100, 3000]) {
     console.log(`frames at ${pixels} px each: ${spread(await page.evaluate(scroll, pixels))}`);
   }
