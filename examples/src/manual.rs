@@ -1,4 +1,5 @@
-//! Compiles the code in the README and the manual. Two more pages are checked by their own crates.
+//! Compiles the code in the README and the manual. `tests/programs/manual.rs` checks that no page
+//! is left out.
 
 #[doc = include_str!("../../README.md")]
 mod readme {}

@@ -1,6 +1,7 @@
 //! The example programs, run as a user runs them.
 
 mod helpdesk;
+mod manual;
 #[cfg(unix)]
 mod migrate;
 mod model;
