@@ -2,7 +2,7 @@
 
 use crate::{
     mock::{KEY, Mock, Seen, refuses, stream},
-    repo::{Repo, logs, written},
+    repo::{Repo, logs},
     support::{Job, agent, builder, one},
 };
 use axum::response::Response;
@@ -429,7 +429,7 @@ async fn a_stop_ends_the_tools_and_counts_what_was_used() {
         let runner = bench.runner();
         let job = bench.job(agent().model(model).permissions(Permissions::Write));
         let run = runner.start(one::with(job)).id("r").await.unwrap();
-        written(&bench.repo.path.join("began")).await;
+        crate::repo::written(&bench.repo.path.join("began")).await;
         let held = fs::File::open(bench.repo.path.join("held")).unwrap();
         assert!(held.try_lock().is_err());
         runner.stop("r").await.unwrap();
