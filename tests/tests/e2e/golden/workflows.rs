@@ -45,8 +45,6 @@ impl Executor for Outside {
         reply.model = Some("a/b-2026".into());
         reply.conversation = request.goal.starts_with("chat").then(|| "thread".into());
         ctx.transcribe("assistant", None, "a turn");
-        // A charge gets an entry of its own only if the step goes on.
-        tokio::task::yield_now().await;
         Ok(reply)
     }
 
