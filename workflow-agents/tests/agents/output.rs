@@ -148,28 +148,33 @@ async fn fenced_json_is_accepted() {
 
 #[tokio::test]
 async fn repairs_are_bounded_and_charged_and_the_last_text_is_kept() {
-    const BAD: &str = r#"A fine change. {"stars":9,"next":"Merge"}"#;
-    let mock = Mock::new(|_| says(BAD)).await;
-    let (report, reports) = std::sync::mpsc::channel();
-    let runner = builder(mock.models()).on_event(move |_, _, event| {
-        if let Event::StepFinished(step) = event {
-            report.send(step.usage).unwrap();
-        }
-    });
-    let error = runner
-        .build()
-        .unwrap()
-        .run(one::with(Job::new("Go.").output::<Review>()))
-        .await
-        .unwrap_err();
-    assert_eq!((error.kind(), error.text()), (ErrorKind::InvalidOutput, Some(BAD)));
-    assert!(error.message().contains("stars"), "{error}");
-    assert_eq!(reports.recv().unwrap(), Usage::new(30, 15));
+    for (bad, place) in [
+        (r#"A fine change. {"stars":9,"next":"Merge"}"#, "stars"),
+        (r#"{"stars":3,"next":}"#, "line 1 column 19"),
+        (r#"A fine change. {"stars":3,"#, "not valid JSON"),
+    ] {
+        let mock = Mock::new(move |_| says(bad)).await;
+        let (report, reports) = std::sync::mpsc::channel();
+        let runner = builder(mock.models()).on_event(move |_, _, event| {
+            if let Event::StepFinished(step) = event {
+                report.send(step.usage).unwrap();
+            }
+        });
+        let error = runner
+            .build()
+            .unwrap()
+            .run(one::with(Job::new("Go.").output::<Review>()))
+            .await
+            .unwrap_err();
+        assert_eq!((error.kind(), error.text()), (ErrorKind::InvalidOutput, Some(bad)));
+        assert!(error.message().contains(place), "{error}");
+        assert_eq!(reports.recv().unwrap(), Usage::new(30, 15));
 
-    let seen = mock.seen();
-    assert_eq!(seen.len(), 3);
-    assert_eq!(seen[1].body["messages"][2], json!({ "role": "assistant", "content": BAD }));
-    assert!(seen[1].last().contains("stars"));
+        let seen = mock.seen();
+        assert_eq!(seen.len(), 3);
+        assert_eq!(seen[1].body["messages"][2], json!({ "role": "assistant", "content": bad }));
+        assert!(seen[1].last().contains(place));
+    }
 }
 
 #[tokio::test]

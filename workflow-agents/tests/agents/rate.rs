@@ -56,25 +56,30 @@ async fn forty_calls_get_through_a_server_that_takes_two_at_once() {
 
 #[tokio::test]
 async fn a_used_up_quota_stops_dispatch_and_the_run_resumes_later() {
-    let paid = Arc::new(AtomicBool::new(false));
-    let has_paid = paid.clone();
-    let mock = Mock::new(move |seen| match seen.number < 4 || has_paid.load(SeqCst) {
-        true => says("hi"),
-        false => refuses(429, json!({ "type": "insufficient_quota", "message": "Add credit." })),
-    })
-    .await;
-    let runner = builder(mock.models()).concurrency(1).build().unwrap();
-    let error = runner.run(many::with(jobs(100))).id("all").await.unwrap_err();
-    assert_eq!((error.kind(), mock.seen().len()), (ErrorKind::Quota, 5));
-    assert_eq!(
-        error.message(),
-        "openai/test: the quota is used up (HTTP 429: Add credit.); resume when there is more"
-    );
+    for at_once in [1, 16] {
+        let paid = Arc::new(AtomicBool::new(false));
+        let has_paid = paid.clone();
+        let mock = Mock::new(move |seen| match seen.number < 4 || has_paid.load(SeqCst) {
+            true => says("hi"),
+            false => {
+                refuses(429, json!({ "type": "insufficient_quota", "message": "Add credit." }))
+            }
+        })
+        .await;
+        let runner = builder(mock.models()).concurrency(at_once).build().unwrap();
+        let error = runner.run(many::with(jobs(100))).id("all").await.unwrap_err();
+        let refused = mock.seen().len() - 4;
+        assert!(error.kind() == ErrorKind::Quota && refused <= at_once, "{refused} were refused");
+        assert_eq!(
+            error.message(),
+            "openai/test: the quota is used up (HTTP 429: Add credit.); resume when there is more"
+        );
 
-    paid.store(true, SeqCst);
-    let done = runner.run(many::with(jobs(100))).id("all").await.unwrap();
-    assert!(done.iter().all(Result::is_ok));
-    assert_eq!(mock.seen().len(), 101);
+        paid.store(true, SeqCst);
+        let done = runner.run(many::with(jobs(100))).id("all").await.unwrap();
+        assert!(done.iter().all(Result::is_ok));
+        assert_eq!(mock.seen().len(), 100 + refused);
+    }
 }
 
 #[tokio::test]

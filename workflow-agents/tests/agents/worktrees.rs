@@ -73,6 +73,11 @@ async fn a_step_starts_from_its_own_checkouts_head_and_directory() {
     let changes = repo.runner().run(step).await.unwrap().remove(0).unwrap();
     assert_eq!(changes.base, repo.git("rev-parse feature"));
     assert_eq!(repo.file(&changes, "pkg/d.txt"), "feature");
+
+    repo.git("checkout -q -b topic");
+    repo.sh("echo topic > a.txt");
+    repo.commit();
+    assert_eq!(repo.change(&["true"]).await[0].base, repo.git("rev-parse topic"));
 }
 
 #[tokio::test]
