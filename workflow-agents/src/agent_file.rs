@@ -215,3 +215,29 @@ impl Tools {
 fn invalid(message: impl fmt::Display) -> RunError {
     RunError::new(ErrorKind::Invalid, message)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_file_reads_the_same_from_windows_and_grants_only_what_it_says() {
+        let examples = [
+            "---\nname: a\ndescription: it: does\n  more\ntools: Read, Bash(git a, b)\nmax_usd: 1.5\n---\nDo.\n",
+            "\n---\ntools: [Edit, Grep]\ndisallowedTools: Edit\npermissions: write\nmodel: &m haiku\ncolor: *m\n---\n",
+        ];
+        workflow_fuzz::text(1000, &examples, |text| {
+            let text = text.replace('\r', "");
+            let read = |text: &str| parse(text, "a").map(|it| serde_json::to_string(&it).unwrap());
+            assert_eq!(read(&text), read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+            let Ok(agent) = parse(&text, "a") else { return };
+            assert!(text.trim_end().ends_with(&agent.instructions));
+            assert!(agent.permissions != Permissions::Write || text.contains("write"));
+            if text.contains("\ndisallowedTools: Edit\npermissions")
+                && !agent.instructions.contains("disallowed")
+            {
+                assert!(!agent.tools.iter().any(|tool| tool.eq_ignore_ascii_case("edit")));
+            }
+        });
+    }
+}

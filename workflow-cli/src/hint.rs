@@ -116,3 +116,21 @@ pub(crate) fn describe(question: &Question) -> String {
     }
     format!("? {}: {}", line(&question.key, 999), block(&asked, "  ").trim_start())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_printed_command_has_the_words_that_it_was_given() {
+        let hints = Hints { program: "workflow".into(), place: Vec::new() };
+        workflow_fuzz::text(2000, &["review:7", "-it's $(a) \"b\" \\ !"], |id| {
+            // Those are spelled out, and no id that people type has them.
+            if !id.contains(crate::text::is_harmful) && id.len() <= 256 {
+                let words = shlex::split(&hints.command("show", &[id], "")).unwrap();
+                assert_eq!(words.last().unwrap(), id);
+                assert_eq!(words.len(), if id.starts_with('-') { 4 } else { 3 });
+            }
+        });
+    }
+}

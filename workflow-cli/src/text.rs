@@ -105,6 +105,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_no_text_leaves_its_line_or_its_block() {
+        workflow_fuzz::text(2000, &["a\r\n\tb\u{9b}2J\u{1b}]0;é\u{7}"], |text| {
+            assert!(!line(text, 9).contains(is_harmful) && line(text, 9).chars().count() < 100);
+            assert_eq!(harmless(&harmless(text)), harmless(text));
+            let block = block(text, "> ").replace('\t', " ");
+            assert!(block.lines().all(|it| it.starts_with("> ") && !it.contains(is_harmful)));
+        });
+    }
+
+    #[test]
     fn no_character_that_a_terminal_acts_on_gets_through() {
         let all: String = ('\0'..='\u{2100}').collect();
         assert!(!line(&all, usize::MAX).contains(is_harmful));

@@ -143,3 +143,30 @@ fn skip_trivia(mut text: &str) -> &str {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_script_reads_the_same_from_windows_or_is_refused_by_name() {
+        let examples = [
+            "#!/bin/x\n/* é */ export // }\nconst meta = { name: 'n}', description: `a\n${'{'}` };\nreturn 1",
+            "export const meta={name:\"a\",phases:[{title:'b'}]}\nif (/}/) { await agent(`${1}`) }",
+        ];
+        workflow_fuzz::text(400, &examples, |text| {
+            let text = text.replace('\r', "");
+            let read = |text: &str| crate::Script::parse("a.js", text).map(|it| it.version());
+            let clean = read(&text);
+            assert_eq!(clean, read(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+            assert!(
+                clean.as_ref().err().is_none_or(|it| it.message().starts_with("a.js:")),
+                "{clean:?}"
+            );
+            if let Ok(source) = Source::new("a.js", &text) {
+                // Every line keeps its number.
+                assert_eq!(source.program().lines().count(), source.text.split('\n').count() + 1);
+            }
+        });
+    }
+}

@@ -141,3 +141,21 @@ impl ops::Sub for Spend {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_an_amount_is_stored_exactly_and_shown_closely() {
+        workflow_fuzz::text(5000, &["2.50", "0.000000001", "123456.789012345", "1e3"], |text| {
+            let Some(amount) = text.parse().ok().map(Usd::new) else { return };
+            let stored: Usd =
+                serde_json::from_str(&serde_json::to_string(&amount).unwrap()).unwrap();
+            // From a million dollars on, a float no longer holds every billionth.
+            assert!(stored.0.abs_diff(amount.0) <= amount.0 / 1_000_000_000_000_000);
+            let shown: f64 = amount.to_string().strip_prefix('$').unwrap().parse().unwrap();
+            assert!((shown - amount.dollars()).abs() <= 1e-6);
+        });
+    }
+}

@@ -209,3 +209,19 @@ pub(crate) fn difference(before: &str, now: &str) -> Result<String> {
     let path = if path.is_empty() { "it".into() } else { format!("`{path}`") };
     Ok(format!("{path} was {before} and is now {now}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_inputs_have_one_hash_only_if_they_mean_the_same() {
+        let first = serde_json::json!({"a": [1, "1", [], {"b": null}], "é": {"c": [true, -1.5]}});
+        workflow_fuzz::json(2000, Value::from([first.clone()]), |second| {
+            let (one, other) = (first.to_string(), format!("{second:#}"));
+            let is_same = essence(&one) == essence(&other);
+            assert_eq!(input_hash(&one) == input_hash(&other), is_same);
+            assert!(is_same || difference(&one, &other).unwrap().contains(" and is now "));
+        });
+    }
+}

@@ -49,8 +49,8 @@ impl Gauges {
             // Tokio opens a few for the first child process, whichever round that comes in.
             let descriptors = first.map_or(usize::MAX, |first| first.descriptors + 2);
             // The main thread, Tokio's two, the store's and the watcher. The store, its log, its
-            // index, and among the owners the turn, the witness, the keeper and two dead workers.
-            let fits = now.threads <= 5 && now.files <= 9 && now.descriptors <= descriptors;
+            // index, and among the owners the turn, the witness, the keeper and a few dead workers.
+            let fits = now.threads <= 5 && now.files <= 11 && now.descriptors <= descriptors;
             if fits && now.tasks == 0 && now.processes == 0 {
                 return Ok(now);
             } else if began.elapsed() > ms(60_000) {

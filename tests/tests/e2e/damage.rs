@@ -101,7 +101,7 @@ async fn damage_anywhere_gives_no_wrong_value_and_repeats_no_effect() {
     let (bytes, sound) = sound_store().await;
     assert_eq!(try_out(&bytes, &sound).await, Ok(vec![]));
     let used = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] != 0));
-    let mut faults = Vec::new();
+    let mut faults = 0;
     for seed in 0..std::env::var("DAMAGE_CASES").map_or(300, |it| it.parse().unwrap()) {
         let (rng, mut bytes) = (&mut fastrand::Rng::with_seed(seed), bytes.clone());
         let at = used[rng.usize(..used.len())];
@@ -123,9 +123,12 @@ async fn damage_anywhere_gives_no_wrong_value_and_repeats_no_effect() {
             Ok(Err(fault)) => Some(fault),
             Err(_) => Some("it hangs".into()),
         };
-        faults.extend(fault.map(|fault| format!("case {seed}, {} at {at}: {fault}", what.0)));
+        if let Some(fault) = fault {
+            println!("case {seed}, {} at {at}: {fault}", what.0);
+            faults += 1;
+        }
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert_eq!(faults, 0);
 }
 
 #[tokio::test]

@@ -176,6 +176,26 @@ fn retry_delay(error: &Value) -> Option<Duration> {
 mod tests {
     use super::{Cause::*, *};
 
+    #[test]
+    fn fuzz_any_refusal_gives_one_short_line_and_a_wait_that_was_asked_for() {
+        let examples = [
+            "2.5\n{\"error\":{\"message\":\"slow\\ndown\",\"code\":429,\"type\":\"rate_limit_error\"}}",
+            "Sun, 06 Nov 2094 08:49:37 GMT\n{\"error\":{\"details\":[{\"retryDelay\":\"7s\"}]}}",
+        ];
+        workflow_fuzz::text(2000, &examples, |text| {
+            let (header, body) = text.split_once('\n').unwrap_or(("", text));
+            let headers = header.parse().map(|value| (reqwest::header::RETRY_AFTER, value));
+            let status = status_in(&serde_json::from_str(body).unwrap_or_default());
+            let fault = Fault::of_response(status, body, &headers.into_iter().collect());
+            assert!(fault.message.chars().count() < MESSAGE_CHARS + 20);
+            assert!(!fault.message.contains(['\n', '\r']));
+            assert!(fault.wait.is_none() || !header.is_empty() || body.contains("retryDelay"));
+            if let Ok(seconds) = header.parse::<u32>() {
+                assert_eq!(fault.wait, Some(Duration::from_secs(seconds.into())));
+            }
+        });
+    }
+
     fn fault(status: u16, body: &str, headers: &[(&'static str, &str)]) -> Fault {
         let headers =
             headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));

@@ -123,6 +123,9 @@ impl Rewriter {
             .into_iter()
             .collect();
         for (key, value) in schema {
+            if key == "const" || key == "enum" {
+                null_fields(value, &mut self.nullable);
+            }
             let (key, value) = match key.as_str() {
                 "type" | "enum" => (key.as_str(), value.clone()),
                 "const" => ("enum", json!([value])),
@@ -191,7 +194,7 @@ impl Rewriter {
             let is_listed = listed.contains(name.as_str());
             // OpenAI wants every field. A model that must fill an optional one would make it up.
             let forced = !is_listed && self.protocol == AdapterKind::OpenAI;
-            if is_nullable(field) || is_listed && field.get("$ref").is_some() {
+            if is_nullable(field) || is_listed && has_reference(field) {
                 self.nullable.insert(name.clone());
             } else if forced {
                 self.nulled.insert(name.clone());
@@ -245,9 +248,73 @@ fn has_type(schema: &Map<String, Value>, name: &str) -> bool {
     })
 }
 
+/// Adds the names of the fields that are `null`, at any depth of a literal.
+fn null_fields(literal: &Value, names: &mut BTreeSet<String>) {
+    for (name, value) in literal.as_object().into_iter().flatten() {
+        names.extend(value.is_null().then(|| name.clone()));
+        null_fields(value, names);
+    }
+    literal.as_array().into_iter().flatten().for_each(|item| null_fields(item, names));
+}
+
+fn has_reference(schema: &Value) -> bool {
+    let list = |key| schema[key].as_array().into_iter().flatten();
+    schema.get("$ref").is_some() || list("anyOf").chain(list("oneOf")).any(has_reference)
+}
+
 fn is_nullable(schema: &Value) -> bool {
     let list = |key| schema[key].as_array().into_iter().flatten();
     schema.as_object().is_some_and(|schema| has_type(schema, "null"))
+        || schema.get("const").is_some_and(Value::is_null)
         || list("enum").any(Value::is_null)
         || list("anyOf").chain(list("oneOf")).any(is_nullable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each example is a schema with values.
+    #[test]
+    fn fuzz_a_rewritten_schema_is_sound_and_spoils_no_answer() {
+        let examples = json!([
+            [{"type": "object", "required": ["b"], "properties": {
+                "a": {"type": "integer", "minimum": 1},
+                "b": {"type": "object", "required": ["a"], "properties": {"a": {"const": 1}}}}},
+             {"a": 1, "b": {"a": 1}}, {"b": {"a": null}}],
+            [{"type": "array", "items": {"oneOf": [{"$ref": "#"}, {"$ref": "#/$defs/a"}]},
+              "$defs": {"a": {"type": ["string", "null"], "enum": ["x", null], "description": "d"}}},
+             [[], "x", null], null],
+        ]);
+        // An `a` that must be null, beside one in which null means absent.
+        let mut examples = examples.as_array().unwrap().clone();
+        let holding = |a| json!({"type": "object", "required": ["a"], "properties": {"a": a}});
+        for b in [
+            json!({"enum": [{"a": null}]}),
+            holding(json!({"const": null})),
+            holding(json!({"anyOf": [{"$ref": "#/$defs/none"}]})),
+        ] {
+            let schema = json!({"type": "object", "properties": {"a": {"type": "string"}, "b": b},
+                                "$defs": {"none": {"type": "null"}}});
+            examples.push(json!([schema, {"b": {"a": null}}]));
+        }
+        workflow_fuzz::json(500, examples.into(), |case| {
+            let Ok(original) = jsonschema::validator_for(&case[0]) else { return };
+            for protocol in [AdapterKind::OpenAI, AdapterKind::Anthropic] {
+                let Some(format) = Format::new(&case[0], protocol) else { continue };
+                jsonschema::validator_for(&format.schema).unwrap();
+                assert_eq!(format.schema["type"], "object");
+                for value in case.as_array().unwrap().iter().filter(|it| original.is_valid(it)) {
+                    let answer =
+                        if format.wrapped { json!({ WRAPPER: value }) } else { value.clone() };
+                    let restored =
+                        format.restore(&answer.to_string()).unwrap_or(answer.to_string());
+                    assert!(
+                        original.is_valid(&serde_json::from_str(&restored).unwrap()),
+                        "{restored}"
+                    );
+                }
+            }
+        });
+    }
 }

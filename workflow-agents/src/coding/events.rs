@@ -60,3 +60,27 @@ pub(super) fn text(value: &Value) -> &str {
 pub(super) fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::excerpt::Excerpt;
+
+    #[test]
+    fn fuzz_it_makes_no_difference_where_a_pipe_cuts_the_output() {
+        let given = [("openai".into(), "sk-0123456789".into())].into();
+        let keys = Keys::gather(&Default::default(), &given, false);
+        workflow_fuzz::text(1000, &["{\"a\":\"é sk-0123456789\"}\r\nnoise\n[1]\n{"], |output| {
+            let read = |size| {
+                let (mut lines, mut events, mut ends) = (Lines::default(), vec![], Excerpt::new(9));
+                for piece in output.as_bytes().chunks(size) {
+                    lines.push(piece, &keys, |event| events.push(event));
+                    ends.push(piece);
+                }
+                (Value::from(events).to_string(), ends.text())
+            };
+            assert_eq!(read(1 + output.len() % 7), read(usize::MAX));
+            assert!(!read(5).0.contains("sk-0123456789"));
+        });
+    }
+}

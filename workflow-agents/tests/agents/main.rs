@@ -17,6 +17,8 @@ mod real_cli;
 mod real_model;
 #[cfg(unix)]
 mod repo;
+#[cfg(unix)]
+mod streams;
 mod support;
 mod tools;
 #[cfg(unix)]

@@ -230,3 +230,24 @@ impl Ops {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_charter_reads_the_same_from_windows_and_stays_in_its_workspace() {
+        let example = "\n+++\nrepositories = [\"./a/b\"]\n[master]\nterminal = \"t\"\nstart = [\"x\"]\n\
+                       [roles.r]\nduty = \"\"\"d\ne\"\"\"\n+++\nRules.\n";
+        assert!(Charter::parse(example).is_ok());
+        workflow_fuzz::text(1000, &[example], |text| {
+            let text = text.replace('\r', "");
+            let read =
+                |text: &str| Charter::parse(text).map(|it| json!(it)).map_err(|it| it.to_string());
+            assert_eq!(read(&text), read(&text.replace('\n', "\r\n")));
+            for path in Charter::parse(&text).into_iter().flat_map(|it| it.repositories) {
+                assert!(path.split('/').all(|part| !matches!(part, "" | "." | "..")));
+            }
+        });
+    }
+}

@@ -97,7 +97,7 @@ impl Handoff {
     }
 
     pub fn text(&self) -> String {
-        let mut text = self.head.join("\n").trim().to_owned() + "\n";
+        let mut text = self.head.join("\n").trim_matches('\n').to_owned() + "\n";
         for (title, body) in &self.sections {
             let section = format!("## {title}\n\n{}", body.trim_matches('\n'));
             let _ = writeln!(text, "\n{}", section.trim_end());
@@ -252,5 +252,28 @@ impl Ops {
             .into_iter()
             .map(head)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_writing_a_section_changes_no_other() {
+        let example =
+            "# T\n\n- Status: live\n\n## Objective\n\nDo.\n### a\n\n## Mine \n\n    code\n";
+        workflow_fuzz::text(2000, &[example, " ## Objective\nIndented, so no section."], |text| {
+            let outline = |it: &Handoff| {
+                let others = it.sections.iter().filter(|it| it.0 != "Note");
+                let others = others.map(|(title, body)| (title.clone(), body.trim().to_owned()));
+                (it.is_live(), it.lacks(), Vec::from_iter(others))
+            };
+            let mut handoff = Handoff::parse(text);
+            let before = outline(&handoff);
+            if handoff.set("Note", Some(text)).is_ok() {
+                assert_eq!(outline(&Handoff::parse(&handoff.text())), before);
+            }
+        });
     }
 }

@@ -248,3 +248,17 @@ pub(super) fn check(state: &State, pointers: &[Pointer]) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_pointer_reads_back_as_it_is_written() {
+        workflow_fuzz::text(2000, &["- [key](a/b.md#c): see [d](e): f", " * [k](p):"], |line| {
+            if let Some(pointer) = Pointer::parse(line) {
+                assert_eq!(Pointer::parse(&format!("- {pointer}")), Some(pointer));
+            }
+        });
+    }
+}

@@ -100,6 +100,18 @@ impl Matcher {
 mod tests {
     use super::*;
 
+    #[test]
+    fn fuzz_a_protected_path_is_protected_whatever_its_name() {
+        workflow_fuzz::text(300, &["app/[id]/a?.{c,h}", "src/**/*.rs"], |path| {
+            let scope = Scope { writable: vec!["**".into()], protected: vec![path.into()] };
+            if let Ok(matcher) = scope.matcher()
+                && !path.starts_with("./")
+            {
+                assert!(matcher.objection(path.trim_end_matches('/')).is_some());
+            }
+        });
+    }
+
     fn matcher(writable: &str) -> Matcher {
         Scope::new(&[writable.into()], &Descriptor::default()).matcher().unwrap()
     }

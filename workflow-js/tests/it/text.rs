@@ -75,28 +75,6 @@ async fn errors_give_the_files_own_line_and_column() {
 }
 
 #[test]
-fn damaged_text_is_accepted_or_refused_by_name() {
-    for seed in 0..400 {
-        let rng = &mut Rng::with_seed(seed);
-        let mut text: Vec<char> = (opening(rng) + "return `a${1}`").chars().collect();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..=text.len());
-            match rng.u8(..3) {
-                0 => text.truncate(at),
-                1 => text.insert(
-                    at,
-                    rng.choice("{}()`'\"/*\\\0\n😀".chars().collect::<Vec<_>>()).unwrap(),
-                ),
-                _ => drop(text.drain(at..text.len().min(at + 3))),
-            }
-        }
-        if let Err(error) = Script::parse("a.js", &String::from_iter(text)) {
-            assert!(error.message().starts_with("a.js:"), "seed {seed}: {error}");
-        }
-    }
-}
-
-#[test]
 fn a_wrong_header_says_what_is_expected() {
     for (text, expected) in [
         ("", "a.js:1:1: a script begins with `export const meta"),

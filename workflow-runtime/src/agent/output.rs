@@ -124,6 +124,25 @@ mod tests {
     use serde_json::json;
 
     #[test]
+    fn fuzz_what_is_extracted_was_in_the_answer_and_fits() {
+        let schema = Schema::new(json!({"type": ["object", "array"], "required": ["n"]}));
+        let examples =
+            [r#"So: {"n": [1, "}"]}, see [2]"#, "a\n```json\n{\"n\": 1}\n```\n[3]:\n[4]"];
+        workflow_fuzz::text(2000, &examples, |answer| {
+            let found = schema.extract(answer).map(|json| (json, serde_json::from_str(json)));
+            if let Ok((json, value)) = found {
+                assert!(answer.contains(json) && schema.check(&value.unwrap()).is_ok());
+                assert_eq!(schema.extract(json), Ok(json));
+            }
+            // Whatever its strings hold, a value is found whole.
+            let json = json!({ "n": answer }).to_string();
+            for wrapped in [format!("It is {json}."), format!("So:\r\n```json\r\n{json}\r\n```")] {
+                assert_eq!(schema.extract(&wrapped), Ok(&*json));
+            }
+        });
+    }
+
+    #[test]
     fn json_is_found_however_it_is_wrapped() {
         let schema = Schema::new(json!({"type": "object", "required": ["n"]}));
         for answer in [

@@ -247,3 +247,18 @@ pub(crate) fn all_closed(failures: Vec<Error>) -> Result<(), RunError> {
     let messages: Vec<_> = failures.iter().map(Error::message).collect();
     Err(Error::msg(messages.join("; ")).context("closing failed").into_std())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_an_id_is_exactly_its_parts() {
+        workflow_fuzz::text(2000, &["agent:support", "agent:a:tenant"], |text| {
+            if let Ok(id) = text.parse::<RuntimeId>() {
+                assert!(id.as_str() == text && !text.contains('/'));
+                assert_eq!(RuntimeId::new(id.name(), id.discriminator()), Ok(id));
+            }
+        });
+    }
+}

@@ -127,6 +127,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_any_branch_key_stays_one_segment_of_its_own() {
+        let mut seen = std::collections::HashMap::new();
+        workflow_fuzz::text(2000, &["p1/2~q0", "%2F%25", "q"], |name| {
+            let escaped = escape(name);
+            assert!(
+                !escaped.contains(|c: char| c.is_control() || " /~'\"$`\\;&|*?<>()".contains(c))
+            );
+            if name.len() < 8 {
+                assert_eq!(seen.entry(escaped.clone()).or_insert(name.to_owned()), name);
+            }
+            let key = format!("p0/{escaped}/c1~q0/{escaped}/a2.1");
+            assert_eq!(branches(&key), format!("{escaped}/{escaped}/"));
+            assert_eq!((site(&key).as_str(), fan_outs(&key).count()), ("p0/c1/a2/", 2));
+            // People type keys too, after `--redo`.
+            assert!(fan_outs(name).all(|outer| is_under(name, outer)));
+        });
+    }
+
+    #[test]
     fn a_key_splits_into_its_code_and_its_branch() {
         assert_eq!(
             (site("q2/7/p2/0/a0.1"), branches("q2/7/p2/0/a0.1")),

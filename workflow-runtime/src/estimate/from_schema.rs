@@ -155,6 +155,23 @@ mod tests {
     use serde::Deserialize;
     use std::collections::{BTreeMap, BTreeSet};
 
+    #[test]
+    fn fuzz_any_schema_is_refused_or_gives_a_small_value_that_fits() {
+        let examples = json!([
+            schema_for!(Finding),
+            {"allOf": [{"$ref": "#"}], "anyOf": [{"type": "number", "multipleOf": 0.5}], "not": {}},
+            {"type": "array", "minItems": 3, "items": {"type": "string", "minLength": 40}},
+        ]);
+        workflow_fuzz::json(300, examples, |schema| {
+            let problem = Schema::new(schema.clone()).check(schema).err().unwrap_or_default();
+            assert!(problem.len() < 10 * schema.to_string().len() + 1000);
+            if let Some(value) = make_up(schema, "t") {
+                assert!(value.to_string().len() < 10_000_000);
+                assert_eq!(Schema::new(schema.clone()).check(&value), Ok(()));
+            }
+        });
+    }
+
     #[derive(Deserialize, JsonSchema)]
     #[serde(tag = "kind")]
     enum Part {

@@ -280,4 +280,28 @@ mod tests {
              quota unavailable store stopped interrupted waiting not_found conflict queue_full"
         );
     }
+
+    /// Even with a checksum that holds, as after an unlucky fault.
+    #[test]
+    fn fuzz_both_readers_of_an_entry_agree() {
+        let place = Place { key: "a0".into(), request: Hash::default(), after: Hash::default() };
+        let step = (&place, Class::Pure, "name", Some("label"), None::<()>, None::<()>, false);
+        let outcome = Ok::<_, ()>(Answer::new("1".into()));
+        let bytes = postcard::to_extend(&(0_u8, step, [0_u8; 4], outcome, [0_u8; 16]), Vec::new());
+        let example = String::from_utf8(bytes.unwrap()).unwrap();
+        assert!(Plain::read(example.as_bytes()).is_some());
+        workflow_fuzz::text(5000, &[&example, "\u{1}\u{2}\u{3}\u{7}\u{12}\u{13}"], |text| {
+            let body = Vec::from_iter(text.chars().map(|c| c as u8));
+            let bytes = [&body[..], &checksum(7, &body).to_le_bytes()].concat();
+            assert!(Entry::decode(8, &bytes).is_none());
+            let Some(entry) = Entry::decode(7, &bytes) else { return };
+            assert_eq!(Entry::decode(9, &entry.encode(9)).unwrap().encode(7), entry.encode(7));
+            if let Some((plain, _)) = Plain::read(&body) {
+                let Entry::Finished(it) = &entry else { panic!("{entry:?}") };
+                assert_eq!((&plain.place, plain.spend), (&it.step.place, it.spend));
+                assert!(it.outcome.is_ok() && it.step.once.is_none() && it.approval.is_none());
+            }
+            crate::Event::of("run", 7, entry);
+        });
+    }
 }

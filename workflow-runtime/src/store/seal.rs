@@ -22,3 +22,18 @@ fn sum(json: &str, place: &str) -> String {
     hasher.update(json.as_bytes());
     format!("{:08x}", hasher.finalize())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_only_the_sealed_text_is_given_back() {
+        let sealed = seal(r#"{"cap":5}"#.into(), "here");
+        workflow_fuzz::text(2000, &[&sealed], |text| {
+            assert_eq!(unseal(text, "here").is_some(), text == sealed);
+            let again = seal(text.into(), "here");
+            assert_eq!((unseal(&again, "here"), unseal(&again, "there")), (Some(text), None));
+        });
+    }
+}

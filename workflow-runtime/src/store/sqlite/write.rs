@@ -112,7 +112,7 @@ impl Batch<'_> {
     fn own(&mut self, run: u64, changes: &[Change]) -> Outcome<Written> {
         self.checked = None;
         self.change(run, changes)?;
-        Ok(Written::Owner(Box::new(self.run(run)?.ok_or("a run vanished")?)))
+        Ok(Written::Owner(Box::new(self.run(run)?.ok_or("it is damaged: a run vanished")?)))
     }
 
     fn run(&self, run: u64) -> Outcome<Option<RunRow>> {
