@@ -50,7 +50,7 @@ async fn open(place: &str, store: &str) -> Result<DurableEngine> {
     Ok(builder.build().await?)
 }
 
-/// durare's own settings, but for the sync and the size of the pool.
+/// durare's own settings, but for the sync and the pool.
 async fn one_connection(path: &str, sync: SqliteSynchronous) -> Result<SqliteProvider> {
     let options = SqliteConnectOptions::new()
         .filename(path)
@@ -58,8 +58,9 @@ async fn one_connection(path: &str, sync: SqliteSynchronous) -> Result<SqlitePro
         .foreign_keys(true)
         .journal_mode(SqliteJournalMode::Wal)
         .synchronous(sync);
-    let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
-    Ok(SqliteProvider::from_pool(pool))
+    // By default sqlx pings a connection before each use, which is a trip to its thread.
+    let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
+    Ok(SqliteProvider::from_pool(pool.connect_with(options).await?))
 }
 
 async fn run(engine: &DurableEngine, workflow: &str, n: usize, id: &str) -> Result<usize> {
