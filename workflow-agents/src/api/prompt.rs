@@ -49,7 +49,7 @@ impl std::ops::AddAssign for Size {
     fn add_assign(&mut self, other: Self) {
         self.likely = self.likely.saturating_add(other.likely);
         self.most = self.most.zip(other.most).map(|(a, b)| a.saturating_add(b));
-        self.has_audio |= other.has_audio;
+        self.has_audio = self.has_audio || other.has_audio;
     }
 }
 
