@@ -8,14 +8,14 @@ use workflow_runtime::prelude::*;
 use workflow_runtime::{RunError, RunFilter};
 
 const PAGE: usize = 4096;
-const RUNS: [&str; 2] = ["done", "answered"];
+const RUNS: [&str; 3] = ["done", "answered", "interrupted"];
 
 #[workflow]
 async fn errand(ctx: &mut Ctx, note: String) -> Result<Vec<String>> {
     let mut seen = in_turn(ctx, list("a s1 rb w s2 c d e f s3 rh s4")).await?;
     let answers = parallel!(ctx, 0..2, async |ctx, _| ctx.ask::<u32>("How many?").await);
     seen.extend(answers.await?.all()?.iter().map(u32::to_string).chain([note]));
-    Ok(seen)
+    read(ctx, "last").await.map(|_| seen)
 }
 
 fn runner(world: &World, store: Sqlite) -> Runner {
@@ -30,11 +30,11 @@ fn cap() -> Budget {
     Budget::new().agents(55)
 }
 
-/// The bytes of a store with a completed run and one that has only its answers to read, and what
-/// each of them gives.
+/// The bytes of a store whose runs have had all their effects, and what each of them gives.
 async fn sound_store() -> (Vec<u8>, Vec<Vec<String>>) {
     let folder = tempfile::tempdir().unwrap();
-    let open = || runner(&World::default(), Sqlite::open(folder.path().join("runs.db")).unwrap());
+    let world = World::default();
+    let open = || runner(&world, Sqlite::open(folder.path().join("runs.db")).unwrap());
     let first = open();
     for id in RUNS {
         first.run(errand::with("12345".into())).id(id).budget(cap()).await.unwrap_err();
@@ -43,13 +43,23 @@ async fn sound_store() -> (Vec<u8>, Vec<Vec<String>>) {
         }
     }
     let done = resume(&first, "done").await.unwrap();
-    drop(first);
+    world.hang(&["last"]);
+    world.calls();
+    let cut_off = first.resume("interrupted").background().await.unwrap();
+    while world.calls().is_empty() {
+        tokio::time::sleep(ms(1)).await;
+    }
+    first.shutdown(ms(0)).await.unwrap();
+    world.hang(&[]);
+    drop((first, cut_off));
     // The last connection to close, which may be the watcher's, folds the log into the file.
     while folder.path().join("runs.db-wal").exists() {
         tokio::time::sleep(ms(1)).await;
     }
     let bytes = fs::read(folder.path().join("runs.db")).unwrap();
-    (bytes, vec![done, resume(&open(), "answered").await.unwrap()])
+    let second = open();
+    let rest = [resume(&second, RUNS[1]).await.unwrap(), resume(&second, RUNS[2]).await.unwrap()];
+    (bytes, [done].into_iter().chain(rest).collect())
 }
 
 /// Uses the store in every way. Gives what went wrong without a word, and else the errors.
