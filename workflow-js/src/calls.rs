@@ -78,5 +78,5 @@ impl Call {
 
 pub(crate) fn parse(what: &str, json: &str) -> Result<Value> {
     // The text is the engine's own JSON, so only its depth can be wrong.
-    serde_json::from_str(json).map_err(|_| invalid(format!("{what} is nested over 127 deep")))
+    serde_json::from_str(json).map_err(|_| invalid(format!("{what} is nested too deeply")))
 }

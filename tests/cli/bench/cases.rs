@@ -57,6 +57,10 @@ pub fn sizes(bench: &Bench) -> Result<()> {
 
 /// Scripts of 10,000 calls, as they are and after an edit of their first.
 pub fn scripts(bench: &Bench) -> Result<()> {
+    bench.script("await agent('a')")?;
+    bench.time_fresh("one call", SCRIPT)?;
+    bench.time_fresh("the pipeline in Rust: run", "run stages --id j --max-agents 1000000")?;
+    bench.measure("the pipeline in Rust: resume", || bench.run("resume j"))?;
     for (shape, body) in [
         ("a pipeline", "await pipeline(range(5000), n => agent(`${n}`), it => agent(`${it}!`))"),
         ("a loop", "for (const n of range(10000)) await agent(`${n}`)"),

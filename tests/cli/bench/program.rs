@@ -15,6 +15,16 @@ async fn fanout(ctx: &mut Ctx, n: usize) -> Result<usize> {
 }
 
 #[workflow]
+async fn stages(ctx: &mut Ctx) -> Result<()> {
+    let agent = Agent::new("general-purpose");
+    let answers =
+        pipeline!(ctx, 0..5000, async |ctx, n| ctx.agent(&agent, n).await, async |ctx, text| ctx
+            .agent(&agent, format!("{text}!"))
+            .await,);
+    answers.await?.all().map(drop)
+}
+
+#[workflow]
 async fn gates(ctx: &mut Ctx, n: usize) -> Result<usize> {
     let passed = parallel!(ctx, 0..n, async |ctx, index| {
         ctx.approve(Risk::G3, index).await?;
@@ -42,7 +52,8 @@ impl Executor for Echo {
 }
 
 pub fn main() -> Result<ExitCode> {
-    let program = workflow_cli::Program::new().workflow(fanout::workflow());
+    let program =
+        workflow_cli::Program::new().workflow(fanout::workflow()).workflow(stages::workflow());
     let program = program.workflow(gates::workflow()).workflow(count::workflow());
     match &Vec::from_iter(env::args().skip(1))[..] {
         [fill, runs, steps] if fill == "fill" => unwatched(runs.parse()?, steps.parse()?),

@@ -168,3 +168,24 @@ fn a_saved_script_is_found_by_its_files_name_or_its_own() {
     assert_eq!([run("saved").json(), run("job").json()], [7, 7]);
     run("other").exits(2).says("there is no workflow \"other\" in .claude").says("ends in .js");
 }
+
+#[test]
+fn an_edited_call_that_could_write_waits_for_a_person_on_any_executor() {
+    let folder = folder("return agent('old')");
+    folder.line("run job.js --id j --allow-writes").exits(0);
+    folder.write("job.js", format!("{HEADER}return agent('new')"));
+    folder.line("resume j").exits(3).says("redo it or keep it");
+    assert_eq!(folder.line("resume j --keep all").json(), "OLD");
+    assert_eq!(folder.log("calls"), ["old"]);
+}
+
+#[test]
+fn an_unknown_agent_type_says_where_agents_come_from() {
+    let folder = folder("await agent('a', { agentType: 'poet' })");
+    folder
+        .line("run job.js")
+        .exits(1)
+        .says("job.js:2:7")
+        .says("\"poet\" is not")
+        .says(".claude/agents/");
+}

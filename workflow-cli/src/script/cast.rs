@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use workflow_agents::{Config, agent_file};
 use workflow_js::Role;
-use workflow_runtime::{Agent, Permissions, Result, RunError};
+use workflow_runtime::{Agent, Error, ErrorKind, Permissions, Result, RunError};
 
 const READING: [&str; 3] = ["read", "list", "search"];
 /// These are confined to the step's directory, as `shell` is not.
@@ -47,7 +47,16 @@ impl Cast {
             }
             Some(agent) if agent.permissions == Permissions::Read => (agent, Permissions::Read),
             Some(agent) => (agent, Permissions::Write),
-            None => (role.agent()?, role.built_in().unwrap_or_default()),
+            None => match role.built_in() {
+                Some(most) => (role.agent()?, most),
+                None => {
+                    let message = format_args!(
+                        "the agentType {:?} is not general-purpose, Explore, Plan or an agent in .claude/agents/",
+                        role.name
+                    );
+                    return Err(Error::new(ErrorKind::NotFound, message));
+                }
+            },
         };
         // An agent file's bare `haiku` has been read as Claude Code's.
         let own = || self.model_for(agent.model.as_deref()?.trim_start_matches("claude-code/"));
@@ -80,9 +89,14 @@ impl Cast {
         if listed && agent.tools.is_empty() {
             agent.tools = READING.map(String::from).into();
         }
-        // The executor works out the permissions from a list, and from the run's leave to write.
-        let reads_only = agent.tools.is_empty() && !edits;
-        agent.permissions = if reads_only { Permissions::Read } else { Permissions::None };
+        // A program's own executor may not know that these write, and replay must.
+        let writes = agent.tools.iter().any(|it| EDITING.contains(&it.as_str()) || it == "shell");
+        agent.permissions = match agent.tools.is_empty() && !edits {
+            true => Permissions::Read,
+            false if writes => Permissions::Write,
+            // The executor works it out from the other tools, and from the run's leave to write.
+            false => Permissions::None,
+        };
     }
 
     /// What a script's `model` stands for; `None` for the run's own. A bare `sonnet` must not take

@@ -134,9 +134,7 @@ function toStage(stage) {
 
 // What comes after `Promise.all` follows all of its promises, not only the one that ended last.
 for (const name of /** @type {const} */ (["all", "allSettled", "any", "race"])) {
-  const native = /** @type {(values: unknown) => Promise<unknown>} */ (
-    Promise[name].bind(Promise)
-  );
+  const native = /** @type {(values: unknown) => Promise<unknown>} */ (Promise[name].bind(Promise));
   /** @type {any} */ (Promise)[name] = (/** @type {any} */ values) => {
     if (!values?.[Symbol.iterator]) return native(values);
     const promises = Array.from(values, (value) => Promise.resolve(value));

@@ -26,7 +26,10 @@ async fn mistakes_are_errors_that_say_what_and_where() {
         ("queueMicrotask(() => { throw new Error('job') }); await agent('a')", "Error: job"),
         ("const a = {}; a.a = a; return a", "the result is not JSON: TypeError: circular"),
         ("return 1n", "the result is not JSON"),
-        ("let a = []; for (let n = 0; n < 200; n++) a = [a]; return a", "nested over 127 deep"),
+        (
+            "let a = []; for (let n = 0; n < 200; n++) a = [a]; return a",
+            "the result is nested too deeply",
+        ),
         ("await agent({ prompt: 'a' })", "test.js:2:7: TypeError: agent() takes a prompt"),
         ("await agent('a', { isolation: 'vm' })", "the only isolation is 'worktree'"),
         ("await agent('a', { schema: { type: 'thing' } })", "the schema is wrong"),
