@@ -28,6 +28,7 @@ const CASES: &[(&str, &str, usize, &str)] = &[
     ("search", "openai", 5_000, "files"),
     ("shell", "openai", 100_000_000, "bytes"),
     ("worktree", "command", 2_000, "files"),
+    ("changes", "command", 100, "files"),
     ("output", "command", 5_000_000, "bytes"),
     ("events", "claude-code", 20_000, "events"),
 ];
@@ -49,6 +50,10 @@ async fn ask(ctx: &mut Ctx, case: String, size: usize) -> Result<()> {
             ctx.agent(&agent, "").attach(file).await?;
         }
         "worktree" => drop(ctx.agent(&agent, "echo more >> 0/0.txt").isolate().await?),
+        "changes" => {
+            let script = format!("for n in $(seq {size}); do echo $n > $n.new; done");
+            ctx.agent(&agent, script).isolate().await?;
+        }
         "output" => drop(ctx.agent(&agent, format!("yes | head -c {size}")).await?),
         _ => drop(ctx.agent(&agent, "Go.").await?),
     }
@@ -78,8 +83,13 @@ fn set_up(directory: &Path, case: &str, size: usize) -> Result<()> {
             format!("a line of {number}\n").repeat(200),
         )?;
     }
-    if case == "worktree" {
-        for line in ["init", "config workflow.worktrees ../trees", "add .", "commit -m files"] {
+    if ["worktree", "changes"].contains(&case) {
+        for line in [
+            "init",
+            "config workflow.worktrees ../trees",
+            "-c core.fsync=none add .",
+            "-c core.fsync=none commit --no-gpg-sign -m files",
+        ] {
             Git::at(directory).bytes(&Vec::from_iter(line.split(' ')))?;
         }
     }

@@ -20,6 +20,7 @@ fn answer(path: &str, body: &[u8]) -> String {
     let (case, size) = (parts[1], parts[2].parse().unwrap_or(0));
     let body = String::from_utf8_lossy(body);
     let turn = body.matches("tool_call_id").count() + body.matches("tool_use_id").count();
+    assert!(!body.contains("Error: "), "a tool failed in the case {case}");
     let (tool, text) = match (case, turn) {
         ("text", _) => (None, "word ".repeat(size / 5)),
         ("json", _) => (None, json!({ "value": vec!["a finding"; size / 12] }).to_string()),
@@ -27,7 +28,7 @@ fn answer(path: &str, body: &[u8]) -> String {
             (Some("write"), json!({ "path": "new", "content": "x".repeat(size) }).to_string())
         }
         ("loop", _) if turn < size => (Some("read"), json!({ "path": "0/0.txt" }).to_string()),
-        ("search", 0) => (Some("search"), json!({ "pattern": "(?i)needle\\w+" }).to_string()),
+        ("search", 0) => (Some("search"), json!({ "pattern": "(?i)needle[a-z]+" }).to_string()),
         ("shell", 0) => {
             (Some("shell"), json!({ "command": format!("yes | head -c {size}") }).to_string())
         }

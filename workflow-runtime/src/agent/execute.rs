@@ -90,6 +90,8 @@ pub(super) async fn execute(
         last.get_or_insert_default().transcript.extend(unfinished);
     }
     let transcript = transcript(request, last.as_ref());
+    // An answer may be large, and is about to be copied into its entry.
+    drop(last);
     if run.ledger.is_strict {
         // The next call waits for its own reservation, which is queued behind this answer.
         drop(permits);
