@@ -2,7 +2,7 @@
 
 use crate::{
     repo::{Repo, is_alive, logs, models, script, written},
-    support::{Job, agent, ask, builder, one},
+    support::{Job, agent, ask, builder, one, transcript},
 };
 use std::{
     fs,
@@ -241,4 +241,23 @@ async fn a_killed_runner_stops_its_worker_and_pruning_saves_the_work() {
     let saved = worktree::prune(&runner, "r").await.unwrap();
     assert_eq!(repo.git(&format!("show {}:a.txt", saved[0].location)), "half");
     repo.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn a_coding_agent_that_dies_keeps_its_transcript() {
+    let said = r#"{"type":"assistant","message":{"content":[{"type":"text","text":"Half."}]}}"#;
+    let dies = Program::new("sh", ["-c", &format!("echo '{said}'; exit 1")]);
+    let runner = builder(Models::new().command("claude-code", dies)).build().unwrap();
+    runner.run(one::with(Job::on("claude-code"))).id("r").await.unwrap_err();
+    assert_eq!(transcript(&runner, "r").await, ["assistant: Half."]);
+}
+
+#[tokio::test]
+async fn a_schema_too_long_for_an_argument_is_asked_for_in_words() {
+    let answers = r#"grep -q 'fits this JSON Schema' &&
+        echo '{"type":"result","subtype":"success","is_error":false,"result":"7"}'"#;
+    let models = Models::new().command("claude-code", Program::new("sh", ["-c", answers]));
+    let schema = serde_json::json!({ "type": "integer", "description": "x".repeat(200_000) });
+    let job = Job { schema: Some(schema), ..Job::on("claude-code") };
+    assert_eq!(ask(models, job).await.unwrap().value, 7);
 }

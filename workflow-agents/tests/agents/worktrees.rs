@@ -324,3 +324,13 @@ async fn a_commit_made_after_the_run_started_is_not_its_base() {
     assert!(output.as_ref().unwrap().status.success(), "{output:?}");
     assert_eq!([repo.sh("cat ../base"), repo.git("log -1 --format=%s")], ["work", "meanwhile"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scripted_agent_can_work_in_a_real_worktree() {
+    let (repo, kit) = (Repo::new(), workflow_runtime::testing::Kit::new());
+    kit.isolate_with(workflow_agents::worktree::Worktrees);
+    kit.any().writes("pkg/new.txt", "scripted").text("Done.");
+    let changes = kit.run(repo.steps(&["Write."])).await.output().remove(0).unwrap();
+    assert_eq!(repo.file(&changes, "pkg/new.txt"), "scripted");
+    repo.assert_no_worktree_is_left();
+}
