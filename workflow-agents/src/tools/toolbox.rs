@@ -44,7 +44,13 @@ impl Toolbox {
         let tools = self.select(&request.agent.tools, keys).await?;
         let implied =
             |tool: &Tool| if tool.read_only { Permissions::Read } else { Permissions::Write };
-        let Some(needed) = tools.iter().map(implied).max() else { return Ok(()) };
+        let Some(needed) = tools.iter().map(implied).max() else {
+            // With no tool it can read nothing, whatever it may.
+            if request.agent.permissions == Permissions::Read {
+                request.agent.permissions = Permissions::None;
+            }
+            return Ok(());
+        };
         request.agent.permissions = request.agent.permissions.max(needed);
         let definitions = tools.iter().map(|tool| {
             json!({ "name": tool.name, "description": tool.description, "parameters": tool.schema })

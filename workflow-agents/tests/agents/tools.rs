@@ -74,6 +74,9 @@ async fn tools_decide_the_kind_of_step() {
     ] {
         assert_eq!(prepared(tools).await.unwrap().agent.permissions, permissions, "{tools:?}");
     }
+    let mut reader = Request::new(agent().model("openai/m").permissions(Permissions::Read), "Go.");
+    Models::new().prepare(&mut reader).await.unwrap();
+    assert_eq!(reader.agent.permissions, Permissions::None);
 }
 
 #[tokio::test]

@@ -62,7 +62,8 @@ impl Cast {
         let own = || self.model_for(agent.model.as_deref()?.trim_start_matches("claude-code/"));
         agent.model = asked.unwrap_or_else(own);
         if most > Permissions::None {
-            self.give_tools(&mut agent, most == Permissions::Write, role.isolated);
+            let isolated = role.isolated || agent.isolated;
+            self.give_tools(&mut agent, most == Permissions::Write, isolated);
         }
         Ok(agent)
     }
