@@ -9,7 +9,7 @@ use toml::de::{DeTable, Deserializer, Error, ValueDeserializer};
 
 const FILE: &str = "workflow.toml";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Config {
     pub limits: Limits,
     #[cfg(feature = "models")]

@@ -101,6 +101,7 @@ impl Script {
         Workflow::dynamic(&self.meta.name, self.source.text.as_bytes(), move |ctx, args| {
             Box::pin(crate::drive::run(script.clone(), ctx, args))
         })
+        .with_source(&self.source.text)
     }
 
     pub(crate) fn check(source: Source) -> Result<Self> {

@@ -19,6 +19,7 @@ type Bind = dyn Fn(&str) -> Result<Main> + Send + Sync;
 pub struct Workflow<T = Value> {
     name: Arc<str>,
     plan: Option<&'static Plan>,
+    source: Option<Arc<str>>,
     bind: Arc<Bind>,
     output: PhantomData<fn() -> T>,
 }
@@ -50,7 +51,7 @@ impl<T> Workflow<T> {
         plan: Option<&'static Plan>,
         bind: impl Fn(&str) -> Result<Main> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), plan, bind: Arc::new(bind), output: PhantomData }
+        Self { name: name.into(), plan, source: None, bind: Arc::new(bind), output: PhantomData }
     }
 
     /// The name that its runs are stored under.
@@ -61,6 +62,18 @@ impl<T> Workflow<T> {
     /// Its plan, unless it is [dynamic](Workflow::dynamic).
     pub fn plan(&self) -> Option<&'static Plan> {
         self.plan
+    }
+
+    /// Has each of its runs store this text, from which an
+    /// [interpreter](crate::RunnerBuilder::interpreter) on any machine can make the workflow again.
+    #[must_use]
+    pub fn with_source(self, source: &str) -> Self {
+        Self { source: Some(source.into()), ..self }
+    }
+
+    /// The text that it was given [to store](Self::with_source).
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
     }
 
     /// A call with this input: a JSON object that names the parameters. Wrong input is refused when
@@ -81,7 +94,8 @@ impl<T> Workflow<T> {
 
     /// The same workflow, with its result read as another type.
     pub fn output<U>(self) -> Workflow<U> {
-        Workflow { name: self.name, plan: self.plan, bind: self.bind, output: PhantomData }
+        let Self { name, plan, source, bind, .. } = self;
+        Workflow { name, plan, source, bind, output: PhantomData }
     }
 
     pub(crate) fn bind(&self, input: &str) -> Result<Main> {
@@ -93,7 +107,12 @@ impl<T> Workflow<T> {
 
 impl<T> Clone for Workflow<T> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), bind: self.bind.clone(), ..*self }
+        Self {
+            name: self.name.clone(),
+            source: self.source.clone(),
+            bind: self.bind.clone(),
+            ..*self
+        }
     }
 }
 

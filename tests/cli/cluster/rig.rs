@@ -3,8 +3,18 @@
 use crate::server::PostgresServer;
 use crate::support::{Ended, Folder, Started, until};
 use serde_json::Value;
-use std::{net::TcpListener, process::Command, time::Duration};
+use std::net::{SocketAddr, TcpListener};
+use std::{process::Command, time::Duration};
 use workflow_runtime::{Postgres, RunInfo, RunState, Runner};
+
+/// The development server as docs/cluster.md sets it up for throughput.
+const SETTINGS: [&str; 5] = [
+    "activity.enableStandalone=true",
+    "matching.numTaskqueueReadPartitions=1",
+    "matching.numTaskqueueWritePartitions=1",
+    "history.visibilityProcessorSchedulerWorkerCount=1",
+    "system.forceSearchAttributesCacheRefreshOnRead=false",
+];
 
 pub struct Rig {
     pub workers: Vec<Started>,
@@ -12,9 +22,9 @@ pub struct Rig {
     /// Reads the store without the cost of a process.
     pub reader: Runner,
     pub postgres: PostgresServer,
-    address: String,
-    #[allow(dead_code, reason = "only the benchmark reads it")]
-    pub server: Started,
+    address: SocketAddr,
+    /// Temporal. Taking it away kills it.
+    pub server: Option<Started>,
 }
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -25,22 +35,37 @@ impl Rig {
     pub fn new(workers: usize, slots: u32) -> Self {
         let (folder, postgres) = (Folder::new(), PostgresServer::start());
         let address = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap();
-        let serve = format!(
-            "server start-dev --headless --ip 127.0.0.1 --port {} --log-level error \
-             --dynamic-config-value activity.enableStandalone=true",
-            address.port()
-        );
-        let mut temporal = folder.program("temporal", &Vec::from_iter(serve.split_whitespace()));
-        temporal.env("HOME", folder.path("")).env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
-        let server = Started::new(&mut temporal);
         let store = Postgres::connect(&postgres.url()).unwrap();
         let reader = Runner::builder().store(store).build().unwrap();
-        let address = address.to_string();
-        let mut rig = Self { workers: Vec::new(), folder, reader, postgres, address, server };
-        until(|| rig.temporal("activity count").code == Some(0));
+        let mut rig = Self { workers: Vec::new(), folder, reader, postgres, address, server: None };
+        rig.start_temporal();
         (0..workers).for_each(|_| rig.add_worker(slots, &[]));
         rig.workers.iter().for_each(|worker| worker.until_it_says("Working on"));
         rig
+    }
+
+    /// It has all that it had when it was last killed.
+    pub fn start_temporal(&mut self) {
+        let serve = format!(
+            "server start-dev --headless --ip 127.0.0.1 --port {} --log-level error \
+             --db-filename temporal.db --sqlite-pragma journal_mode=WAL \
+             --sqlite-pragma synchronous=OFF",
+            self.address.port()
+        );
+        let mut server = self.folder.program("temporal", &Vec::from_iter(serve.split(' ')));
+        server.args(SETTINGS.map(|it| format!("--dynamic-config-value={it}")));
+        server.env("HOME", self.folder.path("")).env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
+        server.env("GOGC", "400");
+        // Starved of processor time it answers requests for a minute, and then gives up starting.
+        static STARTING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        let _turn = STARTING.lock();
+        until(|| {
+            self.server.take_if(|it| it.child.try_wait().unwrap().is_some());
+            self.server
+                .get_or_insert_with(|| Started::new(&mut server))
+                .printed()
+                .contains("Server:")
+        });
     }
 
     /// It is named by its index.
@@ -87,6 +112,14 @@ impl Rig {
     }
 
     fn connect<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        command.env("HOME", self.folder.path("")).env("TEMPORAL_ADDRESS", &self.address)
+        command.env("HOME", self.folder.path("")).env("TEMPORAL_ADDRESS", self.address.to_string())
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.server.iter().chain(&self.workers).for_each(|it| eprintln!("---\n{}", it.said()));
+        }
     }
 }

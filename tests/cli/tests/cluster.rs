@@ -4,6 +4,7 @@ use crate::rig::{Rig, block_on};
 use crate::support::{goals, until};
 use rustix::process::Signal;
 use serde_json::json;
+use std::{thread::sleep, time::Duration};
 use workflow_runtime::{RunFilter, RunState};
 
 const QUICK: [&str; 4] = ["a", "b", "c", "d"];
@@ -107,10 +108,10 @@ fn a_crash_of_postgres_repeats_nothing() {
     rig.postgres.control("stop", "");
     // The answers come while there is nowhere to put them.
     rig.folder.write("go", "");
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    sleep(Duration::from_secs(2));
     rig.postgres.control("start", "");
     assert_eq!(finishes(&rig, &[]), 150);
-    let kept = "SELECT sum(length(bytes)) FROM workflow.blobs WHERE name LIKE 'call/%'";
+    let kept = "SELECT sum(length(bytes)) FROM workflow.blobs WHERE name ~ '/(order|report)$'";
     // No prompt or answer is kept twice.
     assert_eq!(rig.postgres.sql(kept), "0");
 }
@@ -124,6 +125,47 @@ fn a_worker_that_is_told_to_leave_hands_over_and_loses_nothing() {
     leaving.until_it_says("Finishing the calls in flight");
     assert_eq!(finishes(&rig, &[]), 150);
     leaving.wait().exits(0);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn an_outage_of_temporal_repeats_nothing() {
+    let (mut rig, _) = midway();
+    rig.server = None;
+    rig.run(&["show", "r"]).exits(0);
+    // Long enough for it to take every worker for dead when it is back.
+    sleep(Duration::from_secs(15));
+    rig.start_temporal();
+    rig.run(&["submit", "wide", "--id", "s", "--args", &goals(&["z"])]).exits(0);
+    assert_eq!(rig.result("s"), json!(["Z"]));
+    assert_eq!(finishes(&rig, &[]), 150);
+    assert_eq!(rig.folder.log("cancelled"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_worker_leaves_without_temporal_and_keeps_the_answers() {
+    let (mut rig, host) = midway();
+    rig.server = None;
+    let leaving = rig.workers.remove(host);
+    leaving.signal(Signal::TERM);
+    leaving.until_it_says("Finishing the calls in flight");
+    rig.folder.write("go", "");
+    leaving.wait().exits(0);
+    let summary = rig.until("r", RunState::Interrupted).summary;
+    assert_eq!((summary.succeeded, summary.failed, summary.spent.tokens), (14, 0, 150));
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn workers_leave_on_the_first_signal_when_both_servers_are_gone() {
+    let (mut rig, _) = midway();
+    rig.server = None;
+    rig.postgres.control("stop", "");
+    rig.workers.iter().for_each(|worker| worker.signal(Signal::TERM));
+    for worker in rig.workers.drain(..) {
+        worker.wait().exits(1).says("the store does not answer");
+    }
 }
 
 #[test]
@@ -169,7 +211,9 @@ fn a_waiting_run_holds_no_worker_until_a_decision_or_a_deadline() {
 fn a_run_waits_for_workers_and_with_shared_files_its_readers_spread() {
     let mut rig = Rig::new(0, 0);
     rig.run(&["submit", "readers", "--id", "r", "--args", &goals(&HELD[..2])]).exits(0);
-    rig.until("r", RunState::Interrupted);
+    rig.run(&["list", "--state", "pending"]).prints("readers");
+    rig.run(&["submit", "readers", "--id", "s", "--args", &goals(&["unwanted"])]).exits(0);
+    rig.run(&["stop", "s"]).exits(0).prints("s is stopped");
     (0..2).for_each(|_| rig.add_worker(1, &["--shared-files"]));
     until(|| rig.folder.log("calls").len() == 2);
     assert_eq!([0, 1].map(|worker| held_by(&rig, worker).len()), [1, 1]);
@@ -200,6 +244,30 @@ fn calls_on_workers_behave_as_at_home() {
     rig.run(&submit).exits(0);
     assert_eq!(rig.result("f"), json!(["FAIL", "E"]));
     assert_eq!([who(&rig, "calls", "fail").len(), who(&rig, "calls", "e").len()], [2, 1]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
+fn a_script_needs_no_file_on_its_workers() {
+    let mut rig = Rig::new(0, 0);
+    let script = "export const meta = { name: 'wide' }
+                  const said = await parallel(['a', 'b'].map(it => () => agent(it)))
+                  return [typeof args, await approve('G3', said)]";
+    rig.folder.write("job.js", script);
+    rig.run(&["submit", "job.js", "--id", "r"]).exits(0);
+    rig.folder.write("job.js", "export const meta = { name: 'tick' }; return args");
+    rig.run(&["submit", "job.js", "--id", "tick", "--args", "7", "--cron", "@every 2s"]).exits(0);
+    std::fs::remove_file(rig.folder.path("job.js")).unwrap();
+    rig.run(&["submit", "supervise"]).exits(2);
+
+    rig.add_worker(2, &[]);
+    rig.until("r", RunState::Waiting);
+    rig.run(&["approve", "r", "--by", "ann"]).exits(0);
+    assert_eq!(rig.result("r"), json!(["undefined", ["A", "B"]]));
+    assert_eq!(rig.folder.log("calls").len(), 2);
+    let ticks = || block_on(rig.reader.list(RunFilter::new().workflow("tick"))).unwrap();
+    until(|| !ticks().is_empty());
+    assert_eq!(rig.result(&ticks()[0].id), 7);
 }
 
 #[test]

@@ -116,7 +116,18 @@ impl Started {
 
     #[track_caller]
     pub fn until_it_says(&self, text: &str) {
-        until(|| String::from_utf8_lossy(&fs::read(&self.files[1]).unwrap()).contains(text));
+        until(|| self.said().contains(text));
+    }
+
+    /// Its stdout so far.
+    #[allow(dead_code, reason = "only the cluster's tests need it")]
+    pub fn printed(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.files[0]).unwrap()).into()
+    }
+
+    /// Its stderr so far.
+    pub fn said(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.files[1]).unwrap()).into()
     }
 
     #[cfg(unix)]

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use workflow_runtime::prelude::*;
-use workflow_runtime::{Dispatcher, Executor, Quote, Reply, Request, RunState, Ticket, Usage};
+use workflow_runtime::{Dispatcher, Executor, Quote, Reply, Request, Ticket, Usage};
+use workflow_runtime::{RunFilter, RunState};
 
 const QUOTE: Quote = Quote { priced: false, max_tokens: Some(100), max_usd: None };
 
@@ -40,6 +41,8 @@ struct Queue {
     calls: Arc<Mutex<HashMap<String, Call>>>,
     /// How long each of the next workers lives, last first.
     lives: Arc<Mutex<Vec<u64>>>,
+    /// After how many seconds it takes a worker for dead, whatever the truth.
+    patience: u64,
 }
 
 impl Dispatcher for Queue {
@@ -57,18 +60,19 @@ impl Dispatcher for Queue {
             let life = self.lives.lock().unwrap().pop().unwrap_or(9999);
             let call = tokio::spawn(async move {
                 if life == 0 {
-                    return Err("it never arrived".into());
+                    return Err(Error::new(ErrorKind::Timeout, "it never arrived"));
                 }
-                let serve = worker.serve(&ticket, std::future::pending());
+                let serve = worker.serve(&ticket);
                 Ok(timeout(Duration::from_secs(life), serve).await??)
             });
-            call.map(Result::unwrap).boxed().shared()
+            let call = timeout(Duration::from_secs(self.patience), call);
+            call.map(|it| it?.unwrap()).boxed().shared()
         };
         self.calls.lock().unwrap().entry(ticket.id().into()).or_insert_with(start).clone().boxed()
     }
 
     fn cancel<'a>(&'a self, _: &'a Ticket) -> BoxFuture<'a, Result<()>> {
-        unreachable!("nothing here is cancelled")
+        async { Ok(()) }.boxed()
     }
 }
 
@@ -85,18 +89,23 @@ struct World {
 
 impl World {
     fn new(lives: &[u64]) -> Self {
+        Self::with_patience(lives, 9999)
+    }
+
+    fn with_patience(lives: &[u64], patience: u64) -> Self {
         let (store, calls) = (Memory::new(), Slow::default());
         let runner = || {
             Runner::builder().store(store.clone()).executor(calls.clone()).register(ask::workflow())
         };
         let lives = Arc::new(Mutex::new(lives.iter().rev().copied().collect()));
-        let queue = Queue { worker: runner().build().unwrap(), calls: Arc::default(), lives };
+        let queue =
+            Queue { worker: runner().build().unwrap(), calls: Arc::default(), lives, patience };
         Self { host: runner().dispatcher(queue.clone()).build().unwrap(), queue, calls }
     }
 
     async fn enqueue(&self, budget: Budget) {
         let run = self.host.run(ask::with()).id("r").budget(budget).enqueue().await.unwrap();
-        assert_eq!((run.state, self.calls.0.load(SeqCst)), (RunState::Interrupted, 0));
+        assert_eq!((run.state, self.calls.0.load(SeqCst)), (RunState::Pending, 0));
     }
 
     /// The answer, the agents and the tokens.
@@ -172,4 +181,48 @@ async fn a_workers_transcript_is_stored_with_the_step() {
         events.iter().find(|it| matches!(it.1, workflow_runtime::Event::StepFinished(_)));
     let exchange = world.host.transcript("r", finished.unwrap().0).await.unwrap().unwrap();
     assert_eq!(exchange["reply"]["transcript"][0]["text"], "One moment.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_is_wrongly_taken_for_dead_keeps_its_call() {
+    for budget in [Budget::new(), Budget::new().agents(1).tokens(110)] {
+        for crashes in [false, true] {
+            let world = World::with_patience(&[], 15);
+            world.enqueue(budget).await;
+            if crashes {
+                crash_after(&world.host, 40).await;
+            }
+            assert_eq!(world.finish().await, ("call 1".into(), 1, 20), "{budget:?} {crashes}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_dies_after_it_was_taken_for_dead_is_replaced() {
+    let world = World::with_patience(&[40], 15);
+    world.enqueue(Budget::new().tokens(999)).await;
+    assert_eq!(world.finish().await, ("call 2".into(), 1, 120));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_enqueued_run_is_pending_until_it_is_taken() {
+    let world = World::new(&[]);
+    let listed = async || {
+        let count = async |state| world.host.list(RunFilter::new().state(state).limit(1)).await;
+        [count(RunState::Pending).await, count(RunState::Interrupted).await]
+            .map(|runs| Vec::from_iter(runs.unwrap().into_iter().map(|run| run.id)).concat())
+    };
+    world.enqueue(Budget::new()).await;
+    assert_eq!(listed().await, ["r", ""]);
+    crash_after(&world.host, 20).await;
+    world.host.run(ask::with()).id("s").enqueue().await.unwrap();
+    assert_eq!(listed().await, ["s", "r"]);
+    assert_eq!(world.host.stop("s").await.unwrap().state, RunState::Stopped);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_the_queue_drops_is_sent_until_it_arrives() {
+    let world = World::new(&[0; 12]);
+    world.enqueue(Budget::new()).await;
+    assert_eq!(world.finish().await, ("call 1".into(), 1, 20));
 }

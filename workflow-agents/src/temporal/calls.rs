@@ -1,6 +1,6 @@
 //! An agent call is a standalone activity, whose id is its ticket's.
 
-use super::worker::Node;
+use super::node::Node;
 use super::{CONCURRENCY_TAG, Cluster, LIVENESS, PAUSE, UNLIMITED, fault};
 use futures_util::future::BoxFuture;
 use std::collections::BTreeMap;
@@ -10,7 +10,8 @@ use temporalio_client::{
     ActivityCancelOptions, ActivityIdConflictPolicy, ActivityIdReusePolicy, ActivityStartOptions,
     RetryPolicy,
 };
-use workflow_runtime::{Dispatcher, Error, Permissions, Request, Result, Ticket};
+use temporalio_common::error::IncomingError;
+use workflow_runtime::{Dispatcher, Error, ErrorKind, Permissions, Request, Result, Ticket};
 
 const DEFAULT_WIDTH: usize = 256;
 
@@ -25,15 +26,24 @@ impl Dispatcher for Cluster {
     }
 
     fn send<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
+        let send = async move {
             loop {
                 match self.start_and_wait(ticket).await {
                     Ok(ended) => return ended,
-                    // The call may be going still, and the same id finds it again.
-                    Err(status) if is_passing(&status) => tokio::time::sleep(PAUSE).await,
-                    Err(status) => return Err(fault("it refuses a call", status).into_inner()),
+                    Err(status) if !is_passing(&status) => {
+                        return Err(fault("it refuses a call", status).into_inner());
+                    }
+                    Err(_) if self.closing.is_cancelled() => self.deserted.cancel(),
+                    Err(_) => {}
                 }
+                // The call may be going still, and the same id finds it again.
+                tokio::time::sleep(PAUSE).await;
             }
+        };
+        Box::pin(async move {
+            self.deserted.run_until_cancelled(send).await.unwrap_or_else(|| {
+                Err(Error::new(ErrorKind::Interrupted, "its worker left while Temporal was away"))
+            })
         })
     }
 
@@ -58,6 +68,7 @@ impl Cluster {
         .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
         .id_reuse_policy(ActivityIdReusePolicy::RejectDuplicate)
         .id_conflict_policy(ActivityIdConflictPolicy::UseExisting);
+        let turn = self.starts.acquire().await;
         let call =
             match self.client.start_activity(Node::call, ticket.clone(), options.build()).await {
                 Ok(call) => call,
@@ -67,8 +78,13 @@ impl Cluster {
                 Err(StartActivityError::Rpc(status)) => return Err(status),
                 Err(error) => return Ok(Err(fault("cannot send a call", error).into_inner())),
             };
+        drop(turn);
         match call.result().await {
             Err(ActivityResultError::Rpc(status)) => Err(status),
+            // The SDK reports a timeout as a failure.
+            Err(ActivityResultError::ActivityFailed(IncomingError::Timeout(timeout))) => {
+                Ok(Err(Error::new(ErrorKind::Timeout, timeout)))
+            }
             ended => Ok(ended.map_err(Error::from)),
         }
     }

@@ -14,23 +14,27 @@
 //!     .executor(Models::from_env())
 //!     .register(review::workflow())
 //!     .dispatcher(cluster.clone())
+//!     .concurrency(16)
 //!     .build()?;
 //!
 //! cluster.submit(runner.run(review::with()).id("pr-42")).await?;
-//! cluster.work(&runner, 16, std::future::pending(), |line| eprintln!("{line}")).await?;
+//! cluster.work(&runner, std::future::pending(), |line| eprintln!("{line}")).await?;
 //! # Ok(()) }
 //! ```
 
 mod calls;
+mod node;
 mod runs;
 mod schedule;
 mod worker;
 
 pub use schedule::Recurring;
 
-use std::{fmt, iter::successors, time::Duration};
+use std::{fmt, iter::successors, sync::Arc, time::Duration};
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
-use temporalio_client::{Client, ClientOptions};
+use temporalio_client::{Client, ClientOptions, GrpcCompression};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use workflow_runtime::{Error, ErrorKind, RunError};
 
 /// The tag that names a submitted run's task queue.
@@ -44,6 +48,9 @@ const LIVENESS: Duration = Duration::from_secs(15);
 const UNLIMITED: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 /// Between one try and the next, wherever there is nothing to wait on but time.
 const PAUSE: Duration = Duration::from_secs(1);
+/// Calls being started at a time. A whole fan-out at once holds up the server's other requests, and
+/// a handover to a worker that takes it over a second is dropped until the call times out.
+const STARTS: usize = 8;
 
 /// A connection to one task queue. As a [`Dispatcher`](workflow_runtime::Dispatcher) it spreads a
 /// runner's agent calls over the queue's workers.
@@ -52,6 +59,11 @@ pub struct Cluster {
     client: Client,
     queue: String,
     shared_files: bool,
+    starts: Arc<Semaphore>,
+    /// This process's worker has been told to leave.
+    closing: CancellationToken,
+    /// It is leaving, and has found the server gone.
+    deserted: CancellationToken,
 }
 
 impl Cluster {
@@ -65,9 +77,11 @@ impl Cluster {
                 "a task queue's name has 1 to 200 bytes",
             ));
         }
-        let (connection, options) =
+        let (mut connection, options) =
             ClientOptions::load_from_config(LoadClientConfigProfileOptions::default())
                 .map_err(|error| fault("its settings are wrong", error.to_string()))?;
+        // Messages hold only ids, so compressing them would only cost both sides time.
+        connection.grpc_compression = GrpcCompression::None;
         let host = connection.target.host_str().unwrap_or_default();
         let port = connection.target.port_or_known_default().unwrap_or_default();
         let unreachable = format!("cannot connect to {host}:{port} (TEMPORAL_ADDRESS)");
@@ -77,7 +91,8 @@ impl Cluster {
             let causes = successors(Some(&error as &dyn std::error::Error), |it| it.source());
             fault(unreachable, causes.last().map(ToString::to_string).unwrap_or_default())
         })?;
-        Ok(Self { client, queue, shared_files: false })
+        let (starts, (closing, deserted)) = (Arc::new(Semaphore::new(STARTS)), Default::default());
+        Ok(Self { client, queue, shared_files: false, starts, closing, deserted })
     }
 
     /// States that every worker sees the same files at the same paths, so that agents which read

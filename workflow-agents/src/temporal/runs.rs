@@ -1,6 +1,6 @@
 //! Hosting a run is a standalone activity, which Temporal repeats until the run ends or waits.
 
-use super::worker::Node;
+use super::node::Node;
 use super::{Cluster, LIVENESS, PAUSE, QUEUE_TAG, UNLIMITED, fault};
 use std::time::{Duration, UNIX_EPOCH};
 use temporalio_client::{ActivityIdConflictPolicy, ActivityStartOptions, RetryPolicy};

@@ -1,7 +1,7 @@
 //! Runs that a Temporal schedule starts.
 
+use super::node::Node;
 use super::runs::until_hosted;
-use super::worker::Node;
 use super::{Cluster, LIVENESS, QUEUE_TAG, UNLIMITED, fault};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -18,9 +18,11 @@ const MAX_INPUT: usize = 200 << 10;
 /// What a schedule starts each time. Temporal keeps it, the input included.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recurring {
-    /// The name of a workflow that the workers have registered.
+    /// The workflow's name. Unless it has a source, the workers must have registered it.
     pub workflow: String,
-    /// Its input, as JSON of at most 200 KiB.
+    /// Its [source](workflow_runtime::Workflow::source), if it is a script.
+    pub source: Option<String>,
+    /// Its input, as JSON. With the source, it may have 200 KiB.
     pub input: String,
     /// The caps of each run.
     pub budget: Budget,
@@ -47,8 +49,10 @@ impl Cluster {
         let invalid = |message| Err(RunError::new(ErrorKind::Invalid, message));
         if name.trim().is_empty() || name.len() > 200 || name.contains(char::is_control) {
             return invalid("a schedule's name has 1 to 200 bytes, and no control characters");
-        } else if run.input.len() > MAX_INPUT {
-            return invalid("a schedule's input is at most 200 KiB; let a step fetch the rest");
+        } else if run.input.len() + run.source.as_ref().map_or(0, String::len) > MAX_INPUT {
+            return invalid(
+                "a schedule's input and script have at most 200 KiB; let a step fetch the rest",
+            );
         }
         run.tags.insert(QUEUE_TAG.into(), self.queue.clone());
         let id = format!("{runtime}/{name}");
@@ -69,10 +73,7 @@ impl Recurring {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             known => return known.map(drop),
         }
-        let workflow = runner.workflow(&self.workflow).ok_or_else(|| {
-            let message = format_args!("this worker has no workflow named {}", self.workflow);
-            RunError::new(ErrorKind::NotFound, message)
-        })?;
+        let workflow = runner.workflow(&self.workflow, self.source.as_deref())?;
         let mut launch = runner.run(workflow.with_json(self.input)).id(id);
         launch = launch.budget(self.budget).allow_writes(self.allow_writes);
         launch = self.model.into_iter().fold(launch, Launch::model);

@@ -1,49 +1,49 @@
-//! A process that hosts runs and executes calls.
+//! A process that hosts runs and executes calls: its pollers, and how it leaves.
 
-use super::schedule::{Occasion, Recurring};
-use super::{Cluster, PAUSE, fault};
+use super::{Cluster, LIVENESS, PAUSE, fault, node::Node, schedule::Occasion};
 use std::{sync::Arc, time::Duration};
-use temporalio_macros::activities;
-use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
-use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
-use workflow_runtime::{Result, RunError, Runner, Ticket};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use workflow_runtime::{ErrorKind, Result, RunError, RunFilter, Runner};
 
 /// As many as a runner executes by default.
 const HOSTED_RUNS: usize = 1024;
-
-#[derive(Clone)]
-pub struct Node {
-    runner: Runner,
-    pub(super) closing: CancellationToken,
-    pub(super) log: Arc<dyn Fn(&str) + Send + Sync>,
-}
+/// How long the SDK gets to sign off once it has no work. It would wait for an absent server for ever.
+const FAREWELL: Duration = Duration::from_secs(3);
 
 impl Cluster {
-    /// Hosts the queue's runs and executes up to `slots` of its agent calls at a time, for any agent
-    /// runtime. `runner` has no scope, and has this cluster as its dispatcher.
+    /// Hosts the queue's runs and executes its agent calls, for any agent runtime. `runner` has no
+    /// scope and has this cluster as its dispatcher; its
+    /// [concurrency](workflow_runtime::RunnerBuilder::concurrency) is the number of calls at a time.
+    /// `log` is told how runs end and what goes wrong.
     ///
-    /// Once `shutdown` completes it drains its runs, which other workers take up, and finishes its
-    /// calls. Shut the runner down after that. `log` is told how runs end and what goes wrong.
+    /// Once `shutdown` completes it drains its runs, which other workers take up, finishes its calls
+    /// and shuts the runner down. If the store is away for 15 seconds of that, it gives up with an
+    /// error; end the process then, since dropping the runner would wait for the store.
     pub async fn work(
         &self,
         runner: &Runner,
-        slots: usize,
         shutdown: impl Future<Output = ()>,
         log: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(), RunError> {
-        let (closing, drained) = (CancellationToken::new(), CancellationToken::new());
+        let (closing, drained) = (&self.closing, CancellationToken::new());
         let _on_drop = (closing.clone().drop_guard(), drained.clone().drop_guard());
-        let node = Node { runner: runner.clone(), closing: closing.clone(), log: Arc::new(log) };
-        let runs = self.poll(self.queue.clone(), HOSTED_RUNS, node.clone(), closing.clone());
-        let calls = self.poll(self.call_queue(), slots.max(1), node.clone(), drained.clone());
+        let log = Arc::new(log);
+        let node = || Node {
+            runner: runner.clone(),
+            closing: closing.clone(),
+            log: log.clone(),
+            busy: TaskTracker::new(),
+        };
+        let runs = self.poll(self.queue.clone(), HOSTED_RUNS, node(), closing.clone());
+        let calls = self.poll(self.call_queue(), runner.concurrency(), node(), drained.clone());
         let tend = async {
             tokio::select! {
                 () = shutdown => {}
-                () = self.keep_waking(&node) => {}
+                () = self.keep_waking(runner, &*log) => {}
             }
             closing.cancel();
             // This may be the only worker left to answer the calls that its runs wait for.
@@ -51,18 +51,36 @@ impl Cluster {
             drained.cancel();
             Ok(())
         };
-        tokio::try_join!(runs, calls, tend).map(drop)
+        let work = async {
+            tokio::try_join!(runs, calls, tend)?;
+            runner.shutdown(Duration::ZERO).await
+        };
+        tokio::select! {
+            ended = work => ended,
+            error = self.stranded(runner) => Err(error),
+        }
     }
 
-    async fn keep_waking(&self, node: &Node) {
+    async fn keep_waking(&self, runner: &Runner, log: impl Fn(&str)) {
         loop {
             let began = Instant::now();
-            if let Err(error) = self.wake(&node.runner).await {
-                (node.log)(&error.to_string());
+            if let Err(error) = self.wake(runner).await {
+                log(&error.to_string());
             }
             // With very many waiting runs, keep the store's load down.
             sleep((began.elapsed() * 20).clamp(PAUSE, PAUSE * 10)).await;
         }
+    }
+
+    /// Completes if the worker is leaving and the store does not answer. By then the other workers
+    /// take it for dead anyway.
+    async fn stranded(&self, runner: &Runner) -> RunError {
+        self.closing.cancelled().await;
+        while timeout(LIVENESS, runner.list(RunFilter::new().limit(1))).await.is_ok() {
+            sleep(PAUSE).await;
+        }
+        let message = "the store does not answer; what was in flight is left to other workers";
+        RunError::new(ErrorKind::Store, message)
     }
 
     /// Works on one task queue until `stop`, and then finishes what it has.
@@ -74,6 +92,9 @@ impl Cluster {
         stop: CancellationToken,
     ) -> Result<(), RunError> {
         let (client, hosts) = (self.client.clone(), queue == self.queue);
+        // Each open poll of a worker that freezes can swallow a task until it times out.
+        let (busy, polls) = (node.busy.clone(), if hosts { 1 } else { 4 });
+        busy.close();
         let work = async move || -> Result<()> {
             let fixed = FixedSizeSlotSupplier::new;
             let tuner = TunerHolder::builder()
@@ -84,14 +105,8 @@ impl Cluster {
             let mut options = WorkerOptions::new(queue)
                 .register_activities(node)
                 .tuner(tuner.build())
-                // Each open poll of a worker that freezes can swallow a task until it times out.
-                .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(if hosts {
-                    1
-                } else {
-                    2
-                }))
-                // A cancellation comes back with a heartbeat.
-                .max_heartbeat_throttle_interval(Duration::from_secs(2))
+                .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(polls))
+                .max_heartbeat_throttle_interval(LIVENESS / 5)
                 .build();
             if hosts {
                 options.register_workflow::<Occasion>()?;
@@ -102,74 +117,24 @@ impl Cluster {
             let stopped = async {
                 stop.cancelled().await;
                 finish();
-                std::future::pending().await
+                loop {
+                    busy.wait().await;
+                    sleep(FAREWELL).await;
+                    if busy.is_empty() {
+                        break;
+                    }
+                }
             };
             tokio::select! {
-                ended = worker.run() => Ok(ended?),
-                never = stopped => never,
+                ended = worker.run() => ended?,
+                () = stopped => {}
             }
+            busy.wait().await;
+            Ok(())
         };
         // The SDK's worker cannot move between threads.
         let tokio = tokio::runtime::Handle::current();
         let ended = tokio::task::spawn_blocking(move || tokio.block_on(work())).await;
         ended.unwrap_or_else(|panic| Err(panic.into())).map_err(|it| fault("the worker failed", it))
-    }
-}
-
-#[activities]
-impl Node {
-    #[activity(name = "workflow.call")]
-    pub async fn call(
-        self: Arc<Self>,
-        activity: ActivityContext,
-        ticket: Ticket,
-    ) -> Result<(), ActivityError> {
-        self.attend(&activity, ticket.id(), self.runner.serve(&ticket, activity.cancelled())).await
-    }
-
-    #[activity(name = "workflow.run")]
-    pub async fn run(
-        self: Arc<Self>,
-        activity: ActivityContext,
-        name: (String, String),
-    ) -> Result<(), ActivityError> {
-        let (runtime, id) = name;
-        let host = async { self.host(&activity, &self.runner.scope(runtime.parse()?), &id).await };
-        self.attend(&activity, &id, host).await
-    }
-
-    #[activity(name = "workflow.recur")]
-    pub async fn recur(
-        self: Arc<Self>,
-        activity: ActivityContext,
-        occasion: (String, Recurring),
-    ) -> Result<(), ActivityError> {
-        let (runtime, id) = occasion.0.split_once('/').unwrap_or_default();
-        let host = async {
-            let runner = self.runner.scope(runtime.parse()?);
-            occasion.1.store(&runner, id).await?;
-            self.host(&activity, &runner, id).await
-        };
-        self.attend(&activity, id, host).await
-    }
-}
-
-impl Node {
-    /// Tells Temporal that this worker lives for as long as `work` takes.
-    async fn attend(
-        &self,
-        activity: &ActivityContext,
-        name: &str,
-        work: impl Future<Output = Result<(), RunError>>,
-    ) -> Result<(), ActivityError> {
-        let beating = activity.clone();
-        // In a task of its own, as the work may block its thread.
-        let _beat = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                sleep(PAUSE).await;
-                let _ = beating.record_heartbeat(()).await;
-            }
-        }));
-        Ok(work.await.inspect_err(|error| (self.log)(&format!("{name}: handed back: {error}")))?)
     }
 }

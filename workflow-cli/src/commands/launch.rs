@@ -6,7 +6,7 @@ use crate::exit::Outcome;
 use crate::file;
 use crate::progress::Progress;
 use crate::session::{IfMissing, Session};
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 use workflow_runtime::{ErrorKind, Launch, Memory, RunInfo, Runner, Workflow};
 
 /// The tag that lets a resume keep `--concurrency`.
@@ -84,7 +84,7 @@ pub(super) struct Options {
     script: Option<workflow_js::Script>,
     #[cfg(feature = "temporal")]
     #[arg(skip)]
-    submission: Option<(super::submit::Submission, String)>,
+    submission: Option<super::submit::Submission>,
 }
 
 #[derive(Default, clap::Args)]
@@ -107,13 +107,7 @@ impl Run {
         session: &mut Session,
         to: super::submit::Submission,
     ) -> Outcome {
-        if !session.workflows().iter().any(|it| it.name() == self.name) {
-            let message = format_args!("workers run only built-in workflows, not {:?}", self.name);
-            return Err(crate::exit::Failure::usage(message));
-        }
-        // Read here, since a schedule needs it too and stdin can be read only once.
-        let input = self.options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
-        (self.options.args, self.options.submission) = (Some(input.clone()), Some((to, input)));
+        self.options.submission = Some(to);
         self.execute(session).await
     }
 
@@ -127,6 +121,10 @@ impl Run {
         let workflow = options.workflow(session, &name)?;
         let input = options.args.take().map_or(Ok("{}".into()), |args| file::json(&args))?;
         workflow.check(&input)?;
+        #[cfg(feature = "temporal")]
+        if let Some(submission) = &mut options.submission {
+            submission.accept(session, &workflow, &input)?;
+        }
         #[cfg(feature = "harness")]
         super::ops::guard(session, &workflow, id.as_deref(), Some(&input)).await?;
         let known = match &id {
@@ -239,28 +237,23 @@ impl Options {
             limits.concurrency.into_iter().fold(builder, |it, calls| it.concurrency(calls.get()))
         })?;
         let concurrency = limits.concurrency.map(|calls| (CONCURRENCY.into(), calls.to_string()));
+        let tags = self.tag.into_iter().chain(concurrency);
+        #[cfg(feature = "js")]
+        let tags = tags.chain(script_tags);
+        let tags: BTreeMap<_, _> = tags.collect();
         #[cfg(feature = "temporal")]
-        let submission = self.submission.map(|(submission, input)| {
-            let each_time = workflow_agents::temporal::Recurring {
-                workflow: workflow.name().into(),
-                input,
-                budget: limits.budget(),
-                model: model.clone(),
-                allow_writes: self.allow_writes == Some(true),
-                delegate_g2: delegator.clone(),
-                tags: self.tag.iter().cloned().chain(concurrency.clone()).collect(),
-            };
-            (submission, each_time)
+        let submission = self.submission.map(|mut submission| {
+            let run = &mut submission.each_time;
+            (run.budget, run.allow_writes) = (limits.budget(), self.allow_writes == Some(true));
+            (run.model, run.delegate_g2, run.tags) =
+                (model.clone(), delegator.clone(), tags.clone());
+            submission
         });
         let mut launch = begin(&runner).workflow(workflow.clone()).budget(limits.budget());
         launch = model.into_iter().fold(launch, Launch::model);
         launch = self.allow_writes.into_iter().fold(launch, Launch::allow_writes);
         launch = delegator.into_iter().fold(launch, Launch::delegate_g2);
-        for (name, value) in self.tag.into_iter().chain(concurrency) {
-            launch = launch.tag(name, value);
-        }
-        #[cfg(feature = "js")]
-        let launch = script_tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
+        launch = tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
 
         if self.dry_run {
             return match known {
@@ -269,8 +262,8 @@ impl Options {
             };
         }
         #[cfg(feature = "temporal")]
-        if let Some((submission, each_time)) = submission {
-            return submission.send(launch, each_time, &session.hints, &self.format).await;
+        if let Some(submission) = submission {
+            return submission.send(launch, &session.hints, &self.format).await;
         }
         let person = self.person.name().ok().filter(|_| !self.no_input);
         drive::Drive { hints: &session.hints, runner, workflow, progress, person }.run(launch).await

@@ -1,15 +1,15 @@
 //! `submit`: hands a run, or a schedule of runs, to the workers.
 
 use super::{Format, launch::Run};
-use crate::exit::Outcome;
+use crate::exit::{Failure, Outcome};
 use crate::{hint::Hints, output, session::Session};
 use serde_json::{Value, json};
 use workflow_agents::temporal::{Cluster, Recurring};
-use workflow_runtime::{Launch, RuntimeId};
+use workflow_runtime::{Launch, RuntimeId, Workflow};
 
 #[derive(clap::Args)]
 #[command(mut_arg("concurrency", |it| it.help("The most agent calls in flight on all workers [default: 256]")))]
-#[command(mut_arg("name", |it| it.help("The workflow, which the workers must have built in")))]
+#[command(mut_arg("name", |it| it.help("The workflow, which the workers must have built in, or a script's file")))]
 #[command(mut_arg("quiet", |it| it.hide(true)), mut_arg("no_input", |it| it.hide(true)))]
 pub(crate) struct Submit {
     #[command(flatten)]
@@ -32,6 +32,8 @@ pub(super) struct Queue {
 pub(super) struct Submission {
     queue: String,
     schedule: Option<Schedule>,
+    /// The same run as the launch, in the form that a schedule keeps.
+    pub each_time: Recurring,
 }
 
 struct Schedule {
@@ -46,22 +48,28 @@ impl Submit {
             let name = self.run.id.take().unwrap_or(self.run.name.clone());
             Schedule { runtime: session.runtime().clone(), name, cron }
         });
-        self.run.submit(session, Submission { queue: self.queue.queue, schedule }).await
+        let (queue, each_time) = (self.queue.queue, Recurring::default());
+        self.run.submit(session, Submission { queue, schedule, each_time }).await
     }
 }
 
 impl Submission {
-    /// `launch` and `each_time` describe the same run, for now and for a schedule.
-    pub async fn send(
-        self,
-        launch: Launch<Value>,
-        each_time: Recurring,
-        hints: &Hints,
-        format: &Format,
-    ) -> Outcome {
+    /// Refuses a workflow that no worker could find.
+    pub fn accept(&mut self, session: &Session, workflow: &Workflow, input: &str) -> Outcome<()> {
+        let (name, source) = (workflow.name(), workflow.source());
+        if source.is_none() && !session.workflows().iter().any(|it| it.name() == name) {
+            let message = format_args!("workers run scripts and built-in workflows, not {name:?}");
+            return Err(Failure::usage(message));
+        }
+        let run = &mut self.each_time;
+        (run.workflow, run.source, run.input) = (name.into(), source.map(Into::into), input.into());
+        Ok(())
+    }
+
+    pub async fn send(self, launch: Launch<Value>, hints: &Hints, format: &Format) -> Outcome {
         let cluster = Cluster::connect(self.queue).await?;
         if let Some(Schedule { runtime, name, cron }) = self.schedule {
-            let id = cluster.schedule(&runtime, &name, &cron, each_time).await?;
+            let id = cluster.schedule(&runtime, &name, &cron, self.each_time).await?;
             let end = format!("temporal schedule delete --schedule-id {}", crate::hint::quote(&id));
             output::note(format_args!("Scheduled. To end it: {end}"));
             return format.print(&json!({ "schedule": id }), || format!("{}\n", json!(id)));

@@ -1,10 +1,10 @@
 //! `worker`: hosts submitted runs, and executes their agent calls.
 
 use super::submit::Queue;
-use crate::exit::{Exit, Outcome};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::session::{IfMissing, Session};
 use crate::{config::Config, output, signals::Signals, text::line};
-use std::{num::NonZeroUsize, time::Duration};
+use std::num::NonZeroUsize;
 use workflow_agents::temporal::Cluster;
 
 #[derive(clap::Args)]
@@ -25,6 +25,8 @@ impl Worker {
         let cluster = Cluster::connect(&self.queue.queue).await?.shared_files(self.shared_files);
         let store = session.store(IfMissing::Create)?;
         let runner = session.unscoped_runner(store, &config, |it| {
+            #[cfg(feature = "js")]
+            let it = it.interpreter(crate::script::interpreter(config.clone()));
             it.concurrency(slots).dispatcher(cluster.clone())
         })?;
 
@@ -43,8 +45,11 @@ impl Worker {
             "Working on {}, with {slots} slots.",
             line(&self.queue.queue, 200)
         ));
-        cluster.work(&runner, slots, shutdown, |text| output::note(line(text, 1000))).await?;
-        runner.shutdown(Duration::ZERO).await?;
+        let log = |text: &str| output::note(line(text, 1000));
+        if let Err(error) = cluster.work(&runner, shutdown, log).await {
+            // Dropping the runner would wait for a store that may be gone.
+            std::process::exit(Failure::from(error).report() as i32);
+        }
         Ok(Exit::Done)
     }
 }

@@ -45,6 +45,20 @@ pub(crate) async fn of_run(session: &mut Session, run: &RunInfo) -> Outcome<Opti
     Ok(Some(Script::parse(file, &text)?))
 }
 
+/// How a worker makes a workflow of the text that a submitted run has stored.
+#[cfg(feature = "temporal")]
+pub(crate) fn interpreter(
+    config: Config,
+) -> impl Fn(&str, Option<&RunInfo>) -> Result<Workflow, workflow_runtime::RunError> {
+    move |text, run| {
+        let file = run.and_then(|run| run.tags.get(FILE)).map_or("script.js", String::as_str);
+        let stored = Script::parse(file, text)?;
+        // A script that knows its file can call the ones beside it.
+        let same = Script::load(file).ok().filter(|it| it.version() == stored.version());
+        Ok(equip(same.unwrap_or(stored), &config, run, None, None, true).0)
+    }
+}
+
 /// The script as a run with this `model` executes it, and the tags to store with that run.
 pub(crate) fn equip(
     script: Script,

@@ -94,7 +94,7 @@ pub async fn supervise(ctx: &mut Ctx, plan: Plan) -> Result<Report> {
         let (task, sender) = branch;
         let (origin, mut status) = (&origins[task.repo.as_path()], Status::new(task));
         let mut chain = Vec::new();
-        match ctx.stand_by(inputs(task, &finished, &mut chain)).await {
+        match ctx.wait_for_sibling(inputs(task, &finished, &mut chain)).await {
             Err(input) => status.reject(Failure::Dependency, format!("{input} is not accepted"))?,
             Ok(inputs) => {
                 let beneath = within(origin, chain.iter().map(|it| &**it));

@@ -85,7 +85,7 @@ impl Ctx {
     /// Awaits something that another branch of this run will bring about, such as a value on a
     /// channel. Meanwhile this branch gives up its place, so the run can come to wait for a person.
     /// Nothing is recorded: the other branch must send again when it replays.
-    pub async fn stand_by<T>(&mut self, sibling: impl Future<Output = T>) -> T {
+    pub async fn wait_for_sibling<T>(&mut self, sibling: impl Future<Output = T>) -> T {
         // A wake-up that tokio puts off would look like a run with nothing left to do.
         self.seat.while_away(tokio::task::coop::unconstrained(sibling)).await
     }

@@ -1,11 +1,14 @@
 //! A worker's side of an agent call: where its `StepCtx` sends what the owner must hear.
 
-use super::parcel::{self, Deed, GRANT, Grant, POLL, REPORT, Report};
+use super::parcel::{self, Deed, GRANT, Grant, POLL, PULSE, RECALL, REPORT, Report};
 use super::{Outcome, Ticket};
-use crate::store::{RunQuery, RunRow, Write, db::Db};
-use crate::{Error, ErrorKind, Quote, Result, Usage, Usd, run::Run};
+use crate::store::{Halt, RunQuery, RunRow, Write, db::Db};
+use crate::{Error, ErrorKind, Quote, Result, RunState, Usage, Usd, run::Run};
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+/// How often a worker checks that a call is still wanted. Every other time it also raises its pulse.
+const CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Away {
     db: Arc<Db>,
@@ -15,14 +18,12 @@ pub(crate) struct Away {
 }
 
 impl Away {
-    /// Under a cap the owner must know whether a worker that it loses had begun to spend.
+    /// The owner must know whether a call that it loses had reached a worker, and begun to spend.
     pub async fn begin(run: &Run, ticket: Ticket) -> Result<Self> {
         let report = Report { begun: true, ..Report::default() };
         let (db, first) = (run.shared.db.clone(), serde_json::to_vec(&report)?);
         let away = Self { db, ticket, capped: super::is_capped(run), report: Mutex::new(report) };
-        if away.capped {
-            away.leave(first).await?;
-        }
+        away.leave(first).await?;
         Ok(away)
     }
 
@@ -58,6 +59,27 @@ impl Away {
         }
     }
 
+    /// Keeps up the call's pulse, and completes once nobody wants the call.
+    pub async fn until_unwanted(&self) {
+        for checks in 1_u64.. {
+            tokio::time::sleep(CHECK).await;
+            if checks % 2 == 0 {
+                let (run, name) = (self.ticket.run, self.ticket.blob(PULSE));
+                let bytes = checks.to_string().into_bytes();
+                self.db.submit(Write::Leave { run, name, bytes }, false, drop);
+            }
+            let recalled = parcel::read(&self.db, &self.ticket, RECALL).await;
+            // A run that is stopped while it has no owner has nobody to recall its calls.
+            let stopped = match self.ticket.row(&self.db).await {
+                Ok(row) => is_stopped(&row),
+                Err(error) => error.kind() == ErrorKind::NotFound,
+            };
+            if stopped || matches!(recalled, Ok(Some(true))) {
+                return;
+            }
+        }
+    }
+
     pub async fn finish(&self, outcome: Option<Outcome>) -> Result<()> {
         let report = Report { outcome, ..std::mem::take(&mut *self.report.lock()) };
         self.leave(serde_json::to_vec(&report)?).await
@@ -77,4 +99,8 @@ impl Ticket {
         let row = db.read(move |store| store.runs(&query)).await?.pop();
         row.ok_or_else(|| Error::new(ErrorKind::NotFound, "the worker's store lacks the run"))
     }
+}
+
+pub(crate) fn is_stopped(row: &RunRow) -> bool {
+    row.state == RunState::Stopped || row.halt == Some(Halt::Stop)
 }

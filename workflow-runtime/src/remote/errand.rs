@@ -1,11 +1,11 @@
 //! The owner's side of an agent step that workers execute.
 
-use super::parcel::{self, Deed, GRANT, Grant, ORDER, Order, POLL, REPORT, Report};
-use super::{Dispatcher, Outcome, Ticket};
+use super::parcel::{self, Deed, GRANT, Grant, ORDER, Order, POLL, RECALL, REPORT, Report};
+use super::{Dispatcher, Outcome, Ticket, pulse::Pulse};
 use crate::record::{Class, Entry, Step};
 use crate::run::Run;
 use crate::store::Change;
-use crate::{Error, Quote, Reply, Request, Result, StepCtx, step::Leaf};
+use crate::{Error, ErrorKind, Quote, Reply, Request, Result, StepCtx, step::Leaf};
 use futures_util::future::{Either, select};
 use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
@@ -23,6 +23,13 @@ pub(crate) struct Errand {
     timeout: Option<Duration>,
     /// One for each repair, and for each worker that was lost.
     tickets: Vec<Ticket>,
+}
+
+/// Why a ticket brought no outcome.
+struct Lost {
+    cause: Error,
+    /// Whether a worker had begun the call.
+    begun: bool,
 }
 
 impl Errand {
@@ -63,7 +70,7 @@ impl Errand {
                 id: format!("{}-{}-{}", ctx.idempotency_key(), self.attempt, self.tickets.len()),
             };
             self.tickets.push(ticket.clone());
-            let cause = match self.try_once(&ticket, request, ctx).await? {
+            let Lost { cause, begun } = match self.try_once(&ticket, request, ctx).await? {
                 Ok(Outcome { reply, transcript, took, cut_off }) => {
                     ctx.transcript().extend(transcript);
                     self.timeout = self.timeout.map(|left| left.saturating_sub(took));
@@ -72,15 +79,17 @@ impl Errand {
                     }
                     return reply;
                 }
-                Err(cause) => cause,
+                Err(lost) => lost,
             };
-            lost += 1;
+            // An overloaded queue drops calls on their way to a worker, through no fault of theirs.
+            lost += u32::from(begun || cause.kind() != ErrorKind::Timeout);
             if cause.kind().is_run_fatal() || ctx.is_cancelled() {
                 return Err(cause);
             } else if lost == MOST_LOST {
                 return Err(cause.context(format_args!("{lost} workers failed to answer")));
             }
-            ctx.log(format_args!("sending the call again, as its worker was lost: {cause}"));
+            let why = if begun { "its worker was lost" } else { "no worker began it" };
+            ctx.log(format_args!("sending the call again, as {why}: {cause}"));
             ctx.reserve_again(quote, request.agent.model.as_deref()).await?;
         }
     }
@@ -92,13 +101,12 @@ impl Errand {
         self.run.journal.note(|batch| batch.changes.extend(emptied));
     }
 
-    /// The inner error says why the worker left no outcome.
     async fn try_once(
         &self,
         ticket: &Ticket,
         request: &Request,
         ctx: &StepCtx,
-    ) -> Result<Result<Outcome>> {
+    ) -> Result<Result<Outcome, Lost>> {
         let mut heard = 0;
         if self.inherited
             && let Some(outcome) = self.hear(ticket, ctx, &mut heard).await?.outcome
@@ -113,15 +121,15 @@ impl Errand {
         let sent = {
             let (grant, recall) = (self.grant(ticket, ctx, &mut heard), self.recall(ticket, ctx));
             let (grant, recall) = (pin!(grant), pin!(recall));
-            match select(self.dispatcher.send(ticket), select(grant, recall)).await {
-                Either::Left((sent, _)) => sent,
+            match select(pin!(self.deliver(ticket, ctx)), select(grant, recall)).await {
+                Either::Left((sent, _)) => sent?,
                 Either::Right((fault, _)) => match fault.factor_first().0? {},
             }
         };
         if sent.is_err() {
             // A worker reports before it reads the order. So if there is no report after this, the
             // call never begins, even on a worker that was only paused.
-            self.put(ticket, ORDER, Vec::new()).await?;
+            self.withdraw(ticket).await?;
         }
         // A worker may have left its reply and only then been lost.
         let report = self.hear(ticket, ctx, &mut heard).await?;
@@ -130,13 +138,38 @@ impl Errand {
             ctx.release(true);
         }
         let cause = || sent.err().unwrap_or_else(|| Error::msg("it left no reply"));
-        Ok(report.outcome.ok_or_else(cause))
+        Ok(report.outcome.ok_or_else(|| Lost { cause: cause(), begun: report.begun }))
+    }
+
+    /// Waits until a worker is done with the ticket. The inner error says how it was lost.
+    async fn deliver(&self, ticket: &Ticket, ctx: &StepCtx) -> Result<Result<()>> {
+        let (db, mut pulse) = (&self.run.shared.db, Pulse::default());
+        let mut send = self.dispatcher.send(ticket);
+        let sent = loop {
+            match select(&mut send, pin!(pulse.read_later(db, ticket))).await {
+                Either::Left((sent, _)) => break sent,
+                Either::Right((read, _)) => read?,
+            }
+        };
+        if sent.is_err() {
+            pulse.read(db, ticket).await?;
+            while pulse.beats() && !ctx.is_cancelled() {
+                if self.report(ticket).await?.outcome.is_some() {
+                    return Ok(Ok(()));
+                }
+                pulse.read_later(db, ticket).await?;
+            }
+        }
+        Ok(sent)
+    }
+
+    async fn report(&self, ticket: &Ticket) -> Result<Report> {
+        Ok(parcel::read(&self.run.shared.db, ticket, REPORT).await?.unwrap_or_default())
     }
 
     /// Reads the worker's report, and enters the deeds that are new.
     async fn hear(&self, ticket: &Ticket, ctx: &StepCtx, heard: &mut usize) -> Result<Report> {
-        let report: Report =
-            parcel::read(&self.run.shared.db, ticket, REPORT).await?.unwrap_or_default();
+        let report = self.report(ticket).await?;
         for deed in report.deeds.iter().skip(*heard) {
             match deed {
                 Deed::Log(text) => ctx.log(text),
@@ -172,9 +205,16 @@ impl Errand {
     async fn recall(&self, ticket: &Ticket, ctx: &StepCtx) -> Result<Infallible> {
         ctx.cancelled().await;
         // This fails for an owner that has been replaced, whose successor still wants the call.
-        self.put(ticket, ORDER, Vec::new()).await?;
+        self.withdraw(ticket).await?;
         self.dispatcher.cancel(ticket).await?;
         pending().await
+    }
+
+    /// Keeps a worker from beginning the call, and has one that has begun give it up.
+    async fn withdraw(&self, ticket: &Ticket) -> Result<u64> {
+        let order = Change::Put(ticket.blob(ORDER), Vec::new());
+        let recall = Change::Put(ticket.blob(RECALL), b"true".into());
+        self.run.journal.write(|batch| batch.changes.extend([order, recall])).await
     }
 
     async fn put(&self, ticket: &Ticket, part: &str, bytes: Vec<u8>) -> Result<u64> {

@@ -7,8 +7,9 @@
 mod away;
 mod errand;
 mod parcel;
+mod pulse;
 
-pub(crate) use away::Away;
+pub(crate) use away::{Away, is_stopped};
 pub(crate) use errand::Errand;
 pub(crate) use parcel::{Order, Outcome};
 
@@ -34,12 +35,14 @@ pub trait Dispatcher: Send + Sync + 'static {
     /// Has one worker [serve](crate::Runner::serve) the ticket, and completes when it has. For a
     /// ticket that was sent before, by any process, it only waits.
     ///
-    /// An error says that the worker was lost, and the call is sent again under a new ticket,
-    /// unless the error [ends the run](crate::ErrorKind::is_run_fatal). Dropping the future must
-    /// leave the call going, for the run's next owner.
+    /// An error says that the worker was lost. If the store shows no sign of it either, the call is
+    /// sent again under a new ticket, unless the error
+    /// [ends the run](crate::ErrorKind::is_run_fatal). That is done four times, not counting a
+    /// `Timeout` before any worker began. Dropping the future must leave the call going, for the
+    /// run's next owner.
     fn send<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>>;
 
-    /// Asks the worker that has the ticket to give up.
+    /// Ends the wait for a ticket that no worker has taken. One that has learns from the store.
     fn cancel<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>>;
 }
 

@@ -13,6 +13,10 @@ pub(super) const ORDER: &str = "order";
 pub(super) const REPORT: &str = "report";
 /// The owner's [`Grant`].
 pub(super) const GRANT: &str = "grant";
+/// A count that the worker raises for as long as it executes the call.
+pub(super) const PULSE: &str = "pulse";
+/// Present once the owner wants the call given up. The order is too large to read again and again.
+pub(super) const RECALL: &str = "recall";
 
 /// How often each side looks for the other's news while a capped run's call is going.
 pub(super) const POLL: Duration = Duration::from_millis(250);

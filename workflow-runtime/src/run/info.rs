@@ -12,7 +12,7 @@ use std::{fmt, str::FromStr, time::SystemTime};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunState {
-    /// It is queued behind other runs.
+    /// It is queued behind other runs, or for a worker.
     Pending,
     /// It is executing.
     Running,
@@ -48,7 +48,7 @@ impl RunState {
         }
     }
 
-    /// Whether a run in this state has an owner.
+    /// Whether a run in this state has an owner, or is queued for one.
     pub fn is_owned(self) -> bool {
         matches!(self, Self::Pending | Self::Running)
     }
@@ -193,6 +193,13 @@ pub(crate) struct Details {
     pub heard: u64,
     /// When a waiting run's first gate times out.
     pub deadline: Option<u64>,
+    /// Whether it was stored for a worker that has yet to take it. To a store, which knows
+    /// `pending` only as a state of owned runs, it is `interrupted`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub enqueued: bool,
+    /// Whether its workflow's [source](crate::Workflow::source) is stored.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_source: bool,
     pub extent: crate::record::Extent,
     pub summary: Summary,
 }
@@ -219,7 +226,7 @@ impl Details {
 impl RunInfo {
     pub(crate) fn of(row: RunRow) -> Self {
         // One damaged run must not hide the others from a list.
-        let Details { budget, model, allow_writes, tags, forked_from, summary, .. } =
+        let Details { budget, model, allow_writes, tags, forked_from, summary, enqueued, .. } =
             Details::of(&row).unwrap_or_else(|error| Details {
                 summary: Summary { error: Some(error), ..Summary::default() },
                 ..Details::default()
@@ -227,6 +234,8 @@ impl RunInfo {
         let [created, updated] =
             [row.created, row.updated].map(|ms| clock::time(ms.saturating_mul(1000)));
         let RunRow { id, runtime, workflow, state, .. } = row;
+        let state =
+            if enqueued && state == RunState::Interrupted { RunState::Pending } else { state };
         Self {
             id,
             runtime,

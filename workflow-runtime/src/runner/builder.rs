@@ -1,6 +1,6 @@
 //! Setting up a runner.
 
-use super::{Hold, Observer, Runner, Shared, live::Lives};
+use super::{Hold, Interpreter, Observer, Runner, Shared, live::Lives};
 use crate::agent::Resources;
 use crate::clock::Clock;
 use crate::limiter::Limiter;
@@ -20,6 +20,7 @@ pub struct RunnerBuilder {
     dispatcher: Option<Arc<dyn crate::Dispatcher>>,
     resources: Resources,
     workflows: Vec<Workflow>,
+    interpreter: Option<Interpreter>,
     observers: Vec<Observer>,
     pub(crate) clock: Clock,
     pub(crate) under_test: Option<Hold>,
@@ -46,6 +47,7 @@ impl Default for RunnerBuilder {
             observers,
             clock,
             dispatcher: None,
+            interpreter: None,
             under_test: None,
             agents: 16,
             models,
@@ -97,6 +99,15 @@ impl RunnerBuilder {
     pub fn register<T>(mut self, workflow: Workflow<T>) -> Self {
         self.workflows.push(workflow.output());
         self
+    }
+
+    /// Lets the runner resume by id alone the runs that have stored their
+    /// [source](Workflow::with_source). `interpret` is given that text, and the run if it exists.
+    pub fn interpreter<F>(self, interpret: F) -> Self
+    where
+        F: Fn(&str, Option<&crate::RunInfo>) -> Result<Workflow, RunError> + Send + Sync + 'static,
+    {
+        Self { interpreter: Some(Box::new(interpret)), ..self }
     }
 
     /// Calls `observer` with the runtime's id, the run's id and each [`Event`], on the run's own
@@ -195,6 +206,7 @@ impl RunnerBuilder {
             dispatcher: self.dispatcher,
             resources: self.resources,
             workflows,
+            interpreter: self.interpreter,
             observers: self.observers,
             clock: self.clock,
             under_test: self.under_test,

@@ -65,12 +65,18 @@ impl Runner {
     pub async fn list(&self, filter: RunFilter) -> Result<Vec<RunInfo>, RunError> {
         let RunFilter { mut query, tags } = filter;
         query.runtime = Some(self.runtime_id().to_string());
-        let limit = query.limit.take_if(|_| !tags.is_empty()).unwrap_or(usize::MAX);
+        // The store has enqueued runs, which are pending, among the interrupted ones.
+        let (states, alike) = (query.states.clone(), [RunState::Pending, RunState::Interrupted]);
+        let blurred = query.states.as_mut().filter(|it| it.iter().any(|it| alike.contains(it)));
+        let blurred = blurred.map(|states| states.push(RunState::Interrupted)).is_some();
+        let limit = query.limit.take_if(|_| blurred || !tags.is_empty()).unwrap_or(usize::MAX);
         let rows =
             self.shared.db.read(move |store| store.runs(&query)).await.map_err(Error::into_std)?;
-        let tagged =
-            |run: &RunInfo| tags.iter().all(|(name, value)| run.tags.get(name) == Some(value));
-        Ok(rows.into_iter().map(RunInfo::of).filter(tagged).take(limit).collect())
+        let matches = |run: &RunInfo| {
+            states.as_ref().is_none_or(|states| states.contains(&run.state))
+                && tags.iter().all(|(name, value)| run.tags.get(name) == Some(value))
+        };
+        Ok(rows.into_iter().map(RunInfo::of).filter(matches).take(limit).collect())
     }
 
     /// One run's state and summary.
@@ -102,7 +108,10 @@ impl Runner {
                 row @ RunRow { state: RunState::Completed, .. } => {
                     self.shared.json(&row, "output").await
                 }
-                row => Err(conflict(format_args!("run {id} has no result: it is {}", row.state))),
+                row => {
+                    let state = RunInfo::of(row).state;
+                    Err(conflict(format_args!("run {id} has no result: it is {state}")))
+                }
             }
         };
         output.await.and_then(|json| read_output(&json)).map_err(Error::into_std)

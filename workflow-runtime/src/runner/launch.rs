@@ -146,7 +146,7 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
         Launch { runner: self.runner, order: self.order, output: PhantomData }
     }
 
-    /// Stores the run and executes nothing. It is left `interrupted`, or still `waiting`, for any
+    /// Stores the run and executes nothing. It is left `pending`, or still `waiting`, for any
     /// runner to [carry on](Runner::carry_on). Orders to keep steps or redo all are not stored.
     pub async fn enqueue(self) -> Result<crate::RunInfo, RunError> {
         let Self { runner, order, .. } = self;

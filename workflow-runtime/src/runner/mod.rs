@@ -33,6 +33,8 @@ use std::{fmt, sync::Arc};
 
 /// Awaited before each step executes.
 type Hold = Box<dyn Fn() -> futures_util::future::BoxFuture<'static, ()> + Send + Sync>;
+type Interpreter =
+    Box<dyn Fn(&str, Option<&crate::RunInfo>) -> Result<Workflow, crate::RunError> + Send + Sync>;
 type Observer = Box<dyn Fn(&RuntimeId, &str, &Event) + Send + Sync>;
 
 /// Runs workflows against one store, under one set of limits. Clones share everything.
@@ -74,6 +76,7 @@ pub(crate) struct Shared {
     pub dispatcher: Option<Arc<dyn crate::Dispatcher>>,
     pub resources: Resources,
     pub workflows: HashMap<String, Workflow>,
+    interpreter: Option<Interpreter>,
     pub observers: Vec<Observer>,
     pub clock: Clock,
     /// Set by the test kit, whose store is its own.
@@ -135,7 +138,7 @@ impl Shared {
         })
     }
 
-    /// A run's input or output.
+    /// A run's input, output or source.
     async fn json(&self, row: &RunRow, name: &'static str) -> Result<String> {
         let run = row.lease.run;
         let bytes = self.db.read(move |store| store.blob(run, name)).await?;

@@ -6,7 +6,7 @@ use crate::record::{Batch, Entry, History};
 use crate::run::{Details, Orders};
 use crate::store::{Change, QuestionQuery, QuestionRow, RunRow};
 use crate::workflow::{Main, input_hash};
-use crate::{AgentRuntime, Error, ErrorKind, Result, RunState, RuntimeId, Workflow, clock};
+use crate::{AgentRuntime, Error, Result, RunState, RuntimeId, Workflow, clock};
 use std::sync::Arc;
 
 /// All that an attempt needs.
@@ -49,12 +49,11 @@ impl Shared {
         if let Some(row) = known {
             order.check_same(self, row, &details).await?;
         }
-        let name = known.map_or("", |row| &row.workflow);
-        let workflow = order.workflow.as_ref().or(self.workflows.get(name)).cloned();
-        let workflow = workflow.ok_or_else(|| {
-            let message = format_args!("this program has no workflow named {name}; register it");
-            Error::new(ErrorKind::NotFound, message)
-        })?;
+        let workflow = match (&order.workflow, known) {
+            (Some(workflow), _) => workflow.clone(),
+            (None, Some(row)) => self.workflow_of(row, &details).await?,
+            (None, None) => return Err(Error::invalid("a new run needs a workflow")),
+        };
         let input = match (&order.input, known) {
             (Some(input), _) => input.clone()?,
             (None, Some(row)) => self.json(row, "input").await?,
@@ -78,8 +77,11 @@ impl Shared {
         }
 
         // For readers that do not have the code. A wake runs the code that was here already.
-        if let Some(plan) = workflow.plan().filter(|_| order.origin != Origin::Wake) {
-            changes.push(Change::Put("plan".into(), serde_json::to_vec(plan)?));
+        if order.origin != Origin::Wake {
+            let plan = workflow.plan().map(serde_json::to_vec).transpose()?;
+            changes.extend(plan.map(|plan| Change::Put("plan".into(), plan)));
+            changes.extend(workflow.source().map(|text| super::put_json("source", text.into())));
+            details.has_source = workflow.source().is_some();
         }
 
         let mut batch = Batch { changes, last: history.last };
@@ -102,6 +104,7 @@ impl Shared {
             details.nonce = format!("{:016x}{:016x}", clock::entropy(), clock::entropy());
         }
         details.input = hash;
+        details.enqueued = false;
         details.budget = order.budget.or(details.budget);
         details.model = order.model.clone().or(details.model);
         details.allow_writes = order.allow_writes.unwrap_or(details.allow_writes);

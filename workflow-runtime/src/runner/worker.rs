@@ -5,23 +5,27 @@ use super::{Runner, Shared};
 use crate::budget::Ledger;
 use crate::gate::Board;
 use crate::record::{History, Journal, Replay};
-use crate::remote::{self, Away, Outcome, Ticket};
+use crate::remote::{self, Away, Outcome, Ticket, is_stopped};
 use crate::run::{Control, Details, Run};
 use crate::step::{Flight, OnceKeys};
 use crate::store::{Change, Halt, RunQuery, RunRow, Write};
-use crate::{Budget, Error, ErrorKind, Result, RunError, RunInfo, RunState, RuntimeId, Spend};
+use crate::{Budget, Error, ErrorKind, Result, RunError, RunInfo, RunState, RuntimeId};
+use crate::{Spend, Workflow};
 use futures_util::future::select;
 use parking_lot::Mutex;
-use std::{future::pending, pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc};
 use tokio::time::Instant;
 
-/// How often a worker checks that a call's run has not been stopped.
-const CHECK: Duration = Duration::from_secs(1);
-
 impl Runner {
-    /// The [registered](crate::RunnerBuilder::register) workflow of this name.
-    pub fn workflow(&self, name: &str) -> Option<crate::Workflow> {
-        self.shared.workflows.get(name).cloned()
+    /// The workflow that the [interpreter](crate::RunnerBuilder::interpreter) makes of `source`, or
+    /// without either the [registered](crate::RunnerBuilder::register) one of this name.
+    pub fn workflow(&self, name: &str, source: Option<&str>) -> Result<Workflow, RunError> {
+        self.shared.workflow(name, source, None).map_err(Error::into_std)
+    }
+
+    /// The most agent calls that [execute in it](crate::RunnerBuilder::concurrency) at a time.
+    pub fn concurrency(&self) -> usize {
+        self.shared.agents.size
     }
 
     /// The waiting runs that a decision or a deadline lets go on. Without a [scope](Self::scope)
@@ -39,7 +43,7 @@ impl Runner {
         Ok(rows.into_iter().filter(due).map(RunInfo::of).collect())
     }
 
-    /// Resumes a run if it is interrupted or [due](Self::due), until it ends or has only people to
+    /// Resumes a run if it is interrupted, [enqueued](crate::Launch::enqueue) or [due](Self::due), until it ends or has only people to
     /// wait for. Unlike [`resume`](Self::resume) it leaves a stopped or failed run so, and gives
     /// its error; for a run that waits or has another owner, the error's kind is `Waiting`.
     pub async fn carry_on(&self, id: &str) -> Result<(), RunError> {
@@ -47,18 +51,35 @@ impl Runner {
     }
 
     /// Executes a call that a [`Dispatcher`](crate::Dispatcher) has brought, with the executor of
-    /// its run's agent runtime, and leaves the outcome in the store. It gives up when `cancelled`
-    /// completes or the run is stopped. An error means that it left nothing.
-    pub async fn serve(
-        &self,
-        ticket: &Ticket,
-        cancelled: impl Future<Output = ()>,
-    ) -> Result<(), RunError> {
-        self.shared.serve(ticket, cancelled).await.map_err(Error::into_std)
+    /// its run's agent runtime, and leaves the outcome in the store. It gives up if the step is
+    /// cancelled or the run is stopped. An error means that it left nothing.
+    pub async fn serve(&self, ticket: &Ticket) -> Result<(), RunError> {
+        self.shared.serve(ticket).await.map_err(Error::into_std)
     }
 }
 
 impl Shared {
+    /// The code of a stored run.
+    pub(super) async fn workflow_of(&self, row: &RunRow, details: &Details) -> Result<Workflow> {
+        let source = if details.has_source { Some(self.json(row, "source").await?) } else { None };
+        self.workflow(&row.workflow, source.as_deref(), Some(&RunInfo::of(row.clone())))
+    }
+
+    fn workflow(
+        &self,
+        name: &str,
+        source: Option<&str>,
+        run: Option<&RunInfo>,
+    ) -> Result<Workflow> {
+        if let Some((interpret, source)) = self.interpreter.as_ref().zip(source) {
+            return interpret(source, run).map_err(RunError::into_inner);
+        }
+        self.workflows.get(name).cloned().ok_or_else(|| {
+            let message = format_args!("this program has no workflow named {name}; register it");
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
     pub(super) async fn enqueue(&self, runtime: &RuntimeId, order: Order) -> Result<RunInfo> {
         let mut opened = self.open(runtime, &order).await?;
         // A run that waits goes on waiting, so that nothing shifts under an approval.
@@ -70,17 +91,16 @@ impl Shared {
         if changes || matches!(order.origin, Origin::Fork(_)) {
             opened.prepared.details.deadline = Some(0);
         }
+        opened.prepared.details.enqueued = !waits;
         let (row, details) = (opened.ownership.row.clone(), opened.prepared.details.to_json());
-        self.db.write(Write::Change(row.lease, vec![Change::State(state, details)])).await?;
+        self.db
+            .write(Write::Change(row.lease, vec![Change::State(state, details.clone())]))
+            .await?;
         opened.ownership.held = false;
-        Ok(RunInfo::of(RunRow { state, ..row }))
+        Ok(RunInfo::of(RunRow { state, details, ..row }))
     }
 
-    async fn serve(
-        self: &Arc<Self>,
-        ticket: &Ticket,
-        cancelled: impl Future<Output = ()>,
-    ) -> Result<()> {
+    async fn serve(self: &Arc<Self>, ticket: &Ticket) -> Result<()> {
         let _permit = self.agents.acquire(0, [0; 6]).await;
         let row = ticket.row(&self.db).await?;
         if is_stopped(&row) {
@@ -92,18 +112,8 @@ impl Shared {
         let Some(order) = remote::Order::read(&self.db, ticket).await? else { return Ok(()) };
         let flight = Flight::away(&run, &order.step, order.timeout, away.clone());
 
-        // A run that is stopped while it has no owner has nobody to recall its calls.
-        let stopped = async {
-            loop {
-                tokio::time::sleep(CHECK).await;
-                let row = ticket.row(&self.db).await;
-                if row.map_or_else(|it| it.kind() == ErrorKind::NotFound, |it| is_stopped(&it)) {
-                    break;
-                }
-            }
-        };
         let give_up = async {
-            select(pin!(cancelled), pin!(stopped)).await;
+            away.until_unwanted().await;
             run.control.halt(Halt::Stop);
             pending().await
         };
@@ -146,8 +156,4 @@ impl Shared {
             seats: Default::default(),
         }))
     }
-}
-
-fn is_stopped(row: &RunRow) -> bool {
-    row.state == RunState::Stopped || row.halt == Some(Halt::Stop)
 }

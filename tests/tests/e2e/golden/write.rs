@@ -24,7 +24,7 @@ impl Dispatcher for Worker {
 
     fn send<'a>(&'a self, ticket: &'a Ticket) -> BoxFuture<'a, Result<()>> {
         let (worker, own) = (self.0.clone(), ticket.clone());
-        let serve = async move { Ok(worker.serve(&own, std::future::pending()).await?) };
+        let serve = async move { Ok(worker.serve(&own).await?) };
         let start = || tokio::spawn(serve).map(Result::unwrap).boxed().shared();
         self.1.lock().unwrap().entry(ticket.id().into()).or_insert_with(start).clone().boxed()
     }
