@@ -47,4 +47,24 @@ fn runs_are_shared_through_postgres_and_no_password_is_printed() {
 
     let asked = Started::new(here.command(&["run", "quiz"]).env("WORKFLOW_STORE", &url)).wait();
     assert!(!asked.exits(3).err.contains("postgres://"));
+
+    let inspector = there.start(&["ui", "--store", &url]);
+    crate::support::until(|| inspector.printed().ends_with('\n'));
+    let link = inspector.printed();
+    let (origin, invitation) = link.trim().split_once("/#token=").unwrap();
+    let token = request(origin, "POST /api/session", invitation);
+    let runs = request(origin, "GET /api/runs?limit=9", token.trim_matches('"'));
+    assert!(runs.contains("quiz:1") && !runs.contains("s3cret"), "{runs}");
+}
+
+/// The body of the inspector's answer.
+#[cfg(feature = "postgres")]
+fn request(origin: &str, line: &str, token: &str) -> String {
+    use std::io::Write;
+
+    let host = origin.trim_start_matches("http://");
+    let mut stream = std::net::TcpStream::connect(host).unwrap();
+    let headers = format!("Host: {host}\r\nOrigin: {origin}\r\nAuthorization: Bearer {token}");
+    stream.write_all(format!("{line} HTTP/1.0\r\n{headers}\r\n\r\n").as_bytes()).unwrap();
+    std::io::read_to_string(stream).unwrap().split_once("\r\n\r\n").unwrap().1.into()
 }

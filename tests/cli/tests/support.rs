@@ -120,7 +120,7 @@ impl Started {
     }
 
     /// Its stdout so far.
-    #[allow(dead_code, reason = "only the cluster's tests need it")]
+    #[allow(dead_code, reason = "only the tests with servers need it")]
     pub fn printed(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.files[0]).unwrap()).into()
     }
