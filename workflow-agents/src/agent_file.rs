@@ -116,6 +116,9 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
     // An agent is hashed into its steps, so how the file was saved must not show in it.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let (front, body) = split(&text)?;
+    if front.name.is_none() && has_stray_front(body) {
+        return Err(invalid("its front matter must come first; remove what is above its `---`"));
+    }
     if let Some(field) = front.other.keys().find(|field| !IGNORED.contains(&field.as_str())) {
         return Err(invalid(format_args!(
             "there is no field `{field}`: use name, description, model, tools, disallowedTools, \
@@ -167,6 +170,13 @@ fn allowed(mut tools: Vec<String>, denied: &[String]) -> Result<Vec<String>, Run
     }
 }
 
+/// Front matter below a title or inside a code fence would become instructions, and limit nothing.
+fn has_stray_front(body: &str) -> bool {
+    let mut lines = body.lines().map(str::trim).filter(|line| !line.is_empty()).take(4);
+    let is_field = |line: &str| line.starts_with("name:") || line.starts_with("description:");
+    lines.any(|line| line == "---") && lines.next().is_some_and(is_field)
+}
+
 fn split(text: &str) -> Result<(Front, &str), RunError> {
     let mut lines = text.split_inclusive('\n').skip_while(|line| line.trim().is_empty());
     if lines.next().is_none_or(|line| line.trim() != "---") {
@@ -178,8 +188,8 @@ fn split(text: &str) -> Result<(Front, &str), RunError> {
         let is_fence = line.trim_end() == "---" || (fences == 0 && line.trim() == "---");
         fences += usize::from(is_fence);
         if fences == 2 {
-            let front: Option<Front> =
-                serde_saphyr::from_str(&yaml).map_err(|error| invalid(error.without_snippet()))?;
+            let front: Option<Front> = serde_saphyr::from_str(&yaml.replace('\u{a0}', " "))
+                .map_err(|error| invalid(error.without_snippet()))?;
             return Ok((front.unwrap_or_default(), &text[length..]));
         }
         // A description is often prose with colons in it, which Claude Code takes and YAML does not.

@@ -108,3 +108,13 @@ fn no_restriction_in_a_file_is_dropped() {
     assert!(error.message().contains("cannot take `Bash(rm:*)` out"), "{error}");
     assert_eq!(front("tools: []").unwrap().permissions, Permissions::Read);
 }
+
+#[test]
+fn a_pasted_file_is_read_or_refused_but_not_taken_for_prose() {
+    let pasted = REVIEWER.replace("tools: ", "tools:\u{a0}");
+    assert_eq!(parse(&pasted, "it").unwrap(), parse(REVIEWER, "it").unwrap());
+    for above in ["```markdown", "# Reviewer\n", "<!-- A comment -->"] {
+        let error = parse(&format!("{above}\n{REVIEWER}"), "it").unwrap_err();
+        assert!(error.message().contains("must come first"), "{error}");
+    }
+}
