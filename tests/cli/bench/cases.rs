@@ -57,6 +57,9 @@ pub fn sizes(bench: &Bench) -> Result<()> {
 
 /// Scripts of 10,000 calls, as they are and after an edit of their first.
 pub fn scripts(bench: &Bench) -> Result<()> {
+    // With no tools the calls are pure, so that an edit moves their answers and repeats none.
+    std::fs::create_dir_all(bench.folder.path().join(".claude/agents"))?;
+    bench.write(".claude/agents/general-purpose.md", "Answer.")?;
     bench.script("await agent('a')")?;
     bench.time_fresh("one call", SCRIPT)?;
     bench.time_fresh("the pipeline in Rust: run", "run stages --id j --max-agents 1000000")?;

@@ -28,13 +28,14 @@ pub(crate) struct Progress {
     /// The panel that is on the screen.
     drawn: Vec<String>,
     began: Instant,
+    refreshed: Option<Instant>,
 }
 
 impl Progress {
     pub fn new(quiet: bool) -> Self {
         let terminal = Some(Term::stderr()).filter(|it| it.is_term() && !console::is_dumb());
         let board = Arc::new(Mutex::new(Board::new(quiet, terminal.is_some() && !quiet)));
-        Self { board, terminal, quiet, drawn: Vec::new(), began: Instant::now() }
+        Self { board, terminal, quiet, drawn: Vec::new(), began: Instant::now(), refreshed: None }
     }
 
     pub fn observer(&self) -> impl Fn(&RuntimeId, &str, &Event) + Send + Sync + use<> {
@@ -62,11 +63,14 @@ impl Progress {
     }
 
     /// Reads what events do not tell: the budget, and what earlier attempts spent.
-    pub async fn refresh(&self, runner: &Runner, id: &str) {
+    pub async fn refresh(&mut self, runner: &Runner, id: &str) {
+        // The run stores its summary no more often than this.
         if self.terminal.is_some()
+            && self.refreshed.is_none_or(|last| last.elapsed() >= Duration::from_secs(1))
             && let Ok(run) = runner.status(id).await
         {
             self.board.lock().learn(&run);
+            self.refreshed = Some(Instant::now());
         }
     }
 
