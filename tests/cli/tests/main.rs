@@ -5,6 +5,8 @@ mod cluster;
 #[cfg(unix)]
 mod damage;
 mod gates;
+#[cfg(unix)]
+mod golden;
 mod input;
 mod lifecycle;
 #[cfg(unix)]
