@@ -13,7 +13,8 @@ use futures_util::future::{AbortHandle, Abortable, FutureExt};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::{sync::Arc, time::UNIX_EPOCH};
-use workflow_runtime::{Ctx, Error, ErrorKind, Group, OpenFanOut, Result, Trail};
+use workflow_runtime::dynamic::{Group, OpenFanOut, Trail};
+use workflow_runtime::{Ctx, Error, ErrorKind, Result};
 
 struct Drive<'c> {
     script: Script,

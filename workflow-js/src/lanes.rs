@@ -7,7 +7,7 @@
 
 use crate::ops::{Op, Point, Work};
 use std::collections::HashMap;
-use workflow_runtime::{Error, Result, Trail};
+use workflow_runtime::{Error, Result, dynamic::Trail};
 
 pub(crate) struct Lanes {
     points: HashMap<Point, Lane>,

@@ -66,7 +66,7 @@ pub use ctx::Ctx;
 pub use error::{Error, ErrorKind, Result, RunError};
 pub use estimate::{Calls, Estimate};
 pub use event::{Event, StepInfo, StepReport, Why};
-pub use fanout::{Ended, FanOut, Group, Join, OpenFanOut, Outcomes, Trail};
+pub use fanout::{FanOut, Join, Outcomes};
 pub use gate::{Approve, Approved, Ask, Decision, Question, QuestionKind, Risk};
 pub use money::{Spend, Usage, Usd};
 pub use plan::{Param, Plan, Site, SiteKind};
@@ -83,6 +83,13 @@ pub use tokio_util::sync::CancellationToken;
 pub use workflow::{Invocation, Workflow};
 pub use workflow_macros::{parallel, pipeline, step, workflow};
 pub use {schemars, serde, serde_json};
+
+/// For an interpreter, such as that of scripts, whose workflow finds its shape as it runs.
+///
+/// It makes a [`Workflow::dynamic`], which calls [`Ctx::open_fan_out`].
+pub mod dynamic {
+    pub use crate::fanout::{Ended, Group, OpenFanOut, Trail};
+}
 
 /// What most workflows need: `use workflow_runtime::prelude::*`.
 ///

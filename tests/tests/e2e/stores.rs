@@ -162,15 +162,17 @@ async fn entries_that_vanish_repeat_no_effect_and_refund_nothing() {
     let send = "(SELECT id FROM entries WHERE instr(entry, CAST('s#2' AS BLOB)))";
     for damage in [
         format!("DELETE FROM entries WHERE id IN ({send}, {send} - 1)"),
-        format!("DELETE FROM entries WHERE id >= {send} - 1"),
-        format!("DELETE FROM entries WHERE id >= {send} - 3"),
+        format!("DELETE FROM entries WHERE id BETWEEN {send} - 1 AND {send} + 99"),
+        format!("DELETE FROM entries WHERE id BETWEEN {send} - 3 AND {send} + 99"),
         format!("UPDATE entries SET id = id + 2000000000 WHERE id = {send}"),
     ] {
         let (world, folder) = (World::default(), tempfile::tempdir().unwrap());
         let path = folder.path().join("runs.db");
         let store = Sqlite::open(&path).unwrap().relax_sync().unwrap();
         let runner = world.builder().store(store).build().unwrap();
-        runner.run(in_turn::with(list("a s b"))).id("r").await.unwrap();
+        runner.run(in_turn::with(list("a"))).id("r").await.unwrap();
+        runner.fork("r").workflow(in_turn::workflow()).id("f").await.unwrap();
+        edited(&runner, in_turn::workflow(), "a s b").await.unwrap();
         world.calls();
         rusqlite::Connection::open(&path).unwrap().execute_batch(&damage).unwrap();
 
@@ -180,6 +182,9 @@ async fn entries_that_vanish_repeat_no_effect_and_refund_nothing() {
             assert_eq!(error.kind(), ErrorKind::Waiting, "{damage}");
             assert!(summary.unreadable > 0 && summary.spent.agents >= 2, "{damage}: {summary:?}");
         }
+        let fork = runner.resume("f").workflow(in_turn::workflow());
+        let error = fork.input_json(r#"{"goals": ["a", "s"]}"#).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Waiting, "{damage}");
         assert!(!world.calls().contains(&"s".into()), "{damage}");
     }
 }

@@ -93,7 +93,9 @@ impl History {
         extent: Extent,
         mut also: impl FnMut(u64, Vec<u8>),
     ) -> StoreResult<Self> {
-        let mut history = Self { last: extent.reaches, extent, ..Self::default() };
+        // Damage can hide entries from a reader that comes from the front.
+        let last = store.last_entry(run)?.max(extent.reaches);
+        let mut history = Self { last, extent, ..Self::default() };
         each_entry(store, run, 0, |number, bytes| {
             // Room that stays unused costs nothing, while growing into it would copy.
             if history.nodes.len() == 32 {
@@ -114,8 +116,15 @@ impl History {
     }
 
     /// Adds what the record has gained.
-    pub fn read_on(&mut self, store: &dyn Store, run: u64) -> StoreResult<()> {
+    pub fn read_on(&mut self, store: &dyn Store, run: u64, extent: Extent) -> StoreResult<()> {
+        self.extent = extent;
         each_entry(store, run, self.last, |id, bytes| _ = self.add(id, &bytes)).map(drop)
+    }
+
+    /// Whether damage may have taken both entries of a `once` step from what was read so far.
+    pub fn may_hide_an_effect(&self) -> bool {
+        let tail = self.last.max(self.extent.reaches) - self.last_read;
+        self.unreadable.len() as u64 + tail > 1
     }
 
     /// Whether a step stands at or under `key`.

@@ -3,6 +3,7 @@
 use super::{Leaf, recall::Reader};
 use crate::record::{Answer, Finished, History, Once, Recorded};
 use crate::{Decision, Error, QuestionKind, Result, StepInfo, Why};
+use crate::{run::Details, store::RunQuery};
 use futures_util::lock::{Mutex as AsyncMutex, OwnedMutexGuard};
 use parking_lot::Mutex;
 use std::{collections::HashMap, mem, sync::Arc};
@@ -138,12 +139,21 @@ impl Leaf<'_> {
         let mut found = None;
         for (run, history) in ancestors.iter_mut() {
             let (run, mut known) = (*run, mem::take(history));
-            let read = self.run.shared.db.read(move |it| known.read_on(it, run).map(|()| known));
+            let read = self.run.shared.db.read(move |store| {
+                let row =
+                    store.runs(&RunQuery { numbers: Some(vec![run]), ..RunQuery::default() })?;
+                let details = row.first().and_then(|row| Details::of(row).ok()).unwrap_or_default();
+                known.read_on(store, run, details.extent).map(|()| known)
+            });
             *history = read.await?;
             match history.once.get(key).and_then(|by_name| by_name.get(name)) {
                 Some(done @ Once::Done(..)) => return Ok(Some(done.clone())),
                 // The entry's number means nothing in this run.
                 Some(Once::InDoubt(_, cause)) => found = Some(Once::InDoubt(0, cause.clone())),
+                None if history.may_hide_an_effect() => {
+                    let cause = "the record of a run that this one was forked from is damaged";
+                    found = found.or(Some(Once::InDoubt(0, cause.into())));
+                }
                 None => {}
             }
         }

@@ -147,8 +147,11 @@ fn a_run_has_one_owner(open: Open<'_>) {
         assert_eq!(write(&**store, Write::Claim(lease, vec![])), Written::Refused);
         assert_eq!(write(&**store, Write::Delete(lease)), Written::Refused);
     }
+    change(&*first, lease, [Change::Append(1, vec![])]);
     drop(first);
     assert_eq!(row(&*second, lease).state, RunState::Interrupted);
+    let unaware = Write::Claim(lease, vec![Change::Append(1, vec![])]);
+    assert_eq!(write(&*second, unaware), Written::Refused);
     let taken = owner(write(&*second, Write::Claim(lease, vec![])));
     assert_eq!(
         (taken.lease.epoch, taken.state, &*taken.details),

@@ -131,7 +131,8 @@ impl Tables {
             }
             Write::Claim(lease, changes) => {
                 let run = self.at(lease).filter(|run| !run.state().is_owned())?;
-                return Some(run.take(owner, changes));
+                let last = run.entries.last().map_or(0, |(number, _)| *number);
+                return (last < Change::first_entry(changes)).then(|| run.take(owner, changes));
             }
             Write::Change(lease, changes) => {
                 self.at(lease).filter(|run| run.row.state.is_owned())?.change(changes);

@@ -134,7 +134,8 @@ pub enum Write {
         changes: Vec<Change>,
     },
     /// Takes the run at the next epoch as `Pending`, clears its halt and applies the changes.
-    /// Refused if the epoch has moved or the run has a living owner.
+    /// Refused if the epoch has moved, the run has a living owner, or the record has reached the
+    /// first entry that this would add: an owner that was taken for dead has written since.
     Claim(Lease, Vec<Change>),
     /// The owner's changes. Refused if the epoch has moved or the run has been released.
     Change(Lease, Vec<Change>),
@@ -159,7 +160,8 @@ pub enum Write {
         /// The bytes.
         bytes: Vec<u8>,
     },
-    /// Removes a run with all that it holds; its number is never used again. Refused like `Claim`.
+    /// Removes a run with all that it holds; its number is never used again. Refused if the
+    /// epoch has moved or the run has a living owner.
     Delete(Lease),
 }
 
@@ -183,6 +185,17 @@ pub enum Change {
     Close(u64),
     /// Sets the state and the details. Any state but `Pending` and `Running` releases the run.
     State(RunState, String),
+}
+
+impl Change {
+    /// The number of the first entry that these add, or `u64::MAX`.
+    fn first_entry(changes: &[Self]) -> u64 {
+        let number = |change: &Self| match change {
+            Self::Append(number, _) => Some(*number),
+            _ => None,
+        };
+        changes.iter().find_map(number).unwrap_or(u64::MAX)
+    }
 }
 
 /// What became of a [`Write`].

@@ -7,7 +7,7 @@ use std::{fmt, sync::Arc};
 /// Bytes of key that branches within branches may take before they are replaced by their hash.
 const LONGEST: usize = 120;
 
-/// Where the next branch of an [`OpenFanOut`](crate::OpenFanOut) stands: its key, and the
+/// Where the next branch of an [`OpenFanOut`](super::OpenFanOut) stands: its key, and the
 /// fingerprint of the outcomes that it follows.
 ///
 /// A trail names one place. Start one branch on it, or split it with [`branch`](Self::branch) and

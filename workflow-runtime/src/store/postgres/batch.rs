@@ -58,11 +58,7 @@ impl<'a> Batch<'a> {
                     batch.push("create", [0, 0], &names, None);
                 }
                 Write::Claim(lease, changes) => {
-                    let first = changes.iter().find_map(|change| match change {
-                        Change::Append(number, _) => Some(*number),
-                        _ => None,
-                    });
-                    batch.push("expect", [0, first.unwrap_or(u64::MAX)], &[], None);
+                    batch.push("expect", [0, Change::first_entry(changes)], &[], None);
                     batch.on("claim", lease);
                 }
                 Write::Change(lease, _) => batch.on("change", lease),

@@ -39,7 +39,10 @@ impl Batch<'_> {
                 };
                 return self.own(run, changes);
             }
-            Write::Claim(lease, changes) if self.is_free(*lease)? => {
+            Write::Claim(lease, changes)
+                if self.is_free(*lease)?
+                    && read::last_entry(self.db, lease.run)? < Change::first_entry(changes) =>
+            {
                 self.execute(
                     "UPDATE runs SET epoch = epoch + 1, owner = ?, state = 'pending', halt = 0
                      WHERE number = ?",
