@@ -37,8 +37,9 @@ fn model() -> String {
         for stream in listener.incoming() {
             let mut request = BufReader::new(stream.unwrap());
             let head = request.by_ref().lines().map(Result::unwrap).take_while(|it| !it.is_empty());
-            let length =
-                head.filter_map(|it| it.strip_prefix("content-length: ")?.parse().ok()).sum();
+            let length = head
+                .filter_map(|it| it.strip_prefix("content-length: ")?.parse::<usize>().ok())
+                .sum();
             request.read_exact(&mut vec![0; length]).unwrap();
             let head = "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close";
             write!(request.get_mut(), "{head}\r\n\r\n{body}").unwrap();
