@@ -78,6 +78,8 @@ fn a_stored_release_resumes_without_a_call() {
     );
     let summary = &workflow("show job --json").json()["run"]["summary"];
     assert_eq!([&summary["replayed"], &summary["succeeded"]], [5, 0], "{summary}");
+    fs::create_dir(folder.path("ops")).unwrap();
+    folder.write("ops/charter.md", "");
     let tracks = workflow("ops track list --json").json();
     assert_eq!([&tracks[0]["title"], &tracks[0]["state"]], ["Orders", "active"], "{tracks}");
 }

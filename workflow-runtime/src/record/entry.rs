@@ -262,7 +262,7 @@ mod tests {
         assert_eq!(
             variants::<Entry>(),
             "Finished Began Diverged Forked Mark FanOut Tripped Started Owed Moved Retired Replaced \
-             Redo Asked Log Phase Ended Remembered Replayed Turns Sent Reattached"
+             Redo Asked Log Phase Ended Remembered Replayed Turns Sent Reattached Underway"
         );
         assert_eq!(variants::<Class>(), "Pure Reading Writing Once Gate Value Emit Mark");
         assert_eq!(

@@ -86,7 +86,7 @@ async fn a_stored_release_opens_whole_and_resumes_without_a_call() -> Result<()>
     // An entry begins with its kind; the runtime's own tests pin how many there are.
     let entries = (1..20).flat_map(|run| store.entries(run, 0, 999).unwrap());
     let kinds: BTreeSet<_> = entries.map(|(_, bytes)| bytes[0]).collect();
-    assert_eq!(kinds, (0..22).collect());
+    assert_eq!(kinds, (0..23).collect());
 
     for runtime in RUNTIMES {
         let runner = runner.scope(runtime.parse()?);

@@ -88,6 +88,9 @@ async fn add(_: &StepCtx, left: i64, right: Option<f64>) -> Result<f64> {
 #[step]
 async fn read(ctx: &StepCtx, what: &str) -> Result<String> {
     ctx.log("reading");
+    if what == "é" {
+        tokio::time::sleep(Duration::from_millis(400)).await;
+    }
     ctx.get::<Outside>()?.act(&ctx.remember(what, what).await?).await
 }
 
