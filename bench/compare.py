@@ -28,7 +28,7 @@ CASES = [
     ("fanout", 1000, "sqlite", ["durare:sqlite", "floor:sqlite-full"]),
     ("fanout", 10_000, "sqlite", ["durare:sqlite", "floor:sqlite-full"]),
     ("runs", 1000, "sqlite", ["durare:sqlite"]),
-    ("replay", 1000, "sqlite", ["durare:sqlite", "durare:sqlite-full"]),
+    ("replay", 1000, "sqlite", ["durare:sqlite", "durare:sqlite-full", "floor:sqlite-full"]),
     ("seq", 1000, "sqlite", ["durare:sqlite-full", "floor:sqlite-full"]),
     ("seq", 1000, "relaxed", ["durare:sqlite-normal", "floor:sqlite-normal"]),
     ("pipeline", 200, "sqlite", ["durare:sqlite"]),

@@ -13,11 +13,15 @@ use std::path::Path;
 /// How long a call takes, and how many there are for each worker.
 const LOADS: [(u32, u32); 2] = [(200, 240), (2000, 24)];
 
+/// Lets the index behind `temporal activity list` fall behind in a burst.
+const LAGGING_INDEX: &str = "history.visibilityProcessorMaxPollRPS=1";
+
 fn main() {
     // `cargo bench` passes `--bench`. A number picks one load.
     let only = std::env::args().find_map(|it| it.parse::<u32>().ok());
     let loads = LOADS.into_iter().filter(|(ms, _)| only.is_none_or(|only| only == *ms));
-    let (mut rig, mut alone) = (rig::Rig::new(0, 8), [None; 2]);
+    let setting = std::env::var_os("PROMPT_INDEX").is_none().then_some(LAGGING_INDEX);
+    let (mut rig, mut alone) = (rig::Rig::with_setting(0, 8, setting), [None; 2]);
     let postmaster = std::fs::read_to_string(rig.postgres.folder().join("data/postmaster.pid"));
     let postmaster: u32 = postmaster.unwrap().lines().next().unwrap().parse().unwrap();
     println!(

@@ -23,6 +23,8 @@ pub struct Rig {
     pub reader: Runner,
     pub postgres: PostgresServer,
     address: SocketAddr,
+    /// One more for Temporal.
+    setting: Option<&'static str>,
     /// Temporal. Taking it away kills it.
     pub server: Option<Started>,
 }
@@ -33,11 +35,16 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 impl Rig {
     pub fn new(workers: usize, slots: u32) -> Self {
+        Self::with_setting(workers, slots, None)
+    }
+
+    pub fn with_setting(workers: usize, slots: u32, setting: Option<&'static str>) -> Self {
         let (folder, postgres) = (Folder::new(), PostgresServer::start());
         let address = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap();
         let store = Postgres::connect(&postgres.url()).unwrap();
         let reader = Runner::builder().store(store).build().unwrap();
-        let mut rig = Self { workers: Vec::new(), folder, reader, postgres, address, server: None };
+        let mut rig =
+            Self { workers: Vec::new(), folder, reader, postgres, address, setting, server: None };
         rig.start_temporal();
         (0..workers).for_each(|_| rig.add_worker(slots, &[]));
         rig.workers.iter().for_each(|worker| worker.until_it_says("Working on"));
@@ -53,7 +60,8 @@ impl Rig {
             self.address.port()
         );
         let mut server = self.folder.program("temporal", &Vec::from_iter(serve.split(' ')));
-        server.args(SETTINGS.map(|it| format!("--dynamic-config-value={it}")));
+        let settings = SETTINGS.into_iter().chain(self.setting);
+        server.args(settings.map(|it| format!("--dynamic-config-value={it}")));
         server.env("HOME", self.folder.path("")).env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
         server.env("GOGC", "400");
         // Starved of processor time it answers requests for a minute, and then gives up starting.

@@ -110,11 +110,6 @@ impl History {
         Ok(history)
     }
 
-    /// All that is known of a record before it is read.
-    pub fn unread(last: u64, spent: Spend) -> Self {
-        Self { last, spent, ..Self::default() }
-    }
-
     /// Adds what the record has gained.
     pub fn read_on(&mut self, store: &dyn Store, run: u64, extent: Extent) -> StoreResult<()> {
         self.extent = extent;

@@ -124,7 +124,7 @@ impl Shared {
             }
             row => Some(row?),
         };
-        let (prepared, _) = self.prepare(runtime, &order, row.as_ref(), None).await?;
+        let (prepared, _) = self.prepare(runtime, &order, row.as_ref()).await?;
         let (run, main) = self.assemble(runtime, row.as_ref(), prepared, Arc::default(), true);
         let findings = makes_up.then(|| run.findings.get_or_init(Mutex::default));
         let (complete, error) = match run.drive(main).await {

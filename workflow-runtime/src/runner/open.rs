@@ -1,13 +1,12 @@
 //! From an order to an owned run.
 
 use super::order::{Order, Origin};
-use super::prepare::{Prepared, Record};
+use super::prepare::Prepared;
 use super::{Shared, conflict};
 use crate::limiter::Permit;
 use crate::run::{Details, Run};
 use crate::store::{Change, RunRow, Write, Written, db::Db};
 use crate::{Error, ErrorKind, Result, RunState, RuntimeId};
-use futures_util::future::try_join;
 use std::sync::Arc;
 
 const MAX_ID: usize = 256;
@@ -80,21 +79,9 @@ impl Shared {
         {
             return Err(busy());
         }
-        let claim = async |record| {
-            let (prepared, changes) = self.prepare(runtime, order, Some(&row), record).await?;
-            let claim = |changes| Write::Claim(row.lease, changes);
-            self.take(order, prepared, changes, claim).await?.ok_or_else(busy)
-        };
-        if row.state != RunState::Interrupted || order.names_steps() {
-            return claim(None).await;
-        }
-        // The record cannot refuse this order, and if it cannot be read the run is interrupted as
-        // before. So it is read while the claim is synced.
-        let run = row.lease.run;
-        let unread = Record::unread(&row, self.db.read(move |it| it.last_entry(run)).await?)?;
-        let (record, mut opened) = try_join(self.load(&row, false), claim(Some(unread))).await?;
-        opened.prepared.fill(record);
-        Ok(opened)
+        let (prepared, changes) = self.prepare(runtime, order, Some(&row)).await?;
+        let claim = |changes| Write::Claim(row.lease, changes);
+        self.take(order, prepared, changes, claim).await?.ok_or_else(busy)
     }
 
     /// Gives `None` if the id is taken.
@@ -104,7 +91,7 @@ impl Shared {
         order: &Order,
         from: Option<RunRow>,
     ) -> Result<Option<Opened>> {
-        let (prepared, changes) = self.prepare(runtime, order, from.as_ref(), None).await?;
+        let (prepared, changes) = self.prepare(runtime, order, from.as_ref()).await?;
         let (runtime, workflow) = (runtime.to_string(), prepared.workflow.name().to_owned());
         let create = |changes| Write::Create { runtime, workflow, id: order.id.clone(), changes };
         self.take(order, prepared, changes, create).await

@@ -27,23 +27,22 @@ pub(super) struct Prepared {
 
 /// What is stored of a run.
 #[derive(Default)]
-pub(super) struct Record {
-    pub history: History,
+struct Record {
+    history: History,
     /// The open ones.
-    pub questions: Vec<QuestionRow>,
+    questions: Vec<QuestionRow>,
     /// For a fork, the entries to copy.
     copy: Vec<Change>,
 }
 
 impl Shared {
     /// Reads and checks everything, and gives the changes that begin the attempt. `known` is the
-    /// run to resume or to fork, whose record is read unless it is `given`.
+    /// run to resume or to fork.
     pub(super) async fn prepare(
         &self,
         runtime_id: &RuntimeId,
         order: &Order,
         known: Option<&RunRow>,
-        given: Option<Record>,
     ) -> Result<(Prepared, Vec<Change>)> {
         let mut details = known.map(Details::of).transpose()?.unwrap_or_default();
         if let Some(row) = known {
@@ -63,9 +62,9 @@ impl Shared {
         let runtime = self.agent_runtime(runtime_id)?;
 
         let forks = matches!(order.origin, Origin::Fork(_));
-        let Record { mut history, questions, copy: mut changes } = match (given, known) {
-            (None, Some(row)) => self.load(row, forks).await?,
-            (given, _) => given.unwrap_or_default(),
+        let Record { mut history, questions, copy: mut changes } = match known {
+            Some(row) => self.load(row, forks).await?,
+            None => Record::default(),
         };
         order.check_keys(&history, &questions)?;
         details.extent.reaches = history.last;
@@ -129,7 +128,7 @@ impl Shared {
     }
 
     /// A run's history and open questions; or, for a fork, its history and a copy of its entries.
-    pub(super) async fn load(&self, row: &RunRow, forks: bool) -> Result<Record> {
+    async fn load(&self, row: &RunRow, forks: bool) -> Result<Record> {
         let (run, Details { extent, summary, .. }) = (row.lease.run, Details::of(row)?);
         let open = QuestionQuery { run: Some(run), open: true, ..QuestionQuery::default() };
         let load = self.db.read(move |store| {
@@ -145,25 +144,5 @@ impl Shared {
             Ok(Record { history, questions, copy })
         });
         load.await
-    }
-}
-
-impl Record {
-    /// Stands in for the record of `row`, whose last entry is `last`, while that is being read.
-    pub fn unread(row: &RunRow, last: u64) -> Result<Self> {
-        let Details { extent, summary, .. } = Details::of(row)?;
-        let history = History::unread(last.max(extent.reaches), summary.spent);
-        Ok(Self { history, ..Self::default() })
-    }
-}
-
-impl Prepared {
-    /// Puts the record in the place of its [stand-in](Record::unread).
-    pub fn fill(&mut self, Record { mut history, questions, .. }: Record) {
-        // The reader may have been late enough to see this attempt begin.
-        if history.last < self.began {
-            history.apply(self.began, Entry::Began { at: 0 });
-        }
-        (self.history, self.questions) = (history, questions);
     }
 }

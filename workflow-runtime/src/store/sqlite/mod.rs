@@ -102,21 +102,13 @@ impl Sqlite {
     }
 
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Outcome<T>) -> StoreResult<T> {
-        self.read_as(true, read)
-    }
-
-    fn read_as<T>(
-        &self,
-        brief: bool,
-        read: impl FnOnce(&Connection) -> Outcome<T>,
-    ) -> StoreResult<T> {
         let outcome = match &mut *self.reader.lock() {
             Some(reader) => read(reader),
             None if self.read_only.load(Relaxed) => {
                 open::glance(&self.path).and_then(|it| read(&it))
             }
             reader => {
-                let idle = self.writer.try_lock().filter(|_| brief && !self.owners.has_owned());
+                let idle = self.writer.try_lock().filter(|_| !self.owners.has_owned());
                 match idle.as_ref().and_then(|writer| writer.db.as_ref()) {
                     Some(db) => read(db),
                     None => open::connect(&self.path).and_then(|it| read(reader.insert(it))),
@@ -164,7 +156,7 @@ impl Store for Sqlite {
     }
 
     fn entries(&self, run: u64, after: u64, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
-        self.read_as(false, |db| read::entries(db, run, after, limit))
+        self.read(|db| read::entries(db, run, after, limit))
     }
 
     fn last_entry(&self, run: u64) -> StoreResult<u64> {

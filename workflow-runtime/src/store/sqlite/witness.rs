@@ -22,13 +22,14 @@ impl Witness {
         else {
             return Ok(());
         };
+        if read::last_entry(db, run)? >= entry {
+            return Ok(());
+        }
         let mut deleted = db.prepare(
             "SELECT 1 FROM sqlite_sequence
              WHERE name = 'runs' AND seq >= ?1 AND ?1 NOT IN (SELECT number FROM runs)",
         )?;
-        if !read::entries(db, run, entry.saturating_sub(1), 1)?.is_empty()
-            || deleted.exists([run])?
-        {
+        if deleted.exists([run])? {
             return Ok(());
         }
         Err(format!(
