@@ -1,4 +1,4 @@
-// How long large runs take to open, and how evenly they scroll. See docs/inspector.md.
+// How long large runs take to open, and how evenly they scroll. See docs/speed.md.
 
 import { writeFileSync } from "node:fs";
 import { Folder, launch } from "./support.js";
