@@ -33,6 +33,21 @@ fn a_killed_script_resumes_from_its_file_or_else_from_its_stored_text() {
 }
 
 #[test]
+fn a_stored_text_keeps_the_agents_that_were_beside_its_file() {
+    let folder = Folder::new();
+    let file = "other/.claude/workflows/job.js";
+    for part in ["agents", "workflows"] {
+        fs::create_dir_all(folder.path("other/.claude").join(part)).unwrap();
+    }
+    folder.write("other/.claude/agents/own.md", "---\nname: own\ndescription: Ours\n---\nHelp.");
+    folder.write(file, format!("{HEADER}return agent('a', {{ agentType: 'own' }})"));
+    assert_eq!(folder.run(&["run", file, "--id", "j"]).json(), "A");
+    fs::remove_file(folder.path(file)).unwrap();
+    assert_eq!(folder.line("resume j").says("is gone").json(), "A");
+    assert_eq!(folder.log("calls"), ["a"]);
+}
+
+#[test]
 fn a_script_waits_for_approval_with_no_process() {
     let folder = folder("console.log('not on stdout'); return approve('G3', args)");
     folder.line("run job.js --id j --args [1]").exits(3).says("not on stdout");

@@ -226,3 +226,15 @@ async fn a_call_that_the_queue_drops_is_sent_until_it_arrives() {
     world.enqueue(Budget::new()).await;
     assert_eq!(world.finish().await, ("call 1".into(), 1, 20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_that_forgets_a_call_does_not_make_it_twice() {
+    for away in [0, 500] {
+        let world = World::new(&[]);
+        world.enqueue(Budget::new()).await;
+        crash_after(&world.host, 20).await;
+        world.queue.calls.lock().unwrap().clear();
+        sleep(Duration::from_secs(away)).await;
+        assert_eq!(world.finish().await, ("call 1".into(), 1, 20), "{away}");
+    }
+}

@@ -124,6 +124,25 @@ async fn a_store_that_fails_at_any_write_ends_the_run_and_repeats_no_effect() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn writes_that_failed_are_not_taken_for_damage_while_the_run_winds_down() {
+    let (world, room) = (World::default(), Arc::new(AtomicUsize::new(usize::MAX)));
+    let store = Filling { store: Memory::new(), room: room.clone() };
+    let runner = world.builder().store(store).concurrency(99).build().unwrap();
+    world.state().delays = Some(fastrand::Rng::with_seed(1));
+    world.hang(&["0"]);
+    runner.start(at_once::with(numbers(40))).id("r").await.unwrap();
+    for (wait, commits) in [(10, 0), (20, usize::MAX), (99, usize::MAX)] {
+        tokio::time::sleep(ms(wait)).await;
+        room.store(commits, SeqCst);
+    }
+    // A fork reads what a resume would, had the process died now.
+    world.hang(&[]);
+    runner.fork("r").workflow(at_once::workflow()).id("f").await.unwrap();
+    let summary = runner.status("f").await.unwrap().summary;
+    assert!(summary.unreadable == 0 && summary.succeeded > 2, "{summary:?}");
+}
+
 #[tokio::test]
 async fn a_damaged_entry_is_a_reported_miss() {
     for (damaged, calls, state) in [

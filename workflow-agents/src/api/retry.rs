@@ -90,7 +90,8 @@ impl Conversation<'_> {
             };
             if hopeless || failures > self.policy.retries {
                 let error = self.give_up(&fault);
-                if error.kind().is_run_fatal() {
+                // A price limit is one run's own, and the throttle is shared.
+                if error.kind().is_run_fatal() && !matches!(fault.cause, Cause::Dear) {
                     throttle.halt(&error);
                 }
                 return Err(error);

@@ -23,12 +23,18 @@ impl Cluster {
     /// Once `shutdown` completes it drains its runs, which other workers take up, finishes its calls
     /// and shuts the runner down. If the store is away for 15 seconds of that, it gives up with an
     /// error; end the process then, since dropping the runner would wait for the store.
+    ///
+    /// A connection and its clones can work only once.
     pub async fn work(
         &self,
         runner: &Runner,
         shutdown: impl Future<Output = ()>,
         log: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<(), RunError> {
+        if self.closing.is_cancelled() {
+            let message = "this connection has worked before; connect again to work again";
+            return Err(RunError::new(ErrorKind::Invalid, message));
+        }
         let (closing, drained) = (&self.closing, CancellationToken::new());
         let _on_drop = (closing.clone().drop_guard(), drained.clone().drop_guard());
         let log = Arc::new(log);

@@ -79,7 +79,9 @@ pub(crate) fn equip(
     if known.is_none() && !writes && !quiet {
         output::note("The script's agents can change nothing here without --allow-writes.");
     }
-    let cast = cast::Cast::new(&config.models, model, writes, script.path());
+    // A stored text has no path, and must keep the agents that were beside its file.
+    let home = script.path().or(known.and_then(|run| run.tags.get(FILE)).map(Path::new));
+    let cast = cast::Cast::new(&config.models, model, writes, home);
     let tags = file.map(|file| (FILE.into(), file)).into_iter().chain([(VERSION.into(), version)]);
     (script.agents(move |role| cast.agent(role)).workflow(), tags.collect())
 }

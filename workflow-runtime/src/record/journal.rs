@@ -54,6 +54,11 @@ impl Journal {
         Self { target, acks, last: Mutex::new(last), closed, tenure }
     }
 
+    /// Whether a write has failed, and so left a gap in the numbers.
+    pub fn has_gap(&self) -> bool {
+        self.acks.refused.load(Relaxed) < u64::MAX
+    }
+
     /// The record's extent by now, given that before this attempt.
     pub fn extent(&self, before: &Extent) -> Extent {
         let refused = Some(self.acks.refused.load(Relaxed)).filter(|first| *first < u64::MAX);
@@ -69,12 +74,12 @@ impl Journal {
         }
         let mut batch = Batch::after(*last);
         fill(&mut batch);
-        let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
         // A note may rest on one that a failed write has lost. A result stands by itself.
         if self.acks.control.error().is_some_and(|error| error.kind() == ErrorKind::Store) {
-            self.acks.refused.fetch_min(*numbers.start(), Relaxed);
-        } else if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty())
-        {
+            return;
+        }
+        let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
+        if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty()) {
             let (acks, write) = (self.acks.clone(), Write::Change(*lease, batch.changes));
             db.submit(write, false, move |written| drop(acks.hear(numbers, written)));
         }

@@ -19,12 +19,18 @@ pub(crate) struct Away {
 
 impl Away {
     /// The owner must know whether a call that it loses had reached a worker, and begun to spend.
-    pub async fn begin(run: &Run, ticket: Ticket) -> Result<Self> {
+    /// Gives `None` if the call has been answered: a queue that loses its state hands it out again.
+    pub async fn begin(run: &Run, ticket: Ticket) -> Result<Option<Self>> {
+        match parcel::read::<Report>(&run.shared.db, &ticket, REPORT).await? {
+            Some(Report { outcome: Some(_), .. }) => return Ok(None),
+            Some(_) => return Err(Error::msg("another worker has begun this call")),
+            None => {}
+        }
         let report = Report { begun: true, ..Report::default() };
         let (db, first) = (run.shared.db.clone(), serde_json::to_vec(&report)?);
         let away = Self { db, ticket, capped: super::is_capped(run), report: Mutex::new(report) };
         away.leave(first).await?;
-        Ok(away)
+        Ok(Some(away))
     }
 
     pub fn log(&self, text: String) {

@@ -172,10 +172,15 @@ impl Run {
         drop(summary);
 
         let (now, last) = (finished.started + finished.micros, self.tally.refreshed.load(Relaxed));
-        if last == 0 || now > last + REFRESH {
+        let state = || Change::State(RunState::Running, self.details_now(None).to_json());
+        if self.journal.has_gap() {
+            // Until the store has the extent, the gap before this result looks like damage.
+            let state = state();
+            drop(self.journal.write(|batch| batch.changes.push(state)));
+        } else if last == 0 || now > last + REFRESH {
             self.tally.refreshed.store(now, Relaxed);
             if last != 0 {
-                let state = Change::State(RunState::Running, self.details_now(None).to_json());
+                let state = state();
                 self.journal.note(|batch| batch.changes.push(state));
             }
         }

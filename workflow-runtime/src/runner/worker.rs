@@ -108,7 +108,9 @@ impl Shared {
         }
         let run = self.stand_in(row)?;
         let executor = run.runtime.require_executor()?;
-        let away = Arc::new(Away::begin(&run, ticket.clone()).await?);
+        let Some(away) = Away::begin(&run, ticket.clone()).await?.map(Arc::new) else {
+            return Ok(());
+        };
         let Some(order) = remote::Order::read(&self.db, ticket).await? else { return Ok(()) };
         let flight = Flight::away(&run, &order.step, order.timeout, away.clone());
 
