@@ -46,15 +46,15 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
     "record/load.rs": [
         ("a cut-off once step is forgotten", "«Some(Once::InDoubt(id, \"it was cut off\".into()))»", "None"),
         ("a failed once step is retried", "if «error.is_not_performed()» =>", "true"),
-        ("spend is forgotten on resume", "«self.spent + finished.spend»", "self.spent"),
+        ("spend is forgotten on resume", "«self.spent + spend»", "self.spent"),
         ("a cut-off call is free", "«self.spent + owed»", "self.spent"),
     ],
     "record/journal.rs": [
         ("a result is seen before its commit", "«stored.await?»;", "drop(stored)"),
-        ("notes outlive a failed commit", "!(«broken» ||", "false"),
+        ("notes outlive a failed commit", "if «self.acks.control.error().is_some_and(|error| error.kind() == ErrorKind::Store)» {", "false"),
     ],
     "record/entry.rs": [
-        ("the checksum is ignored", "«crc32fast::hash(body) == u32::from_le_bytes(*sum)»", "true"),
+        ("the checksum is ignored", "«checksum(number, body) == u32::from_le_bytes(*sum)»", "true"),
     ],
     "step/leaf.rs": [
         ("outcomes are not in the fingerprint", "«answer.json.as_bytes()»", "&[][..]"),
