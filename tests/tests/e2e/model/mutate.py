@@ -108,7 +108,7 @@ PROFILE = "\n[profile.release]\nopt-level = 1\nincremental = true\noverflow-chec
 
 def prepare(scratch: Path) -> None:
     """Makes a workspace of the mutated runtime and the model test."""
-    for crate in ("workflow-macros", "workflow-runtime"):
+    for crate in ("workflow-macros", "workflow-runtime", "tests/fuzz"):
         shutil.copytree(ROOT / crate, scratch / crate, dirs_exist_ok=True, copy_function=shutil.copy)
     shutil.copy(ROOT / "Cargo.lock", scratch)
     manifest = (ROOT / "Cargo.toml").read_text()
