@@ -63,7 +63,7 @@ impl Shared {
 
         let forks = matches!(order.origin, Origin::Fork(_));
         let Record { mut history, questions, copy: mut changes } = match known {
-            Some(row) => self.load(row, forks).await?,
+            Some(row) => self.load(row.lease.run, &details, forks).await?,
             None => Record::default(),
         };
         order.check_keys(&history, &questions)?;
@@ -128,8 +128,8 @@ impl Shared {
     }
 
     /// A run's history and open questions; or, for a fork, its history and a copy of its entries.
-    async fn load(&self, row: &RunRow, forks: bool) -> Result<Record> {
-        let (run, Details { extent, summary, .. }) = (row.lease.run, Details::of(row)?);
+    async fn load(&self, run: u64, details: &Details, forks: bool) -> Result<Record> {
+        let (extent, spent) = (details.extent.clone(), details.summary.spent);
         let open = QuestionQuery { run: Some(run), open: true, ..QuestionQuery::default() };
         let load = self.db.read(move |store| {
             let mut copy = Vec::new();
@@ -138,7 +138,7 @@ impl Shared {
             })?;
             if !history.unreadable.is_empty() {
                 // Damage must not refund what it hides.
-                history.spent = history.spent + (summary.spent - history.spent);
+                history.spent = history.spent + (spent - history.spent);
             }
             let questions = if forks { Vec::new() } else { store.questions(&open)? };
             Ok(Record { history, questions, copy })

@@ -45,6 +45,10 @@ impl Clone for Memory {
 }
 
 impl Run {
+    fn last_entry(&self) -> u64 {
+        self.entries.last().map_or(0, |(number, _)| *number)
+    }
+
     fn state(&self) -> RunState {
         let orphaned = self.row.state.is_owned() && self.owner.strong_count() == 0;
         if orphaned { RunState::Interrupted } else { self.row.state }
@@ -131,8 +135,8 @@ impl Tables {
             }
             Write::Claim(lease, changes) => {
                 let run = self.at(lease).filter(|run| !run.state().is_owned())?;
-                let last = run.entries.last().map_or(0, |(number, _)| *number);
-                return (last < Change::first_entry(changes)).then(|| run.take(owner, changes));
+                let is_current = run.last_entry() < Change::first_entry(changes);
+                return is_current.then(|| run.take(owner, changes));
             }
             Write::Change(lease, changes) => {
                 self.at(lease).filter(|run| run.row.state.is_owned())?.change(changes);
@@ -198,6 +202,10 @@ impl Store for Memory {
         let entries = tables.runs.get(&run).map_or(&[][..], |run| &run.entries);
         let first = entries.partition_point(|(number, _)| *number <= after);
         Ok(entries[first..].iter().take(limit).cloned().collect())
+    }
+
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        Ok(self.tables.lock().runs.get(&run).map_or(0, |run| run.last_entry()))
     }
 
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {

@@ -137,6 +137,10 @@ impl Store for Mortal {
         self.life.lock().store()?.entries(run, after, limit)
     }
 
+    fn last_entry(&self, run: u64) -> StoreResult<u64> {
+        self.life.lock().store()?.last_entry(run)
+    }
+
     fn blob(&self, run: u64, name: &str) -> StoreResult<Option<Vec<u8>>> {
         self.life.lock().store()?.blob(run, name)
     }
