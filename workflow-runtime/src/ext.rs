@@ -27,6 +27,21 @@ pub fn epoch(ctx: &StepCtx) -> u64 {
     ctx.0.host.instance().1
 }
 
+/// Which line of work an agent's execution belongs to.
+#[derive(Clone, Debug)]
+pub struct Session {
+    /// 32 hexadecimal digits that all executions share which go on from each other, within one run.
+    pub id: String,
+    /// Whether an earlier execution has begun it, in this run or in one that it was forked from.
+    pub is_continued: bool,
+}
+
+/// The session of an agent step. Asking begins one.
+pub fn session(ctx: &StepCtx) -> crate::Result<Session> {
+    let (id, is_continued) = ctx.turns()?.session();
+    Ok(Session { id: id.short_hex(), is_continued })
+}
+
 /// Records a reading call as a pure one if the model [calls none of its
 /// tools](crate::Reply::called_no_tool), so that it then replays whatever has changed before it.
 pub fn pure_if_no_tool_is_called<T, const DETAILED: bool>(

@@ -55,8 +55,8 @@ extern crate self as workflow_runtime;
 
 pub use engine::{
     AgentCall, AgentRuntime, AgentRuntimes, Approve, Approved, Ask, Attachment, Ctx, Detailed,
-    Executor, FanOut, Invocation, Isolation, Join, Outcomes, Output, Repair, Reply, Request, Step,
-    StepCtx, StopReason, Workflow, Workspace,
+    Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Repair, Reply,
+    Request, Role, Step, StepCtx, StopReason, ToolCall, Workflow, Workspace,
 };
 #[cfg(feature = "estimate")]
 pub use estimate::{Calls, Checked, Estimate};

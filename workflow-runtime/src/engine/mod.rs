@@ -16,8 +16,8 @@ pub(crate) mod trace;
 pub(crate) mod workflow;
 
 pub use agent::{
-    AgentCall, AgentRuntime, AgentRuntimes, Attachment, Detailed, Executor, Isolation, Output,
-    Repair, Reply, Request, StopReason, Workspace,
+    AgentCall, AgentRuntime, AgentRuntimes, Attachment, Detailed, Executor, Isolation, Message,
+    Output, Repair, Reply, Request, Role, StopReason, ToolCall, Workspace,
 };
 pub use ctx::Ctx;
 pub use fanout::{FanOut, Join, Outcomes};

@@ -325,7 +325,13 @@ fn step_spec(info: &StepInfo, arguments: Arguments, once: Option<String>) -> Spe
     Spec {
         arguments: hashes.as_ref().ok().map(|[_, arguments]| *arguments),
         once: once.map(|key| {
-            Box::new(OnceOptions { key: key.into(), function, idempotent, across_runs })
+            Box::new(OnceOptions {
+                key: key.into(),
+                function,
+                idempotent,
+                across_runs,
+                is_private: false,
+            })
         }),
         approvals,
         retries: info.retries,

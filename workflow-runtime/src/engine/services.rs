@@ -2,7 +2,7 @@
 
 use super::agent::Resources;
 use super::limiter::Limiter;
-use super::step::ActiveStep;
+use super::step::{ActiveStep, Meter};
 use super::{Reply, Request, StepCtx, Workflow};
 use crate::store::db::Db;
 use crate::types::{Event, Quote, Result, RuntimeId, clock::Clock};
@@ -48,6 +48,7 @@ pub(crate) trait RemoteCall: Send {
         request: &'a Request,
         quote: Quote,
         ctx: &'a StepCtx,
+        meter: &'a Meter,
     ) -> BoxFuture<'a, Result<Reply>>;
 
     /// Frees what was stored for the workers, once the step's outcome is in the record.

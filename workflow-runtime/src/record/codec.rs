@@ -1,7 +1,7 @@
 //! Entries as bytes: an optional block of the fields that format 2 added, the entry as format 1
 //! lays it out, and a checksum.
 
-use super::{Class, Entry, Finished, Links, Place, Step, Withheld};
+use super::{Class, Entry, Finished, Links, Place, SessionEnd, Step, Withheld, Within};
 use crate::types::{Spend, Tags};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -24,6 +24,8 @@ struct Rare {
     kept_by: Option<String>,
     withheld: Option<Withheld>,
     error: Tags,
+    within: Option<Arc<Within>>,
+    session: Option<Box<SessionEnd>>,
 }
 
 impl Added {
@@ -32,7 +34,8 @@ impl Added {
             Entry::Moved { links, .. } | Entry::Asked { links, .. } => {
                 return Some(Self { links: (*links)?, arguments: 0, rare: None });
             }
-            Entry::Started { step, .. } => (step, Rare::default()),
+            Entry::Started { step, .. } | Entry::Session { step } => (step, Rare::default()),
+            Entry::Underway { step, .. } => (step, Rare::default()),
             Entry::Finished(it) => {
                 let error = it.outcome.as_ref().err().map(|error| error.tags().clone());
                 let rare = Rare {
@@ -40,6 +43,7 @@ impl Added {
                     kept_by: it.kept_by.clone(),
                     withheld: it.withheld,
                     error: error.unwrap_or_default(),
+                    session: it.session.clone(),
                     ..Rare::default()
                 };
                 (&it.step, rare)
@@ -47,6 +51,7 @@ impl Added {
             _ => return None,
         };
         (rare.takes, rare.covered_by) = (step.takes.clone(), step.covered_by);
+        rare.within.clone_from(&step.within);
         let rare = (rare != Rare::default()).then(|| Box::new(rare));
         Some(Self { links: step.links?, arguments: step.arguments, rare })
     }
@@ -64,11 +69,14 @@ impl Added {
                 *links = Some(self.links);
                 return;
             }
-            Entry::Started { step, .. } => step,
+            Entry::Started { step, .. }
+            | Entry::Session { step }
+            | Entry::Underway { step, .. } => step,
             Entry::Finished(finished) => {
                 let it: &mut Finished = Arc::make_mut(finished);
                 (it.replaces, it.kept_by, it.withheld) =
                     (rare.replaces, rare.kept_by, rare.withheld);
+                it.session = rare.session;
                 if let Err(error) = &mut it.outcome {
                     *error = error.clone().with_tags(rare.error);
                 }
@@ -77,7 +85,7 @@ impl Added {
             _ => return,
         };
         (step.links, step.arguments) = (Some(self.links), self.arguments);
-        (step.takes, step.covered_by) = (rare.takes, rare.covered_by);
+        (step.takes, step.covered_by, step.within) = (rare.takes, rare.covered_by, rare.within);
     }
 }
 
@@ -187,7 +195,7 @@ mod tests {
             variants::<Entry>(),
             "Finished Began Diverged Forked Mark FanOut Tripped Started Owed Moved Retired Replaced \
              Redo Asked Log Phase Ended Remembered Replayed Turns Sent Reattached Underway \
-             Join Retry Revised Kept Admitted Passed Waived"
+             Join Retry Revised Kept Admitted Passed Waived Session Turn Delta Reset"
         );
         assert_eq!(variants::<Class>(), "Pure Reading Writing Once Gate Value Emit Mark");
         assert_eq!(

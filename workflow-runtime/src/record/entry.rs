@@ -2,6 +2,7 @@
 //! format can only gain variants at the end. The fields that serde skips are those of format 2,
 //! which [`codec`](super::codec) stores in front of the entry.
 
+use super::{CallNumber, SessionEnd, Turn, Within};
 use crate::types::{Changes, Error, Hash, RunState, Spend, Usage, Usd, Why};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -78,6 +79,21 @@ pub(crate) struct Step {
     /// The entry of the approval that covers it without being an argument.
     #[serde(skip)]
     pub covered_by: Option<u64>,
+    /// Set if it is part of an agent's work.
+    #[serde(skip)]
+    pub within: Option<Arc<Within>>,
+}
+
+impl Step {
+    /// Its session and its number there, if it is a tool call.
+    pub fn call(&self) -> Option<(u64, CallNumber)> {
+        self.within.as_ref().and_then(|within| Some((within.session, within.call?)))
+    }
+
+    /// Whether it is a tool call whose `once` key stands for that call alone.
+    pub fn has_private_key(&self) -> bool {
+        self.call().is_some() && self.once.as_deref() == Some(&self.place.request.short_hex())
+    }
 }
 
 /// A step's result.
@@ -131,14 +147,22 @@ pub(crate) struct Finished {
     pub kept_by: Option<String>,
     #[serde(skip)]
     pub withheld: Option<Withheld>,
+    /// Set if it is an agent that has recorded turns.
+    #[serde(skip)]
+    pub session: Option<Box<SessionEnd>>,
 }
 
 impl Finished {
+    /// What the step has cost, with the executions that it went on from.
+    pub fn whole_spend(&self) -> Spend {
+        self.spend + self.session.as_ref().map_or_else(Spend::default, |it| it.earlier)
+    }
+
     /// What the step counts beyond its known bill.
     pub fn written_off(&self) -> Spend {
         let (tokens, usd) = (self.usage.total(), self.cost.unwrap_or_default());
         let known = Spend { agents: self.spend.agents, tokens, usd };
-        self.spend - known
+        self.whole_spend() - known
     }
 }
 
@@ -283,5 +307,19 @@ pub(crate) enum Entry {
     /// A person has said that no step is to be in doubt for the damaged entries up to this one.
     Waived {
         entry: u64,
+    },
+    /// An agent step begins to record its work. The entry's number is the [session](super::session)'s id.
+    Session {
+        step: Step,
+    },
+    Turn(Arc<Turn>),
+    /// More of an agent's answer, for those who watch.
+    Delta {
+        key: Arc<str>,
+        text: String,
+    },
+    /// The text so far at this key is void.
+    Reset {
+        key: Arc<str>,
     },
 }

@@ -36,6 +36,11 @@ impl StepReport {
 }
 
 impl Event {
+    pub(crate) fn started(step: &Step, at: u64) -> Self {
+        let (is_call, step, at) = (step.call().is_some(), StepInfo::of(step), clock::time(at));
+        if is_call { Self::ToolStarted { step, at } } else { Self::StepStarted { step, at } }
+    }
+
     /// What the entry with this number tells a reader, if anything.
     pub(crate) fn of(run: &str, number: u64, entry: Entry) -> Option<Self> {
         Some(match entry {
@@ -44,7 +49,20 @@ impl Event {
             Entry::Log { key, text, .. } => Self::Log { key, text },
             Entry::FanOut { place, width, phase } => Self::FanOut { key: place.key, width, phase },
             Entry::Started { step, at, .. } | Entry::Underway { step, at } => {
-                Self::StepStarted { step: StepInfo::of(&step), at: clock::time(at) }
+                Self::started(&step, at)
+            }
+            Entry::Turn(it) => Self::Turn {
+                transcript: it.lines(),
+                key: it.key.clone(),
+                turn: it.count,
+                usage: it.usage,
+                cost: it.cost,
+                directory: it.directory.clone(),
+            },
+            Entry::Delta { key, text } => Self::Delta { key, text },
+            Entry::Reset { key } => Self::Reset { key },
+            Entry::Finished(it) if it.step.call().is_some() => {
+                Self::ToolFinished(StepReport::of(&it.step, &it))
             }
             Entry::Finished(it) if it.step.class.is_step() => {
                 Self::StepFinished(StepReport::of(&it.step, &it))

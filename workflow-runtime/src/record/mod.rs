@@ -8,6 +8,8 @@ mod entry;
 mod events;
 mod extent;
 mod question;
+mod session;
+pub(crate) mod text;
 
 pub(crate) use batch::Batch;
 pub(crate) use claim::{Claim, ClaimState};
@@ -16,3 +18,4 @@ pub(crate) use details::Details;
 pub(crate) use entry::{Answer, Class, Entry, Finished, Link, Links, Place, Step, Withheld};
 pub(crate) use extent::Extent;
 pub(crate) use question::{Body, Decided, POLICY, parse, stored};
+pub(crate) use session::{CallNumber, SessionEnd, Turn, Within, Worked};

@@ -1,15 +1,17 @@
 //! The owner's side of an agent step that workers execute.
 
 use super::wire::{
-    self, Action, GRANT, Grant, ORDER, Order, Outcome, POLL, RECALL, REPORT, Report,
+    self, ACTIONS, Action, GRANT, Grant, ORDER, Order, Outcome, POLL, RECALL, REPORT, Report,
 };
-use super::{Dispatcher, Ticket, heartbeat::Heartbeat};
-use crate::engine::{Remote, RemoteCall, Reply, Request, Run, StepCtx, step::ActiveStep};
+use super::{Dispatcher, Ticket, heartbeat::Heartbeat, turns};
+use crate::engine::step::{ActiveStep, Meter};
+use crate::engine::{Remote, RemoteCall, Reply, Request, Run, StepCtx};
 use crate::record::{Class, Entry, Step};
 use crate::store::Change;
 use crate::types::{Error, ErrorKind, Quote, Result};
 use futures_util::future::{BoxFuture, Either, select};
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{convert::Infallible, future::pending, pin::pin, sync::Arc, time::Duration};
 
 /// A call that has cost this many workers may well be what kills them.
@@ -30,7 +32,8 @@ struct Call {
     inherited: bool,
     timeout: Option<Duration>,
     /// One for each repair, and for each worker that was lost.
-    tickets: Vec<Ticket>,
+    /// Each has how many lists of actions have been heard.
+    tickets: Vec<(Ticket, AtomicUsize)>,
 }
 
 /// Why a ticket brought no outcome.
@@ -74,19 +77,29 @@ impl RemoteCall for Call {
         request: &'a Request,
         quote: Quote,
         ctx: &'a StepCtx,
+        meter: &'a Meter,
     ) -> BoxFuture<'a, Result<Reply>> {
-        Box::pin(self.send(request, quote, ctx))
+        Box::pin(self.send(request, quote, ctx, meter))
     }
 
     fn clean_up(self: Box<Self>) {
-        let names = self.tickets.iter().flat_map(|it| [it.blob(ORDER), it.blob(REPORT)]);
+        let names = self.tickets.iter().flat_map(|(ticket, heard)| {
+            let lists = (0..heard.load(Relaxed)).map(|list| format!("{ACTIONS}{list}"));
+            lists.chain([ORDER.into(), REPORT.into()]).map(|part| ticket.blob(&part))
+        });
         let emptied = names.map(|name| Change::Put(name, Vec::new()));
         self.run.journal.note(|batch| batch.changes.extend(emptied));
     }
 }
 
 impl Call {
-    async fn send(&mut self, request: &Request, quote: Quote, ctx: &StepCtx) -> Result<Reply> {
+    async fn send(
+        &mut self,
+        request: &Request,
+        quote: Quote,
+        ctx: &StepCtx,
+        meter: &Meter,
+    ) -> Result<Reply> {
         let mut lost = 0;
         loop {
             let again = if self.tries == 0 { String::new() } else { format!(".{}", self.tries) };
@@ -100,8 +113,10 @@ impl Call {
                     self.tickets.len()
                 ),
             };
-            self.tickets.push(ticket.clone());
-            let Lost { cause, begun } = match self.try_once(&ticket, request, ctx).await? {
+            self.tickets.push((ticket.clone(), 0.into()));
+            let tried = self.try_once(&ticket, request, ctx, meter).await;
+            meter.add_reported_calls();
+            let Lost { cause, begun } = match tried? {
                 Ok(Outcome { reply, transcript, took, cut_off }) => {
                     ctx.transcript().extend(transcript);
                     self.timeout = self.timeout.map(|left| left.saturating_sub(took));
@@ -121,6 +136,7 @@ impl Call {
             }
             let why = if begun { "its worker was lost" } else { "no worker began it" };
             ctx.log(format_args!("sending the call again, as {why}: {cause}"));
+            ctx.reset_stream();
             ctx.reserve_again(quote, request.agent.model.as_deref()).await?;
         }
     }
@@ -130,22 +146,21 @@ impl Call {
         ticket: &Ticket,
         request: &Request,
         ctx: &StepCtx,
+        meter: &Meter,
     ) -> Result<Result<Outcome, Lost>> {
-        let mut heard = 0;
-        if self.inherited
-            && let Some(outcome) = self.hear(ticket, ctx, &mut heard).await?.outcome
-        {
-            return Ok(Ok(outcome));
+        let recorded = turns::recorded(meter);
+        if self.inherited && self.report(ticket).await?.outcome.is_some() {
+            return self.conclude(ticket, ctx, meter, Ok(())).await;
         }
-        let order =
-            Order { step: self.step.clone(), request: request.clone(), timeout: self.timeout };
+        let (step, request) = (self.step.clone(), request.clone());
+        let order = Order { step, request, timeout: self.timeout, recorded };
         self.run.journal.note_entry(&Entry::Sent { key: self.step.place.key.clone() });
         self.put(ticket, ORDER, order.encode()?).await?;
 
         let sent = {
-            let (grant, recall) = (self.grant(ticket, ctx, &mut heard), self.recall(ticket, ctx));
-            let (grant, recall) = (pin!(grant), pin!(recall));
-            match select(pin!(self.deliver(ticket, ctx)), select(grant, recall)).await {
+            let (listen, recall) = (self.listen(ticket, ctx, meter), self.recall(ticket, ctx));
+            let (listen, recall) = (pin!(listen), pin!(recall));
+            match select(pin!(self.deliver(ticket, ctx)), select(listen, recall)).await {
                 Either::Left((sent, _)) => sent?,
                 Either::Right((fault, _)) => match fault.factor_first().0? {},
             }
@@ -155,8 +170,20 @@ impl Call {
             // call never begins, even on a worker that was only paused.
             self.withdraw(ticket).await?;
         }
-        // A worker may have left its reply and only then been lost.
-        let report = self.hear(ticket, ctx, &mut heard).await?;
+        self.conclude(ticket, ctx, meter, sent).await
+    }
+
+    /// Hears the rest. A worker may have left its reply and only then been lost.
+    async fn conclude(
+        &self,
+        ticket: &Ticket,
+        ctx: &StepCtx,
+        meter: &Meter,
+        sent: Result<()>,
+    ) -> Result<Result<Outcome, Lost>> {
+        let report = self.report(ticket).await?;
+        self.hear(ticket, ctx, meter).await?;
+        report.actions.into_iter().for_each(|action| _ = enter(action, ctx, meter));
         if report.begun && report.outcome.is_none() {
             // Nobody knows what it spent.
             ctx.forfeit();
@@ -191,35 +218,29 @@ impl Call {
         Ok(wire::read(&self.run.services.db, ticket, REPORT).await?.unwrap_or_default())
     }
 
-    /// Reads the worker's report, and enters the actions that are new.
-    async fn hear(&self, ticket: &Ticket, ctx: &StepCtx, heard: &mut usize) -> Result<Report> {
-        let report = self.report(ticket).await?;
-        for action in report.actions.iter().skip(*heard) {
-            match action {
-                Action::Log(text) => ctx.log(text),
-                Action::Charge(usage, cost) => ctx.charge(*usage, *cost),
-                Action::Forfeit => ctx.forfeit(),
-                Action::Reserve(..) => {}
+    /// Enters the actions that are new. If the last asks for more of the budget, it gives that.
+    async fn hear(&self, ticket: &Ticket, ctx: &StepCtx, meter: &Meter) -> Result<Option<Wanted>> {
+        let (db, mut wanted) = (&self.run.services.db, None);
+        let Some((_, heard)) = self.tickets.last() else { return Ok(None) };
+        let next = || format!("{ACTIONS}{}", heard.load(Relaxed));
+        while let Some(actions) = wire::read::<Vec<Action>>(db, ticket, &next()).await? {
+            let list = heard.fetch_add(1, Relaxed) + 1;
+            for action in actions {
+                // Only text can come while the worker waits.
+                let is_text = matches!(action, Action::Text(..));
+                let asked = enter(action, ctx, meter).map(|(quote, model)| (list, quote, model));
+                wanted = asked.or(wanted.filter(|_| is_text));
             }
-            *heard += 1;
         }
-        Ok(report)
+        Ok(wanted)
     }
 
-    /// Answers the worker's requests for more of the budget.
-    async fn grant(&self, ticket: &Ticket, ctx: &StepCtx, heard: &mut usize) -> Result<Infallible> {
-        if !super::is_capped(&self.run.details) {
-            return pending().await;
-        }
-        let mut answered = 0;
+    /// Hears the worker as it goes, and answers its requests for more of the budget.
+    async fn listen(&self, ticket: &Ticket, ctx: &StepCtx, meter: &Meter) -> Result<Infallible> {
         loop {
             tokio::time::sleep(POLL).await;
-            let Report { actions, outcome, .. } = self.hear(ticket, ctx, heard).await?;
-            if let (Some(Action::Reserve(quote, model)), None) = (actions.last(), outcome)
-                && actions.len() > answered
-            {
-                answered = actions.len();
-                let grant: Grant = (answered, ctx.reserve_again(*quote, model.as_deref()).await);
+            if let Some((list, quote, model)) = self.hear(ticket, ctx, meter).await? {
+                let grant: Grant = (list, ctx.reserve_again(quote, model.as_deref()).await);
                 self.put(ticket, GRANT, serde_json::to_vec(&grant)?).await?;
             }
         }
@@ -245,4 +266,25 @@ impl Call {
         let put = Change::Put(ticket.blob(part), bytes);
         self.run.journal.write(|batch| batch.changes.push(put)).await
     }
+}
+
+/// A request for more of the budget, with the number of lists up to its own.
+type Wanted = (usize, Quote, Option<String>);
+
+/// Does for the step what its executor has done on the worker. It gives a reservation to make.
+fn enter(action: Action, ctx: &StepCtx, meter: &Meter) -> Option<(Quote, Option<String>)> {
+    match action {
+        Action::Reserve(quote, model) => return Some((quote, model)),
+        Action::Log(text) => ctx.log(text),
+        Action::Charge(usage, cost) => ctx.charge(usage, cost),
+        Action::Forfeit => ctx.forfeit(),
+        Action::Text(is_stale, text) => {
+            if is_stale {
+                ctx.reset_stream();
+            }
+            ctx.stream(&text);
+        }
+        Action::Turn(..) | Action::Call(..) => turns::record(meter, action),
+    }
+    None
 }

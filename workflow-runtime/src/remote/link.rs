@@ -1,15 +1,18 @@
 //! A worker's side of an agent call: where its `StepCtx` sends what the owner must hear.
 
 use super::Ticket;
-use super::wire::{self, Action, GRANT, Grant, HEARTBEAT, Outcome, POLL, RECALL, REPORT, Report};
+use super::wire::{self, ACTIONS, Action, GRANT, Grant, HEARTBEAT, Outcome, POLL, RECALL, REPORT};
+use super::wire::{Recorded, Report};
+use crate::engine::agent::Turns;
 use crate::engine::step::{Host, RunView};
-use crate::engine::{AgentRuntime, Services};
+use crate::engine::{AgentRuntime, Services, StepCtx};
 use crate::record::Details;
 use crate::store::{Halt, RunQuery, RunRow, Write, db::Db};
 use crate::types::{Error, ErrorKind, Event, Hash, Quote, Result, RunState, Usage, Usd};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::AtomicU32};
+use std::{mem, time::Duration};
 
 /// How often a worker checks that a call is still wanted. Every other time it also raises its heartbeat.
 const CHECK: Duration = Duration::from_secs(1);
@@ -21,7 +24,12 @@ pub(super) struct WorkerLink {
     row: RunRow,
     details: Details,
     ticket: Ticket,
-    report: Mutex<Report>,
+    /// What the owner has yet to be told, and how many lists of that have been left.
+    actions: Mutex<(Vec<Action>, usize)>,
+    /// With the cost so far.
+    pub recorded: Mutex<Recorded>,
+    /// The index of the next tool call.
+    pub next_call: AtomicU32,
 }
 
 impl Host for WorkerLink {
@@ -35,7 +43,7 @@ impl Host for WorkerLink {
     }
 
     fn log(&self, text: String) {
-        self.report.lock().actions.push(Action::Log(text));
+        self.tell(Action::Log(text));
     }
 
     fn notify(&self, event: Event) {
@@ -54,20 +62,17 @@ impl Host for WorkerLink {
     }
 
     fn charge(&self, usage: Usage, cost: Option<Usd>) {
-        self.report.lock().actions.push(Action::Charge(usage, cost));
+        let so_far = &mut self.recorded.lock().cost;
+        *so_far = cost.map(|cost| cost + so_far.unwrap_or_default()).or(*so_far);
+        self.tell(Action::Charge(usage, cost));
     }
 
     fn cost(&self) -> Option<Usd> {
-        let report = self.report.lock();
-        let costs = report.actions.iter().filter_map(|action| match action {
-            Action::Charge(_, cost) => *cost,
-            _ => None,
-        });
-        costs.reduce(|sum, cost| sum + cost)
+        self.recorded.lock().cost
     }
 
     fn forfeit(&self) {
-        self.report.lock().actions.push(Action::Forfeit);
+        self.tell(Action::Forfeit);
     }
 
     fn reserve_again<'a>(
@@ -76,6 +81,10 @@ impl Host for WorkerLink {
         model: Option<&'a str>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(self.reserve(quote, model))
+    }
+
+    fn turns(&self) -> Option<&dyn Turns> {
+        Some(self)
     }
 }
 
@@ -94,11 +103,45 @@ impl WorkerLink {
             Some(_) => return Err(Error::msg("another worker has begun this call")),
             None => {}
         }
-        let report = Report { begun: true, ..Report::default() };
-        let first = serde_json::to_vec(&report)?;
-        let link = Self { db, services, runtime, row, details, ticket, report: Mutex::new(report) };
-        link.leave(first).await?;
+        let (actions, recorded, next_call) = Default::default();
+        let link =
+            Self { db, services, runtime, row, details, ticket, actions, recorded, next_call };
+        link.report(Report { begun: true, ..Report::default() }).await?;
         Ok(Some(link))
+    }
+
+    pub fn tell(&self, action: Action) {
+        self.actions.lock().0.push(action);
+    }
+
+    /// Leaves the actions so far, in the order of the calls of this. It gives how many lists there are.
+    pub fn flush(&self) -> BoxFuture<'static, Result<usize>> {
+        let (actions, lists) = &mut *self.actions.lock();
+        let (run, name) = (self.ticket.run, self.ticket.blob(&format!("{ACTIONS}{lists}")));
+        *lists += 1;
+        let bytes = serde_json::to_vec(&mem::take(actions)).expect("actions are plain data");
+        let (left, lists) =
+            (self.db.write_then(Write::Leave { run, name, bytes }, |it| it), *lists);
+        Box::pin(async move { left.await.map(|_| lists) })
+    }
+
+    /// Passes on the text that the executor streams. It ends only on a fault.
+    pub async fn relay(&self, ctx: &StepCtx) -> Error {
+        loop {
+            tokio::time::sleep(POLL).await;
+            if self.tell_text(ctx)
+                && let Err(error) = self.flush().await
+            {
+                return error;
+            }
+        }
+    }
+
+    /// Gives whether there was any.
+    pub fn tell_text(&self, ctx: &StepCtx) -> bool {
+        let (is_stale, text) = ctx.0.text.lock().take_news();
+        let is_news = is_stale || !text.is_empty();
+        is_news.then(|| self.tell(Action::Text(is_stale, text))).is_some()
     }
 
     /// Waits for the run's owner, or for the next one, to reserve another model call.
@@ -106,12 +149,8 @@ impl WorkerLink {
         if !super::is_capped(&self.details) {
             return Ok(());
         }
-        let (asked, report) = {
-            let mut report = self.report.lock();
-            report.actions.push(Action::Reserve(quote, model.map(Into::into)));
-            (report.actions.len(), serde_json::to_vec(&*report)?)
-        };
-        self.leave(report).await?;
+        self.tell(Action::Reserve(quote, model.map(Into::into)));
+        let asked = self.flush().await?;
         loop {
             tokio::time::sleep(POLL).await;
             let grant = wire::read::<Grant>(&self.db, &self.ticket, GRANT).await?;
@@ -143,11 +182,12 @@ impl WorkerLink {
     }
 
     pub async fn finish(&self, outcome: Option<Outcome>) -> Result<()> {
-        let report = Report { outcome, ..std::mem::take(&mut *self.report.lock()) };
-        self.leave(serde_json::to_vec(&report)?).await
+        let actions = mem::take(&mut self.actions.lock().0);
+        self.report(Report { begun: true, actions, outcome }).await
     }
 
-    async fn leave(&self, bytes: Vec<u8>) -> Result<()> {
+    async fn report(&self, report: Report) -> Result<()> {
+        let bytes = serde_json::to_vec(&report)?;
         let (run, name) = (self.ticket.run, self.ticket.blob(REPORT));
         self.db.write(Write::Leave { run, name, bytes }).await.map(drop)
     }

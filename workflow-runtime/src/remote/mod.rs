@@ -7,6 +7,7 @@
 mod call;
 mod heartbeat;
 mod link;
+mod turns;
 mod wire;
 mod worker;
 

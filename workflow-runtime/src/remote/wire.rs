@@ -6,12 +6,15 @@ use crate::record::Step;
 use crate::store::db::Db;
 use crate::types::{Error, ErrorKind, Quote, Result, Usage, Usd};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{mem, time::Duration};
+use serde_json::Value;
+use std::{collections::VecDeque, mem, time::Duration};
 
 /// The owner's request. Once the call is over or unwanted, the owner empties it.
 pub(super) const ORDER: &str = "order";
 /// The worker's [`Report`].
 pub(super) const REPORT: &str = "report";
+/// With a number from 0 up: the [`Action`]s that the worker has left before its report.
+pub(super) const ACTIONS: &str = "actions/";
 /// The owner's [`Grant`].
 pub(super) const GRANT: &str = "grant";
 /// A count that the worker raises for as long as it executes the call.
@@ -19,7 +22,7 @@ pub(super) const HEARTBEAT: &str = "pulse";
 /// Present once the owner wants the call given up. The order is too large to read again and again.
 pub(super) const RECALL: &str = "recall";
 
-/// How often each side looks for the other's news while a capped run's call is going.
+/// How often each side looks for the other's news while a call is going.
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
@@ -28,9 +31,22 @@ pub(super) struct Order {
     pub request: Request,
     /// What is left of the step's limit. Time in a queue does not count.
     pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub recorded: Recorded,
 }
 
-/// All that the executor has done so far.
+/// The work that the step has recorded, for a worker to go on from.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Recorded {
+    /// How many turns come before these.
+    pub index: u32,
+    pub turns: VecDeque<String>,
+    /// Each with how many turns come before it, and its index among the last one's calls.
+    pub calls: Vec<((u32, u32), Result<Value>)>,
+    pub cost: Option<Usd>,
+}
+
+/// That a worker has begun, and in the end its last actions and its outcome.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Report {
     /// False only in the report that stands for none.
@@ -45,20 +61,26 @@ pub(super) enum Action {
     Log(String),
     Charge(Usage, Option<Usd>),
     Forfeit,
-    /// As the last action of a report with no outcome, it waits for a [`Grant`].
+    /// The worker waits for a [`Grant`].
     Reserve(Quote, Option<String>),
+    /// With how many turns come before it, and its transcript.
+    Turn(u32, String, Vec<Value>),
+    /// A call of the latest turn: its index, name, arguments and outcome.
+    Call(u32, String, Value, Result<Value>),
+    /// Whether the text so far is void, and more text.
+    Text(bool, String),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Outcome {
     pub reply: Result<Reply>,
-    pub transcript: Vec<serde_json::Value>,
+    pub transcript: Vec<Value>,
     pub took: Duration,
     /// Whether the executor was stopped short, so that its charges may not be all.
     pub cut_off: bool,
 }
 
-/// The answer to the report that had this many actions.
+/// The answer to the last of this many lists of [`ACTIONS`].
 pub(super) type Grant = (usize, Result<()>);
 
 impl Order {

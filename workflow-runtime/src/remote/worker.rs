@@ -3,7 +3,7 @@
 use super::Ticket;
 use super::link::{WorkerLink, is_stopped};
 use super::wire::{Order, Outcome};
-use crate::engine::step::{Identity, Limits, Shared};
+use crate::engine::step::{Identity, Limits, Shared, Stopwatch};
 use crate::engine::{Control, StepCtx};
 use crate::runner::Runner;
 use crate::store::Halt;
@@ -26,20 +26,22 @@ pub(crate) async fn serve(runner: &Runner, ticket: &Ticket) -> Result<()> {
     let link = WorkerLink::begin(services.clone(), runtime.clone(), row, ticket.clone());
     let Some(link) = link.await? else { return Ok(()) };
     let Some(order) = Order::read(&services.db, ticket).await? else { return Ok(()) };
+    *link.recorded.lock() = order.recorded;
     let shared =
         Shared::new(order.step.place.key.clone(), Identity::AtKey(order.step.place.request), link);
     let (ctx, link, control) = (StepCtx(shared.clone()), &shared.host, Control::default());
 
     let give_up = async {
-        link.until_unwanted().await;
+        select(pin!(link.until_unwanted()), pin!(link.relay(&ctx))).await;
         control.halt(Halt::Stop);
         pending().await
     };
     let began = Instant::now();
-    let limits =
-        Limits { control: &control, timeout: order.timeout, unwanted: None, has_effects: false };
+    let stopwatch = &Stopwatch::new(order.timeout);
+    let limits = Limits { control: &control, stopwatch, unwanted: None, has_effects: false };
     let call = limits.run(&ctx, executor.execute(&order.request, &ctx));
     let (reply, cut_off) = select(pin!(call), pin!(give_up)).await.factor_first().0;
+    link.tell_text(&ctx);
     let transcript = std::mem::take(&mut *ctx.transcript());
     let outcome = Outcome { reply, transcript, took: began.elapsed(), cut_off };
     // Being stopped is no outcome: the run may be resumed, and would be stopped again by it.

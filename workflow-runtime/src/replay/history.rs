@@ -1,6 +1,7 @@
 //! Reads a record into what a resume needs of it.
 
 use super::node::{End, Node, State};
+use super::sessions::Sessions;
 use super::{Once, Recorded, approvals::ApprovalUses, format1::Walk, graph::Join};
 use crate::record::{Body, Class, Entry, Extent, Finished, Head, Link, Links, Place, Step, parse};
 use crate::store::{QuestionRow, Store, StoreResult, pages::each_entry};
@@ -81,8 +82,11 @@ pub(crate) struct History {
     pub turns: HashMap<u64, u64>,
     turns_taken: u64,
     /// The names of the steps that were cut off, by entry.
-    unfinished: HashMap<u64, Arc<str>>,
+    pub(super) unfinished: HashMap<u64, Arc<str>>,
+    pub(super) sessions: Sessions,
     in_flight: HashMap<Arc<str>, (u64, Step, Spend)>,
+    /// How much of what those owe is the known cost of recorded turns.
+    charged: HashMap<Arc<str>, Spend>,
     reserved_again: HashSet<Arc<str>>,
     /// Calls that an attempt left with workers: the attempt that began each, and what it owed.
     left: HashMap<Arc<str>, (u64, Step, Spend)>,
@@ -117,6 +121,10 @@ impl History {
             }
         })?;
         history.skip_to(history.last + 1);
+        let dropped = std::mem::take(&mut history.sessions.dropped);
+        if !dropped.is_empty() {
+            history.nodes.retain(|node| !dropped.contains(&node.id));
+        }
         Ok(history)
     }
 
@@ -129,6 +137,7 @@ impl History {
             question.is_decided = row.decision.is_some() && is_gate(&row.body, &row.key);
             self.questions.insert(row.id, question);
         }
+        self.settle_sessions();
         self.link_format_1();
     }
 
@@ -271,7 +280,14 @@ impl History {
             Entry::Started { step, owed, .. } => {
                 self.has_format_2 |= step.links.is_some();
                 self.set_once(&step, Some(Once::begun(id, &step)));
+                self.read_intent(&step);
                 self.in_flight.insert(step.place.key.clone(), (id, step, owed));
+            }
+            Entry::Session { step } => self.read_session(id, &step),
+            Entry::Turn(turn) => {
+                self.in_flight.entry(turn.key.clone()).and_modify(|step| step.2 = turn.owed);
+                self.charged.insert(turn.key.clone(), turn.charged);
+                self.add_turn(id, turn);
             }
             Entry::Sent { key } => _ = self.sent.entry(key).or_insert(self.began),
             Entry::Reattached { key } => {
@@ -328,6 +344,7 @@ impl History {
                 self.questions
                     .insert(id, Asked { key, links, has_links, is_decided: false, claimed: false });
             }
+            Entry::Retired { entry } if self.is_session(entry) => self.drop_nodes(vec![entry]),
             Entry::Retired { entry } => {
                 if let Some(node) = self.node(entry) {
                     node.retired = true;
@@ -366,7 +383,10 @@ impl History {
                         Walk { began: self.began, stretches: std::mem::take(&mut self.stretches) };
                 }
             }
-            Entry::Log { .. } | Entry::Underway { .. } => {}
+            Entry::Log { .. }
+            | Entry::Underway { .. }
+            | Entry::Delta { .. }
+            | Entry::Reset { .. } => {}
             Entry::Turns { taken, dropped } => {
                 for token in taken {
                     self.turns_taken += 1;
@@ -398,6 +418,7 @@ impl History {
         }
         if !self.in_flight.is_empty() {
             self.in_flight.remove(key);
+            self.charged.remove(key);
         }
         if !self.left.is_empty() {
             self.left.remove(key);
@@ -410,8 +431,15 @@ impl History {
         self.has_format_2 |= step.links.is_some();
         self.count(&step.place.key, &step.name, finished.spend);
         self.written_off = self.written_off + finished.written_off();
+        let recorded = Recorded(id, finished.clone());
         if step.once.is_some() {
-            self.set_once(step, Once::after(&Recorded(id, finished.clone())));
+            // Its session has the result of a call that shares its key with no other.
+            let is_needless = finished.outcome.is_ok() && step.has_private_key();
+            self.set_once(step, Once::after(&recorded).filter(|_| !is_needless));
+        }
+        self.add_to_sessions(&recorded);
+        if step.call().is_some() {
+            return;
         }
         let node = Node::finished(id, finished.clone());
         let was_performed = !finished.outcome.as_ref().is_err_and(Error::is_not_performed);
@@ -419,6 +447,7 @@ impl History {
         if was_performed && (step.class.writes() || node.is_effect) {
             self.use_approvals(id, step, finished.approval);
         }
+        self.nest(&node, step);
         self.nodes.push(node);
     }
 
@@ -442,20 +471,28 @@ impl History {
         if self.in_flight.is_empty() {
             return;
         }
+        let mut begun = Vec::new();
         for (id, step, owed) in std::mem::take(&mut self.in_flight).into_values() {
             self.spent = self.spent + owed;
-            self.written_off = self.written_off + Spend { agents: 0, ..owed };
+            let known = self.charged.remove(&step.place.key).unwrap_or_default();
+            self.written_off = self.written_off + Spend { agents: 0, ..owed - known };
+            if step.call().is_some() {
+                continue;
+            }
             let mut node = Node::unfinished(id, &step);
             // Another call with its `once` key may have settled it.
             let known = step.once.as_ref().and_then(|key| self.once.get(key)?.get(&step.name));
             node.replaced = step.once.is_some() && known.is_none_or(|once| once.entry() != id);
-            self.nodes.push(node);
+            begun.push((node, step.clone()));
             self.unfinished.insert(id, step.name.clone());
             self.use_approvals(id, &step, step.covered_by);
             if let Some(&attempt) = sent.get(&step.place.key) {
                 self.left.insert(step.place.key.clone(), (attempt, step, owed));
             }
         }
+        // Finding a node takes them in order, which these are not.
+        begun.iter().for_each(|(node, step)| self.nest(node, step));
+        self.nodes.extend(begun.into_iter().map(|(node, _)| node));
         self.nodes.sort_by_key(|node| node.id);
     }
 

@@ -4,7 +4,7 @@ use super::node::{Node, State};
 use super::{Once, Replay, Wait, Wanted};
 use crate::record::{Class, Entry, Links, Place, Step};
 use crate::types::{Key, Why};
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 /// What a step may take if its outcome is not in its place. Where the record explains why it has
 /// none, what is alike elsewhere is another step's.
@@ -127,6 +127,13 @@ impl Replay {
         let node = &mut self.history.nodes[index];
         self.claims += usize::from(!node.claimed);
         (node.claimed, node.shared, node.moved) = (true, false, moves);
+        // A failure that stands is all that the run needs of what its agent did.
+        if node.state == State::Failed {
+            for inside in self.history.inside(index) {
+                self.claims +=
+                    usize::from(!mem::replace(&mut self.history.nodes[inside].claimed, true));
+            }
+        }
     }
 
     /// Claims the result of a `once` key, and says whether this step is the one that executed it. If
@@ -147,9 +154,11 @@ impl Replay {
 
     /// The outcome is never to be replayed again.
     pub(super) fn retire(&mut self, index: usize) {
-        let node = &mut self.history.nodes[index];
-        node.retired = true;
-        self.entries.push(Entry::Retired { entry: node.id });
+        for index in self.history.inside(index).into_iter().chain([index]) {
+            let node = &mut self.history.nodes[index];
+            node.retired = true;
+            self.entries.push(Entry::Retired { entry: node.id });
+        }
     }
 
     /// The run is no longer expected to come to this outcome, so nothing waits for it.
@@ -163,6 +172,12 @@ impl Replay {
 
     /// A person, or `patched`, has let this step go on although the run has not come to the outcome at `index`.
     pub(super) fn go_past(&mut self, index: usize, wanted: &Wanted) {
+        for index in self.history.inside(index).into_iter().chain([index]) {
+            self.pass(index, wanted);
+        }
+    }
+
+    fn pass(&mut self, index: usize, wanted: &Wanted) {
         let (node, step) = (self.node(index), wanted.step);
         if node.has_arguments_of(step) {
             return self.release(index);
@@ -208,6 +223,10 @@ impl Replay {
         let (step, lost) = (wanted.step, &self.history.unreadable);
         let last = lost.last().filter(|last| **last > self.history.waived && step.class.writes());
         let Some(&last) = last else { return false };
+        if let Some((session, _)) = step.call() {
+            // The model may be asking again for what it had asked for in a turn that is lost.
+            return last > session;
+        }
         // After an edit, neither the order of the entries nor what a person has said of other
         // steps tells whose a damaged one was.
         let is_edited = self.generation_start().max(self.history.code_changed) > 0;

@@ -9,6 +9,7 @@
 //! | `verdicts` | The verdicts that several rules give, and what each appends |
 //! | `matching`, `moved` | Which recorded outcome is a step's own |
 //! | `past` | Which outcomes are final, and which effects the run has not come to |
+//! | `sessions` | Which recorded turns an agent goes on from |
 //! | `retry` | Which failures a resume tries again |
 //! | `edits` | Evidence that the code has changed |
 //! | `position` | What a path carries from one step to the next |
@@ -28,6 +29,7 @@ mod position;
 mod queues;
 mod retry;
 mod rules;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod verdicts;
@@ -92,6 +94,8 @@ pub(crate) struct Wanted<'a> {
     pub is_asked: bool,
     /// Whether it is in a race that is over, so that it may never have begun.
     pub has_lost: bool,
+    /// Whether it is an agent that has its session already, from an earlier try.
+    pub has_session: bool,
     pub once: Option<&'a OnceFacts>,
     /// Tries a recorded answer, and keeps its value if it can be used.
     pub accept: &'a mut dyn FnMut(&Answer) -> Result<(), Unusable>,
@@ -178,6 +182,16 @@ pub(crate) struct Execute {
     pub follows_up: Option<u64>,
     /// How many tries its `retries` had made when the run was cut off.
     pub tries: u32,
+    /// The session whose turns an agent starts from.
+    pub session: Option<u64>,
+    /// Whether that was only cut off, so that this is no new try.
+    pub goes_on: bool,
+}
+
+impl Execute {
+    pub fn because(why: Why) -> Self {
+        Self { why, replaces: None, follows_up: None, tries: 0, session: None, goes_on: false }
+    }
 }
 
 impl Replay {

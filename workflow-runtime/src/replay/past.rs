@@ -367,7 +367,7 @@ impl Past {
                     node.is_effect || node.class == Class::Gate || node.rested_by > revised
                 }
                 State::Failed | State::InDoubt => true,
-                State::None => false,
+                State::None => node.is_effect,
             };
             if node.is_in_past {
                 past.add(index, &history.nodes[index], history.name(index));

@@ -15,9 +15,10 @@ use crate::types::{Error, Why};
 /// step: one with its request, or a final one with its arguments, wherever an edit has moved it.
 type Rule = fn(&mut Replay, &mut Wanted<'_>, own: Option<usize>) -> Option<Verdict>;
 
-const RULES: [Rule; 12] = [
+const RULES: [Rule; 13] = [
     a_redo_executes,
     a_failure_stands,
+    an_agent_goes_on,
     no_cache_executes,
     once_is_once,
     doubt_waits,
@@ -30,13 +31,20 @@ const RULES: [Rule; 12] = [
     a_new_effect_waits_for_unreached_ones,
 ];
 
+/// No edit changes or moves what a model has asked for, so a tool call needs only these.
+const CALL_RULES: [Rule; 5] =
+    [a_call_replays, once_is_once, doubt_waits, another_runs_once_step_waits, damage_is_doubt];
+
 impl Replay {
     pub fn resolve(&mut self, wanted: &mut Wanted<'_>) -> Verdict {
-        let own = match self.find(wanted) {
-            Ok(own) => own,
-            Err(wait) => return Verdict::Wait(wait),
+        let (rules, own) = match wanted.step.call() {
+            Some(_) => (&CALL_RULES[..], None),
+            None => match self.find(wanted) {
+                Ok(own) => (&RULES[..], own),
+                Err(wait) => return Verdict::Wait(wait),
+            },
         };
-        let verdict = RULES.iter().find_map(|rule| rule(self, wanted, own));
+        let verdict = rules.iter().find_map(|rule| rule(self, wanted, own));
         verdict.unwrap_or_else(|| {
             let why = self.why(wanted.step);
             self.execute(wanted, why, None)
@@ -68,6 +76,30 @@ fn a_redo_executes(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) -> 
 fn a_failure_stands(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) -> Option<Verdict> {
     let failure = own.filter(|&index| it.node(index).state == State::Failed)?;
     it.reuse(wanted, failure, None)
+}
+
+/// An agent that was cut off, or whose failure is tried again, starts from its last recorded turn.
+/// Only a redo of its key has it start over.
+fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) -> Option<Verdict> {
+    if own.is_some() || wanted.has_session {
+        return None;
+    }
+    let session = match it.find_session(wanted) {
+        Ok(session) => session?,
+        Err(wait) => return Some(Verdict::Wait(wait)),
+    };
+    if it.is_named(wanted, session, false) {
+        return Some(it.execute_instead(wanted, session, Why::Redo));
+    }
+    let redone = a_redo_that_was_cut_off_executes(it, wanted, None);
+    Some(it.go_on(wanted, session, redone))
+}
+
+/// The model has been told how the call ended, or is about to be, so even a failure is not retried.
+fn a_call_replays(it: &mut Replay, wanted: &mut Wanted, _: Option<usize>) -> Option<Verdict> {
+    let recorded = it.find_call(wanted.step)?;
+    let halt = recorded.1.outcome.as_ref().ok().and_then(|answer| accept_or_halt(wanted, answer));
+    Some(halt.unwrap_or(Verdict::Reuse { recorded, kept: None }))
 }
 
 fn no_cache_executes(it: &mut Replay, wanted: &mut Wanted, _: Option<usize>) -> Option<Verdict> {

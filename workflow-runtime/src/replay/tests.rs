@@ -90,6 +90,7 @@ impl Record {
             let verdict = replay.resolve(&mut Wanted {
                 is_asked: false,
                 has_lost: false,
+                has_session: false,
                 step: &step,
                 position: &position,
                 waited: Wait::Settled,
@@ -155,6 +156,7 @@ fn parse(text: &str, index: usize, position: &Position) -> (Step, char) {
         arguments: Hash::of(call).unwrap().short(),
         takes: Vec::new(),
         covered_by: None,
+        within: None,
     };
     (step, text[body.len()..].chars().next().unwrap_or(' '))
 }
@@ -180,6 +182,7 @@ fn outcome(step: Step, end: char, why: Why) -> Finished {
         leads_to: None,
         replaces: None,
         kept_by: None,
+        session: None,
     }
 }
 

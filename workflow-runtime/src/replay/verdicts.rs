@@ -101,7 +101,7 @@ impl Replay {
         if let Some(index) = last.filter(|&index| is_behind(self.node(index))) {
             self.release(index);
         }
-        Verdict::Execute(Execute { why, replaces, follows_up, tries })
+        Verdict::Execute(Execute { replaces, follows_up, tries, ..Execute::because(why) })
     }
 
     /// Executes the step in place of a recorded outcome.
@@ -171,6 +171,9 @@ impl Replay {
             return self.execute_instead(wanted, index, why);
         }
         let kept = keeper.and_then(|by| {
+            if self.history.is_session(id) {
+                return Some(self.go_on(wanted, index, None));
+            }
             if self.node(index).place.request != wanted.step.place.request {
                 return self.copy(wanted, index, by);
             }
@@ -192,7 +195,9 @@ impl Replay {
     /// Whether the outcome at `index` is of a kind and a type that the step could be given.
     fn can_stand_for(&self, index: usize, wanted: &mut Wanted) -> bool {
         let (node, step) = (self.node(index), wanted.step);
-        let Some(Recorded(_, it)) = self.history.recorded(index) else { return false };
+        let Some(Recorded(_, it)) = self.history.recorded(index) else {
+            return self.history.is_session(node.id) && self.history.name(index) == &*step.name;
+        };
         let is_alike = node.class == step.class || (node.class.is_step() && step.class.is_step());
         let mut fits = |answer: &Answer| !matches!((wanted.accept)(answer), Err(Unusable::Type(_)));
         let has_its_request = node.place.request == step.place.request;
@@ -222,8 +227,8 @@ impl Replay {
         {
             return Verdict::Adopt { outcome: Ok(nothing), source: None, by };
         }
-        let (label, once) =
-            (StepInfo::of(step).label.to_string(), step.once.as_deref().map(Into::into));
+        let once = step.once.as_deref().filter(|_| !step.has_private_key()).map(Into::into);
+        let label = StepInfo::of(step).label.to_string();
         Verdict::Ask {
             kind: QuestionKind::InDoubt { label, once, cause: cause.to_string() },
             about: id,

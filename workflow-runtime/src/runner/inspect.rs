@@ -1,7 +1,7 @@
 //! Reading runs.
 
 use super::{Runner, conflict, live::POLL, read_output};
-use crate::record::{Details, Entry};
+use crate::record::Entry;
 use crate::store::pages::each_entry;
 use crate::store::{RunQuery, RunRow};
 use crate::types::{Error, Event, Result, RunError, RunInfo, RunState};
@@ -135,34 +135,6 @@ impl Runner {
             Ok(values)
         });
         read.await.map_err(Error::into_std)
-    }
-
-    /// The request, replies and transcript of the agent step whose [`Event::StepFinished`] has this
-    /// cursor. Other steps, and `no_cache` ones, have none.
-    pub async fn transcript(&self, id: &str, cursor: u64) -> Result<Option<Value>, RunError> {
-        let transcript = async {
-            let row = self.row(id).await?;
-            // A fork copies the record, with its numbers, and leaves the transcripts where they are.
-            let runs = [vec![row.lease.run], Details::of(&row)?.ancestors].concat();
-            let read = self.shared.db.read(move |store| {
-                let entry = |run| store.entries(run, cursor.saturating_sub(1), 1);
-                for &run in &runs {
-                    if let Some(bytes) = store.blob(run, &format!("step/{cursor}"))?
-                        && entry(run)? == entry(runs[0])?
-                    {
-                        return Ok(Some(bytes));
-                    }
-                }
-                Ok(None)
-            });
-            Ok::<_, Error>(read.await?.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
-        };
-        let transcript: Option<Value> = transcript.await.map_err(Error::into_std)?;
-        // A step that was kept names the execution whose outcome it has.
-        match transcript.as_ref().and_then(Value::as_u64).filter(|original| *original < cursor) {
-            Some(original) => Box::pin(self.transcript(id, original)).await,
-            None => Ok(transcript),
-        }
     }
 
     /// A run's stored events after a cursor (0 for all), each with its own. Cursors hold across

@@ -15,6 +15,7 @@ mod order;
 mod prepare;
 mod recover;
 mod steer;
+mod transcript;
 mod worker;
 
 pub use builder::RunnerBuilder;

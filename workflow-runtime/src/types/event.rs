@@ -33,6 +33,26 @@ pub enum Event {
     StepFinished(StepReport),
     /// A step was given its recorded outcome. Live only.
     StepReplayed(StepReport),
+    /// An agent has recorded part of its work. `turn`, `usage` and `cost` are the step's so far.
+    /// `transcript` has the lines that are new, and `directory` is set when it begins to work there.
+    Turn {
+        key: Arc<str>,
+        turn: u32,
+        usage: Usage,
+        cost: Option<Usd>,
+        directory: Option<String>,
+        transcript: Vec<Value>,
+    },
+    /// An agent's tool call begins, with a key under the agent's. Live only if it only reads and
+    /// ends within 250 ms.
+    ToolStarted { step: StepInfo, at: SystemTime },
+    /// It has ended, and its outcome is stored.
+    ToolFinished(StepReport),
+    /// More of an agent's answer. Once the step has succeeded, the pieces since its last `Reset`
+    /// are that answer.
+    Delta { key: Arc<str>, text: String },
+    /// The agent's text so far is not its answer: the try was cut off, or went on to call a tool.
+    Reset { key: Arc<str> },
     /// An executor is waiting out a rate limit or a fault. Live only.
     BackingOff { key: Arc<str>, model: String, wait: Duration },
     /// `ctx.emit` published a value.

@@ -1,16 +1,17 @@
 //! An agent call as a step.
 
-use super::execute::{Permits, execute};
-use super::{Attachment, Request, StopReason};
+use super::execute::{Permits, Task, execute};
+use super::history::Exchange;
+use super::{Attachment, Message, Request, StopReason};
 use crate::engine::step::{self, ActiveStep, Concluded, Performed, Spec, Work};
 use crate::engine::{Ctx, Run, run::StandIn};
-use crate::record::{Class, Finished};
+use crate::record::{Class, Finished, text::Chunks};
 use crate::types::{Agent, Changes, Error, Hash, Permissions, Result, Schema, Usage, Usd};
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::{fmt, panic::AssertUnwindSafe, path::PathBuf};
+use std::{fmt, mem, panic::AssertUnwindSafe, path::PathBuf};
 use std::{sync::Arc, time::Duration};
 
 impl Ctx {
@@ -28,7 +29,9 @@ impl Ctx {
     pub fn agent(&mut self, agent: &Agent, goal: impl fmt::Display) -> AgentCall<'_> {
         let spec = Spec::new(Class::Pure, &agent.name, Ok(Hash::default()));
         let request = Request::new(agent.clone(), goal.to_string());
-        Call { ctx: self, spec, request, schema: None, may_be_pure: false }.giving()
+        let (earlier, schema) = (None, None);
+        Call { ctx: self, spec, request, earlier, schema, may_be_pure: false, is_detailed: false }
+            .giving()
     }
 }
 
@@ -55,8 +58,10 @@ struct Call<'c> {
     ctx: &'c mut Ctx,
     spec: Spec,
     request: Request,
+    earlier: Option<Arc<Exchange>>,
     schema: Option<Arc<Schema>>,
     may_be_pure: bool,
+    is_detailed: bool,
 }
 
 /// An answer, with how it came about.
@@ -79,10 +84,11 @@ pub struct Detailed<T> {
     pub drifted: bool,
     /// What it changed, if it was [isolated](AgentCall::isolate).
     pub changes: Option<Changes>,
-    /// The id of its conversation, if the executor can [continue](AgentCall::continuing) it.
+    /// The id of its conversation, if the executor keeps that itself, as a coding agent does.
     pub conversation: Option<String>,
     /// Whether it came from the record. The other fields are as they were when it was executed.
     pub replayed: bool,
+    exchange: Option<Arc<Exchange>>,
 }
 
 impl<T> Detailed<T> {
@@ -109,7 +115,7 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
 
     /// Gives usage, cost, attempts and whether it was replayed, along with the value.
     pub fn detailed(self) -> AgentCall<'c, T, true> {
-        AgentCall { call: self.call, run: self.run }
+        AgentCall { call: Call { is_detailed: true, ..self.call }, run: self.run }
     }
 
     /// Names it in progress and reports. A label is not part of the request.
@@ -160,22 +166,34 @@ impl<'c, T, const DETAILED: bool> AgentCall<'c, T, DETAILED> {
     /// stays as it was, so several steps can continue it, and so can a retry.
     pub fn continuing<U>(mut self, earlier: &Detailed<U>) -> Self {
         self.call.request.conversation.clone_from(&earlier.conversation);
-        if earlier.conversation.is_none() {
-            let message = "the earlier step's model keeps no conversation to continue";
-            self.call.spec.request = Err(Error::invalid(message));
-        }
+        self.call.earlier = earlier.exchange.clone().filter(|_| earlier.conversation.is_none());
         self
     }
 
-    /// Fails the call if it executes for longer than this, repairs included. Waiting for a permit
-    /// does not count.
+    /// Starts from a conversation that the caller has kept. It is part of the request, like the goal.
+    ///
+    /// ```
+    /// use workflow_runtime::{Message, prelude::*};
+    ///
+    /// #[workflow]
+    /// async fn reply(ctx: &mut Ctx, before: Vec<Message>, text: String) -> Result<String> {
+    ///     ctx.agent(&Agent::new("support"), text).history(before).await
+    /// }
+    /// ```
+    pub fn history(mut self, messages: impl IntoIterator<Item = Message>) -> Self {
+        self.call.request.history.extend(messages);
+        self
+    }
+
+    /// Fails the call if it executes for longer than this, repairs and tool calls included.
+    /// Waiting for a permit, a person or a workflow that is its tool does not count.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.call.spec.timeout = Some(limit);
         self
     }
 
     /// Tries it up to this many more times if it fails, as [`Step::retries`](crate::Step::retries)
-    /// does. Each try is charged.
+    /// does. Each try is charged, and goes on from the last recorded turn.
     pub fn retries(mut self, retries: u32) -> Self {
         self.call.spec.retries = retries;
         self
@@ -217,15 +235,52 @@ impl<'c> Call<'c> {
     }
 
     async fn run<T: DeserializeOwned + Send>(mut self) -> Result<Detailed<T>> {
-        self.spec.arguments = self.arguments().ok();
-        if self.spec.request.is_ok() {
-            self.spec.request = self.prepare().await;
-        }
-        let Self { ctx, spec, request, schema, may_be_pure } = self;
-        let (run, is_retried) = (ctx.run.clone(), spec.retries > 0);
-        let mut work = Exchange { run, request, schema, may_be_pure, is_retried, value: None };
+        let said = self.said_before();
+        let with_history = |hash: Hash| Ok(said.clone()?.map_or(hash, |it| hash.then(&[&it.0])));
+        self.spec.arguments = self.arguments().and_then(with_history).ok();
+        let history = mem::take(&mut self.request.history);
+        let asked = self.is_detailed.then(|| {
+            let Request { goal, attachments, .. } = &self.request;
+            let goal = Message { attachments: attachments.clone(), ..Message::user(goal) };
+            history.iter().cloned().chain([goal]).collect()
+        });
+        self.spec.request = self.prepare(said != Ok(None)).await.and_then(with_history);
+        let Self { ctx, spec, mut request, earlier, schema, may_be_pure, .. } = self;
+        let (run, arguments) = (ctx.run.clone(), spec.arguments.map(Hash::short));
+        let (is_retried, is_stored, chunks) =
+            (spec.retries > 0, !spec.no_cache, Chunks::of(&request.goal));
+        request.history = history;
+        let mut work = Talk {
+            run,
+            request,
+            earlier,
+            schema,
+            chunks,
+            may_be_pure,
+            is_retried,
+            has_history: false,
+            value: None,
+        };
         let Concluded { recorded, replayed, .. } = step::run(ctx, 'a', spec, &mut work).await?;
         let (value, finished) = (work.value.expect("a step that succeeds has a value"), recorded.1);
+        let has_its_goal = arguments == Some(finished.step.arguments) && finished.kept_by.is_none();
+        if let Some(chunks) =
+            work.chunks.filter(|_| has_its_goal && is_stored && finished.attempts > 0)
+        {
+            work.run.goals.lock().add(recorded.0, &chunks);
+        }
+        let exchange = asked.map(|asked| {
+            let (earlier, finished, is_text) =
+                (work.earlier, finished.clone(), work.schema.is_none());
+            Arc::new(Exchange {
+                earlier,
+                asked,
+                run: work.run.number,
+                finished,
+                is_text,
+                turns: Default::default(),
+            })
+        });
         let Finished { usage, cost, attempts, .. } = *finished;
         let (stop, model) = (StopReason::Completed, finished.model.clone());
         let answer = finished.outcome.as_ref().map_err(Error::clone)?;
@@ -242,7 +297,17 @@ impl<'c> Call<'c> {
             changes,
             conversation,
             replayed,
+            exchange,
         })
+    }
+
+    /// A hash of the messages before the goal, if there are any.
+    fn said_before(&self) -> Result<Option<Hash>> {
+        let (earlier, history) = (self.earlier.as_ref().map(|it| it.hash()), &self.request.history);
+        match history.is_empty() {
+            true => Ok(earlier),
+            false => Hash::of(&(earlier, history)).map(Some),
+        }
     }
 
     /// A hash of what is asked, whatever agent's definition it is asked of.
@@ -253,8 +318,9 @@ impl<'c> Call<'c> {
     }
 
     /// Completes the request, and hashes it.
-    async fn prepare(&mut self) -> Result<Hash> {
+    async fn prepare(&mut self, has_history: bool) -> Result<Hash> {
         let (run, request) = (&self.ctx.run, &mut self.request);
+        request.run = Arc::downgrade(run);
         request.schema = self.schema.as_ref().map(|schema| schema.value.clone());
         if request.agent.model.is_none() {
             request.agent.model = run.details.model.clone();
@@ -265,9 +331,13 @@ impl<'c> Call<'c> {
         }
         let prepared = AssertUnwindSafe(run.runtime.require_executor()?.prepare(request));
         prepared.catch_unwind().await.map_err(Error::panicked)??;
+        if has_history && !run.runtime.require_executor()?.takes_history(request) {
+            let message = "this model keeps no conversation to continue, and takes no history";
+            return Err(Error::invalid(message));
+        }
 
         // Left out of the hash, so that one can be added during an outage.
-        let fallback = std::mem::take(&mut request.agent.fallback);
+        let fallback = mem::take(&mut request.agent.fallback);
         let Request { agent, goal, attachments, cwd, extra, conversation, .. } = &*request;
         self.spec.class = match agent.permissions {
             _ if request.isolated => Class::Reading,
@@ -299,9 +369,14 @@ fn digests(attachments: &[Attachment]) -> Vec<(&str, &str, Hash)> {
 }
 
 /// An agent call as the work of a step.
-struct Exchange<T> {
+struct Talk<T> {
     run: Arc<Run>,
     request: Request,
+    earlier: Option<Arc<Exchange>>,
+    /// Whether the request has the messages of `earlier` by now.
+    has_history: bool,
+    /// Those of a long goal.
+    chunks: Option<Chunks>,
     schema: Option<Arc<Schema>>,
     may_be_pure: bool,
     is_retried: bool,
@@ -314,7 +389,7 @@ fn read<T: DeserializeOwned>(json: &str, value: &mut Option<T>) -> Result<(), St
     read.map(|read| *value = Some(read)).map_err(|error| error.to_string())
 }
 
-impl<T: DeserializeOwned + Send> Work for Exchange<T> {
+impl<T: DeserializeOwned + Send> Work for Talk<T> {
     fn accept(&mut self, json: &str) -> Result<(), String> {
         step::read(json, &mut self.value)
     }
@@ -324,20 +399,24 @@ impl<T: DeserializeOwned + Send> Work for Exchange<T> {
         step: &'a mut ActiveStep<'_>,
     ) -> BoxFuture<'a, Result<Option<Performed>>> {
         Box::pin(async {
-            let permits = Permits::acquire(step, &self.request).await;
+            if let Some(earlier) = self.earlier.as_ref().filter(|_| !self.has_history) {
+                self.request.history.splice(..0, Box::pin(earlier.messages(&self.run)).await?);
+                self.has_history = true;
+            }
+            let (permits, remote) = Permits::for_call(step, &self.request).await;
             // An execution adds its repairs and its workspace to the request.
             let mut copy = self.is_retried.then(|| Box::new(self.request.clone()));
             let request = copy.as_deref_mut().unwrap_or(&mut self.request);
             let mut accept = |json: &str| read(json, &mut self.value);
-            Box::pin(execute(
-                step,
-                permits,
+            let (schema, chunks) = (self.schema.as_deref(), self.chunks.as_ref());
+            let task = Task {
                 request,
-                self.schema.as_deref(),
-                self.may_be_pure,
-                &mut accept,
-            ))
-            .await
+                schema,
+                chunks,
+                may_be_pure: self.may_be_pure,
+                accept: &mut accept,
+            };
+            Box::pin(execute(step, permits, remote, task)).await
         })
     }
 

@@ -1,30 +1,31 @@
 //! An agent call that the record cannot answer: its permits, its workspace and its repairs.
 
 use super::executor::DynExecutor;
-use super::{Repair, Reply, Request, StopReason, Workspace};
-use crate::engine::limiter::Permit;
-use crate::engine::step::{ActiveStep, Cost, Execution, Performed};
-use crate::engine::{RemoteCall, Run, StepCtx, trace};
-use crate::record::{Answer, Class, Finished};
-use crate::types::{Agent, Changes, Error, ErrorKind, Result, Schema};
-use serde_json::{Value, json};
-use std::{borrow::Cow, future::poll_fn, mem, pin::pin};
+use super::isolation::{isolate, with_changes};
+use super::{Repair, Reply, Request, Session, StopReason, transcript::transcript};
+use crate::engine::limiter::{Limiter, Permit, Rank};
+use crate::engine::step::{ActiveStep, Cost, Execution, Meter, Performed};
+use crate::engine::{RemoteCall, StepCtx, trace};
+use crate::record::{Answer, Class, Finished, Worked, text::Chunks};
+use crate::types::{Error, ErrorKind, Result, Schema};
+use std::{future::poll_fn, mem, pin::pin, sync::Arc};
 
 const DEFAULT_REPAIRS: u32 = 2;
 
-/// Tries JSON against the call's type, and keeps the value if it fits.
-type Accept<'a> = &'a mut (dyn FnMut(&str) -> Result<(), String> + Send);
-
 /// The right to have a call in flight. It is kept until the answer is stored: a crash then loses no
 /// more calls than the limit.
-pub(super) struct Permits {
-    held: [Option<Permit>; 3],
-    remote: Option<Box<dyn RemoteCall>>,
+#[derive(Default)]
+pub(crate) struct Permits {
+    limiters: [Option<Arc<Limiter>>; 3],
+    held: Option<[Option<Permit>; 3]>,
 }
 
 impl Permits {
     /// Apart from [`execute`], whose state is large, because thousands of calls may be waiting here.
-    pub async fn acquire(step: &mut ActiveStep<'_>, request: &Request) -> Self {
+    pub(super) async fn for_call(
+        step: &mut ActiveStep<'_>,
+        request: &Request,
+    ) -> (Self, Option<Box<dyn RemoteCall>>) {
         let run = step.run.clone();
         let remote = run.services.remote.as_ref().and_then(|remote| remote.take(step, request));
         // The narrow limits first, so that calls which queue for one model do not hold up the
@@ -32,43 +33,78 @@ impl Permits {
         let for_model = request.agent.model.as_ref().and_then(|it| run.services.models.get(it));
         let limiters =
             [run.width.as_ref(), for_model, remote.is_none().then_some(&run.services.agents)];
-        let mut held = [None, None, None];
-        for (permit, limiter) in held.iter_mut().zip(limiters) {
+        let mut permits = Self { limiters: limiters.map(Option::<&_>::cloned), held: None };
+        permits.acquire(run.number, step.ctx.path.rank).await;
+        (permits, remote)
+    }
+
+    pub(super) async fn acquire(&mut self, run: u64, rank: Rank) {
+        for (permit, limiter) in self.held.insert([None, None, None]).iter_mut().zip(&self.limiters)
+        {
             if let Some(limiter) = limiter {
-                *permit = Some(limiter.acquire(run.number, step.ctx.path.rank).await);
+                *permit = Some(limiter.acquire(run, rank).await);
             }
         }
-        Self { held, remote }
     }
+
+    pub(super) fn give_up(&mut self) {
+        self.held = None;
+    }
+
+    /// What to acquire, if they have been given up.
+    pub(super) fn wanted(&self) -> Option<Self> {
+        self.held.is_none().then(|| Self { limiters: self.limiters.clone(), held: None })
+    }
+}
+
+/// What an agent is to do, and what its answer must be like.
+pub(super) struct Task<'a> {
+    pub request: &'a mut Request,
+    pub schema: Option<&'a Schema>,
+    pub chunks: Option<&'a Chunks>,
+    pub may_be_pure: bool,
+    /// Tries JSON against the call's type, and keeps the value if it fits.
+    pub accept: &'a mut (dyn FnMut(&str) -> Result<(), String> + Send),
 }
 
 pub(super) async fn execute(
     step: &mut ActiveStep<'_>,
-    Permits { held, mut remote }: Permits,
-    request: &mut Request,
-    schema: Option<&Schema>,
-    may_be_pure: bool,
-    accept: Accept<'_>,
+    permits: Permits,
+    mut remote: Option<Box<dyn RemoteCall>>,
+    mut task: Task<'_>,
 ) -> Result<Option<Performed>> {
     let run = step.run.clone();
-    let checked = schema.map(Schema::validator).transpose().and(run.runtime.require_executor());
+    let checked =
+        task.schema.map(Schema::validator).transpose().and(run.runtime.require_executor());
     let executor = match checked {
         Ok(executor) => executor,
         Err(error) => return Ok(Some(step.decline(error).into())),
     };
-    let model = request.agent.model.clone();
+    let (model, is_inherited) = (task.request.agent.model.clone(), step.inherited.is_some());
     // A worker keeps the time limit itself, so that time in its queue does not count.
     let timeout = step.timeout.take_if(|_| remote.is_some());
-    let begun = Execution::begin(step, Cost::Call(executor.quote(request), model.as_deref())).await;
+    let cost = Cost::Call(executor.quote(task.request), model.as_deref());
+    let begun = Execution::begin(step, cost).await.map(|begun| {
+        let mut execution = begun?;
+        execution.attach(Session::new(step, permits));
+        Some(execution)
+    });
     (step.timeout, step.inherited) = (step.timeout.or(timeout), None);
     let Some(execution) = begun? else { return Ok(None) };
     let (ctx, meter) = (&execution.ctx, execution.meter());
+    let session = meter.agent();
     let (mut last, mut workspace) = (None, None);
     let talk = async {
-        if request.isolated {
-            Box::pin(isolate(&run, request, ctx, &mut workspace)).await?;
+        if step.plan.session.is_some() {
+            // A worker that is still at the call reports all its charges from the start.
+            Box::pin(take_up(meter, task.request, !is_inherited)).await?;
         }
-        converse(executor, remote.as_mut(), request, schema, ctx, &mut last, accept).await
+        if task.request.isolated {
+            Box::pin(isolate(&run, task.request, ctx, &mut workspace)).await?;
+        }
+        session.state.lock().directory =
+            task.request.cwd.as_ref().map(|it| it.display().to_string());
+        converse(executor, remote.as_mut(), &mut task, ctx, meter, &mut last).await
     };
     let mut outcome = {
         let mut talk = pin!(talk);
@@ -76,6 +112,7 @@ pub(super) async fn execute(
             .run(&step.step, poll_fn(|cx| meter.defer_charges(|| talk.as_mut().poll(cx))))
             .await
     };
+    let Task { request, schema, chunks, may_be_pure, .. } = task;
     if let Some(workspace) = workspace {
         meter.note_charges();
         outcome = with_changes(outcome, workspace.close().await, ctx);
@@ -85,79 +122,85 @@ pub(super) async fn execute(
     if may_be_pure && reads && outcome.is_ok() && replies.all(|reply| reply.called_no_tool) {
         step.step.class = Class::Pure;
     }
-    let unfinished = mem::take(&mut *ctx.transcript());
+    // A worktree does not hold what the program's own tools have done.
+    if request.isolated
+        && session.state.lock().has_left_a_mark
+        && outcome.is_ok()
+        && !step.step.no_cache
+    {
+        step.step.class = Class::Writing;
+    }
+    let first = ctx.end_stream(last.as_ref().filter(|_| outcome.is_ok()).map(|it| &*it.text));
+    let (unfinished, end) = (mem::take(&mut *ctx.transcript()), meter.session_end(session));
+    // Under a cap, the next call waits for its own reservation, which is queued behind this answer.
+    let permits = Some(session.release()).filter(|_| !run.ledger.is_strict);
     let finished = Finished {
         attempts: request.repairs.len() as u32 + 1,
         model: last.as_ref().and_then(|reply| reply.model.clone()).or(model),
+        session: end,
         ..execution.end(step, outcome)
     };
+    (step.plan.session, step.plan.goes_on) = (finished.session.as_ref().map(|it| it.id), false);
     trace::exchange(&step.span, &run, request, last.as_ref());
     if !unfinished.is_empty() {
         last.get_or_insert_default().transcript.extend(unfinished);
     }
-    // Under a cap, the next call waits for its own reservation, which is queued behind this answer.
-    let held = Some(held).filter(|_| !run.ledger.is_strict);
+    if let Some(last) = last.as_mut().filter(|_| schema.is_none() && finished.outcome.is_ok()) {
+        // The outcome has it.
+        last.text.clear();
+    }
     let then = Box::new(move || {
-        drop(held);
+        drop(permits);
         if let Some(remote) = remote {
             remote.clean_up();
         }
     });
-    Ok(Some(Performed {
-        finished,
-        transcript: Some(transcript(request, last.as_ref())),
-        then: Some(then),
-    }))
+    let goal = chunks.and_then(|chunks| run.goals.lock().pieces(&request.goal, chunks));
+    let transcript = Some(transcript(request, goal, last.as_ref()));
+    Ok(Some(Performed { finished, transcript, first, then: Some(then) }))
 }
 
-/// Moves the request into a workspace, which outlives this future so that it is always closed.
-async fn isolate(
-    run: &Run,
-    request: &mut Request,
-    ctx: &StepCtx,
-    workspace: &mut Option<Box<dyn Workspace>>,
-) -> Result<()> {
-    let opened = run.runtime.require_isolation()?.open(request, ctx).await;
-    let opened = opened.map_err(|error| {
-        let message = format_args!("the step cannot be isolated: {error}");
-        run.refuse(Error::new(ErrorKind::Unavailable, message))
-    })?;
-    request.cwd = Some(workspace.insert(opened).directory().to_owned());
-    // A sibling's isolation may have failed meanwhile. Past a budget or a drain this step goes on,
-    // as it is already in flight.
-    run.control.error().filter(|it| it.kind() == ErrorKind::Unavailable).map_or(Ok(()), Err)
-}
-
-fn with_changes(outcome: Result<Answer>, saved: Result<Changes>, ctx: &StepCtx) -> Result<Answer> {
-    match (outcome, saved) {
-        (Ok(answer), Ok(changes)) => Ok(Answer { changes: Some(changes.into()), ..answer }),
-        (Ok(_), Err(unsaved)) => Err(unsaved),
-        (Err(error), Ok(changes)) => {
-            if let Some(reference) = &changes.reference {
-                ctx.log(format_args!("the unfinished work is saved at {reference}"));
-            }
-            Err(error.with_changes(changes))
-        }
-        (Err(error), Err(unsaved)) => {
-            ctx.log(unsaved);
-            Err(error)
-        }
+/// Starts from what earlier executions have cost, and after the last reply that they sent back.
+async fn take_up(meter: &Meter, request: &mut Request, carries_cost: bool) -> Result<()> {
+    let (session, run) = (meter.agent(), &meter.run);
+    let turns = session.turns(run);
+    if let Some((_, last)) = turns.last().filter(|_| carries_cost) {
+        meter.carry(last.usage, last.cost, last.spend);
     }
+    for (entry, turn) in turns.iter().filter(|(_, turn)| turn.is_reply) {
+        session.pass(*entry, turn);
+        add_repair(meter, request, serde_json::from_str(&turn.json)?).await?;
+    }
+    Ok(())
+}
+
+/// Adds the repair that the session's latest turn is, with all that led to its reply.
+async fn add_repair(meter: &Meter, request: &mut Request, mut repair: Repair) -> Result<()> {
+    let (run, after) = (meter.run.number, meter.agent().after());
+    let read = meter.run.services.db.read(move |store| Worked::read(store, run, &after)).await?;
+    repair.reply.transcript =
+        Worked::transcripts(read.0).into_iter().nth_back(1).unwrap_or_default();
+    request.repairs.push(repair);
+    Ok(())
 }
 
 /// Calls the executor until its answer fits, or the repairs run out.
 async fn converse(
     executor: &dyn DynExecutor,
     mut remote: Option<&mut Box<dyn RemoteCall>>,
-    request: &mut Request,
-    schema: Option<&Schema>,
+    Task { request, schema, accept, .. }: &mut Task<'_>,
     ctx: &StepCtx,
+    meter: &Meter,
     last: &mut Option<Reply>,
-    accept: Accept<'_>,
 ) -> Result<Answer> {
     loop {
+        if !request.repairs.is_empty() {
+            Box::pin(meter.regain_permits(meter.agent())).await;
+            Box::pin(ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()))
+                .await?;
+        }
         let reply = last.insert(match &mut remote {
-            Some(remote) => remote.execute(request, executor.quote(request), ctx).await?,
+            Some(remote) => remote.execute(request, executor.quote(request), ctx, meter).await?,
             None => executor.execute(request, ctx).await?,
         });
         reply.transcript.append(&mut ctx.transcript());
@@ -192,40 +235,10 @@ async fn converse(
             "Your answer does not fit the JSON Schema: {problem}\n\
              Do not redo the task. Reply with the corrected JSON and nothing else."
         );
-        request.repairs.extend(last.take().map(|reply| Repair { reply, message }));
-        Box::pin(ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()))
-            .await?;
+        let lines = mem::take(&mut reply.transcript);
+        let repair = Repair { reply: last.take().unwrap_or_default(), message };
+        ctx.reset_stream();
+        meter.append_turn(meter.agent(), serde_json::to_string(&repair)?, &lines, true).await?;
+        Box::pin(add_repair(meter, request, repair)).await?;
     }
-}
-
-/// The whole exchange as JSON, for people to read.
-fn transcript(request: &Request, reply: Option<&Reply>) -> Vec<u8> {
-    #[derive(serde::Serialize)]
-    struct Transcript<'a> {
-        agent: &'a Agent,
-        goal: &'a str,
-        attachments: Vec<Value>,
-        cwd: Option<Cow<'a, str>>,
-        schema: Option<&'a Value>,
-        repairs: Vec<Value>,
-        reply: Option<&'a Reply>,
-    }
-    let Request { agent, goal, attachments, cwd, schema, repairs, .. } = request;
-    let attachments = attachments
-        .iter()
-        .map(|it| json!({"name": it.name, "media_type": it.media_type, "size": it.bytes.len()}));
-    let repairs = repairs.iter().map(|it| json!({"reply": it.reply, "message": it.message}));
-    let transcript = Transcript {
-        agent,
-        goal,
-        attachments: attachments.collect(),
-        cwd: cwd.as_deref().map(|cwd| cwd.to_string_lossy()),
-        schema: schema.as_deref(),
-        repairs: repairs.collect(),
-        reply,
-    };
-    let texts = agent.instructions.len() + goal.len() + reply.map_or(0, |it| it.text.len());
-    let mut json = Vec::with_capacity(texts + 512);
-    serde_json::to_writer(&mut json, &transcript).expect("a transcript is plain data");
-    json
 }

@@ -1,11 +1,12 @@
 //! The seam between the runtime and whatever answers agent calls.
 
-use crate::engine::{Isolation, StepCtx};
+use crate::engine::{Isolation, Message, Run, StepCtx};
 use crate::types::{Agent, Changes, Quote, Result};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::sync::{Arc, Weak};
+use std::{collections::BTreeMap, path::PathBuf};
 
 /// Answers agent calls: a model API, a coding agent, a model in this process.
 ///
@@ -49,6 +50,13 @@ pub trait Executor: Send + Sync + 'static {
         Quote::default()
     }
 
+    /// Whether it sends a prepared request's [`history`](Request::history) to the model. If not, a
+    /// call that has one fails.
+    fn takes_history(&self, request: &Request) -> bool {
+        let _ = request;
+        false
+    }
+
     /// What gives [isolated](crate::AgentCall::isolate) steps their own copies of a repository.
     /// [`execute`](Self::execute) then finds the copy in the request's `cwd`. Without it, an
     /// isolated step ends the run.
@@ -82,6 +90,9 @@ pub struct Request {
     pub builds_on: Option<Changes>,
     /// The [conversation](Reply::conversation) that it continues, and leaves as it was.
     pub conversation: Option<String>,
+    /// What was said before the goal, oldest first. It is filled in after [`Executor::prepare`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Message>,
     /// Whether the run [allows writing](crate::Launch::allow_writes). [`Executor::prepare`] decides
     /// what that means for the agent's permissions.
     #[serde(default)]
@@ -94,6 +105,8 @@ pub struct Request {
     /// corrected answer and do not redo the task.
     #[serde(skip)]
     pub repairs: Vec<Repair>,
+    #[serde(skip)]
+    pub(crate) run: Weak<Run>,
 }
 
 impl Request {
@@ -101,10 +114,21 @@ impl Request {
     pub fn new(agent: Agent, goal: impl Into<String>) -> Self {
         Self { isolated: agent.isolated, agent, goal: goal.into(), ..Self::default() }
     }
+
+    /// The value that the run has [remembered](StepCtx::remember) under `name`.
+    pub fn recall(&self, name: &str) -> Option<String> {
+        self.run.upgrade()?.with_replay(|replay| replay.history.remembered.get(name).cloned())
+    }
+
+    /// Has the run keep a value under `name`, unless it has one. With that, [`Executor::prepare`]
+    /// can give a replayed step its old request when a server has changed or is down.
+    pub fn remember(&self, name: &str, value: &str) {
+        self.run.upgrade().map(|run| run.remember(name, value));
+    }
 }
 
 /// A reply that did not fit the schema.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Repair {
     /// The reply.
     pub reply: Reply,
@@ -195,6 +219,7 @@ pub(crate) trait DynExecutor: Send + Sync {
     ) -> BoxFuture<'a, Result<Reply>>;
     fn prepare<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Result<()>>;
     fn quote(&self, request: &Request) -> Quote;
+    fn takes_history(&self, request: &Request) -> bool;
     fn isolation(&self) -> Option<&dyn Isolation>;
     fn close(&self) -> BoxFuture<'_, Result<()>>;
 }
@@ -214,6 +239,10 @@ impl<E: Executor> DynExecutor for E {
 
     fn quote(&self, request: &Request) -> Quote {
         Executor::quote(self, request)
+    }
+
+    fn takes_history(&self, request: &Request) -> bool {
+        Executor::takes_history(self, request)
     }
 
     fn isolation(&self) -> Option<&dyn Isolation> {
@@ -237,6 +266,10 @@ impl<E: Executor> Executor for Arc<E> {
 
     fn quote(&self, request: &Request) -> Quote {
         E::quote(self, request)
+    }
+
+    fn takes_history(&self, request: &Request) -> bool {
+        E::takes_history(self, request)
     }
 
     fn isolation(&self) -> Option<&dyn Isolation> {

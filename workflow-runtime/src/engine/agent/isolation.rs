@@ -1,7 +1,8 @@
 //! The seam between the runtime and whatever gives a step its own copy of a repository.
 
-use crate::engine::{Request, StepCtx};
-use crate::types::{Changes, Result};
+use crate::engine::{Request, Run, StepCtx};
+use crate::record::Answer;
+use crate::types::{Changes, Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 use std::path::Path;
 
@@ -34,4 +35,43 @@ pub trait Workspace: Send {
 
     /// Saves the work and gives up the copy, however the agent ended. Nothing cuts it short.
     fn close(self: Box<Self>) -> BoxFuture<'static, Result<Changes>>;
+}
+
+/// Moves the request into a workspace, which outlives this future so that it is always closed.
+pub(super) async fn isolate(
+    run: &Run,
+    request: &mut Request,
+    ctx: &StepCtx,
+    workspace: &mut Option<Box<dyn Workspace>>,
+) -> Result<()> {
+    let opened = run.runtime.require_isolation()?.open(request, ctx).await;
+    let opened = opened.map_err(|error| {
+        let message = format_args!("the step cannot be isolated: {error}");
+        run.refuse(Error::new(ErrorKind::Unavailable, message))
+    })?;
+    request.cwd = Some(workspace.insert(opened).directory().to_owned());
+    // A sibling's isolation may have failed meanwhile. Past a budget or a drain this step goes on,
+    // as it is already in flight.
+    run.control.error().filter(|it| it.kind() == ErrorKind::Unavailable).map_or(Ok(()), Err)
+}
+
+pub(super) fn with_changes(
+    outcome: Result<Answer>,
+    saved: Result<Changes>,
+    ctx: &StepCtx,
+) -> Result<Answer> {
+    match (outcome, saved) {
+        (Ok(answer), Ok(changes)) => Ok(Answer { changes: Some(changes.into()), ..answer }),
+        (Ok(_), Err(unsaved)) => Err(unsaved),
+        (Err(error), Ok(changes)) => {
+            if let Some(reference) = &changes.reference {
+                ctx.log(format_args!("the unfinished work is saved at {reference}"));
+            }
+            Err(error.with_changes(changes))
+        }
+        (Err(error), Err(unsaved)) => {
+            ctx.log(unsaved);
+            Err(error)
+        }
+    }
 }

@@ -6,7 +6,7 @@ use super::fanout::{BranchScope, BranchSlot};
 use super::gate::Grant;
 use super::limiter::Rank;
 use super::{Run, Workflow};
-use crate::record::Entry;
+use crate::record::{Entry, Within};
 use crate::replay::{Position, Wait};
 use crate::types::{Agent, Budget, Error, ErrorKind, Result, Spend, key::Level};
 use std::{fmt, mem, ops, sync::Arc, task::Poll};
@@ -48,6 +48,8 @@ pub(crate) struct Path {
     pub scope: Option<Arc<BranchScope>>,
     /// The entry of the last step, if it failed. Whatever comes next on the path has handled that.
     pub failure: Option<u64>,
+    /// Set inside an agent's tool call.
+    pub within: Option<Arc<Within>>,
 }
 
 impl Ctx {

@@ -6,7 +6,7 @@
 
 use super::{consult, grant::Grant};
 use crate::engine::{Run, step::ActiveStep};
-use crate::record::{Class, Decided, POLICY, Step};
+use crate::record::{Class, Decided, Entry, POLICY, Step};
 use crate::replay::Recorded;
 use crate::types::{Decision, Error, ErrorKind, QuestionKind, Result, Risk, Why, clock};
 use serde_json::Value;
@@ -133,6 +133,14 @@ impl Approvals {
         }
     }
 
+    /// An agent that goes on from its last turn repeats nothing, and is the same use.
+    pub fn go_on(&mut self, step: &mut Step) {
+        self.record_use(step);
+        if let Some(held) = &mut self.0 {
+            (held.checked, held.acted, held.expiry) = (true, true, None);
+        }
+    }
+
     /// Puts in the step's entries which approvals it uses up.
     pub fn record_use(&self, step: &mut Step) {
         if let Some(held) = self.0.as_ref().filter(|held| held.writes) {
@@ -214,6 +222,31 @@ pub(crate) async fn authorize(step: &mut ActiveStep<'_>) -> Result<Option<Error>
         }
     }
     Ok(None)
+}
+
+/// Asks for leave to make a tool call. It gives the call's error if a person says no.
+pub(crate) async fn approve_call(
+    step: &mut ActiveStep<'_>,
+    risk: Risk,
+    action: Value,
+) -> Result<Option<Error>> {
+    let approval = Approval {
+        entry: 0,
+        risk,
+        action,
+        valid_for: None,
+        at: 0,
+        void: false,
+        taken: false.into(),
+    };
+    let decided = seek_approval(step, &approval).await?;
+    if decided.decision == Some(Decision::Approve) && decided.by != POLICY {
+        let (key, text) = (step.step.place.key.clone(), format!("approved by {}", decided.by));
+        let entry = Entry::Log { key, text, fingerprint: None };
+        step.run.journal.note_entry(&entry);
+        step.run.announce(0, || entry);
+    }
+    Ok(rejection(&decided))
 }
 
 /// In a dry run, lists what [`authorize`] would ask.

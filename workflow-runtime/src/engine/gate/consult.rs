@@ -46,7 +46,8 @@ pub(crate) async fn consult(
             let asked = run.services.clock.now();
             let timeout = step.timeout.filter(|_| !step.step.class.is_step() && about == 0);
             let deadline = timeout.map(|timeout| clock::later(asked, timeout));
-            let may_repeat = tag == "approval" && step.approvals.may_repeat();
+            let repeats_a_call = step.step.call().is_some() && step.plan.why != Why::New;
+            let may_repeat = tag == "approval" && (step.approvals.may_repeat() || repeats_a_call);
             let body =
                 Body { kind: kind.clone(), subject, asked, deadline, item: links.item, may_repeat };
             (post(step, &body).await?, deadline)

@@ -5,7 +5,9 @@ mod board;
 mod consult;
 mod grant;
 
-pub(crate) use approval::{Approval, Approvals, authorize, collect_approvals, foresee_approvals};
+pub(crate) use approval::{
+    Approval, Approvals, approve_call, authorize, collect_approvals, foresee_approvals,
+};
 pub(crate) use board::Board;
 pub(crate) use consult::{consult, is_asked, listen};
 pub(crate) use grant::Grant;

@@ -12,13 +12,14 @@ pub(crate) use counter::{Counted, Counter};
 pub(crate) use drive::{Ending, drive};
 pub(crate) use dry::{DryRun, Imagination, StandIn};
 
+use super::agent::Streams;
 use super::ctx::yield_now;
 use super::gate::Board;
 use super::ledger::Ledger;
 use super::limiter::Limiter;
 use super::step::{OnceKeys, Windows, Work};
 use super::{AgentRuntime, Journal, Services};
-use crate::record::{Answer, Details, Entry, Step};
+use crate::record::{Answer, Details, Entry, Step, text};
 use crate::replay::{Recorded, Replay};
 use crate::store::{Change, QuestionRow, RunRow};
 use crate::types::{Decision, Error, Event, Hash, Preview, QuestionKind, Result, RunState};
@@ -68,6 +69,9 @@ pub(crate) struct Run {
     pub gates: Board,
     pub once: OnceKeys,
     pub windows: Windows,
+    pub streams: Streams,
+    /// The long goals that the transcripts of this attempt's steps have.
+    pub goals: Mutex<text::Index>,
     pub siblings: siblings::Siblings,
     /// How often claims have stood still while a step [waited](Self::replayed).
     lulls: AtomicU64,
@@ -108,6 +112,8 @@ impl Run {
             replay: Mutex::new(replay),
             once: OnceKeys::default(),
             windows: Windows::default(),
+            streams: Streams::new(),
+            goals: Mutex::default(),
             siblings: siblings::Siblings::default(),
             lulls: AtomicU64::new(0),
             refreshed: AtomicU64::new(0),

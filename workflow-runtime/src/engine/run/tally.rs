@@ -36,7 +36,7 @@ impl Tally {
             self.summary.replayed += 1;
             self.summary.kept += u64::from(kept);
         }
-        self.summary.saved = self.summary.saved + recorded.1.spend;
+        self.summary.saved = self.summary.saved + recorded.1.whole_spend();
     }
 
     /// The branch has gone on from the failure with this entry number.

@@ -1,6 +1,6 @@
 //! Runs a step's body until it ends, panics, times out or is cancelled.
 
-use super::StepCtx;
+use super::{StepCtx, Stopwatch};
 use crate::engine::Control;
 use crate::types::{Error, ErrorKind, Result};
 use futures_util::FutureExt;
@@ -14,7 +14,7 @@ const GRACE: Duration = Duration::from_secs(10);
 /// What can cut a body off.
 pub(crate) struct Limits<'a> {
     pub control: &'a Control,
-    pub timeout: Option<Duration>,
+    pub stopwatch: &'a Stopwatch,
     /// Cancelled when nothing waits for the step any more.
     pub unwanted: Option<&'a CancellationToken>,
     /// Whether a result that comes after cancellation still counts.
@@ -51,11 +51,7 @@ impl Limits<'_> {
     }
 
     async fn reached(&self) -> Error {
-        let timeout = async {
-            let Some(limit) = self.timeout else { return pending().await };
-            Box::pin(tokio::time::sleep(limit)).await;
-            Error::new(ErrorKind::Timeout, format_args!("timed out after {limit:?}"))
-        };
+        let timeout = self.stopwatch.run_out();
         let unwanted = async {
             let Some(unwanted) = self.unwanted.filter(|_| !self.has_effects) else {
                 return pending().await;

@@ -1,5 +1,6 @@
 //! What the body of a step, or an executor, can see.
 
+use crate::engine::agent::{Text, Turns};
 use crate::engine::{AgentRuntime, Services};
 use crate::record::Details;
 use crate::types::{Error, ErrorKind, Event, Hash, Key, Quote, Result, Usage, Usd};
@@ -30,6 +31,18 @@ pub(crate) trait Host: Send + Sync {
         quote: Quote,
         model: Option<&'a str>,
     ) -> BoxFuture<'a, Result<()>>;
+    /// `None` unless the step is an agent.
+    fn turns(&self) -> Option<&dyn Turns>;
+    /// The step has streamed text that nobody has taken yet.
+    fn has_text(&self, _: &StepCtx) {}
+    /// Whether readers may have text from another execution at the step's key.
+    fn has_run_before(&self) -> bool {
+        false
+    }
+    /// Whether tool calls are in flight, which end by themselves when the run is stopped.
+    fn is_calling(&self) -> bool {
+        false
+    }
 }
 
 /// What any host knows of a step's run.
@@ -54,8 +67,9 @@ pub(crate) enum Identity {
 
 /// What the clones of a [`StepCtx`] share.
 pub(crate) struct Shared<H: ?Sized> {
-    key: Arc<str>,
+    pub key: Arc<str>,
     identity: Identity,
+    pub text: Mutex<Text>,
     transcript: Mutex<Vec<Value>>,
     cancelled: AtomicBool,
     watched: AtomicBool,
@@ -68,6 +82,7 @@ impl<H: Host> Shared<H> {
         Arc::new(Self {
             key,
             identity,
+            text: Mutex::default(),
             transcript: Mutex::default(),
             cancelled: AtomicBool::new(false),
             watched: AtomicBool::new(false),
@@ -159,7 +174,7 @@ impl StepCtx {
         self.0.host.charge(usage, cost);
     }
 
-    /// What the step has been charged so far, if any of it had a price.
+    /// What the step has been charged so far, with the turns that it goes on from, if any of it had a price.
     pub fn cost(&self) -> Option<Usd> {
         self.0.host.cost()
     }
@@ -181,8 +196,8 @@ impl StepCtx {
         self.0.host.run().details.budget.usd.is_some()
     }
 
-    /// Adds to an agent step's [transcript](crate::Runner::transcript), which is stored when the
-    /// step ends, however it ends. The usual roles are `reasoning`, `assistant`, `call` (with the
+    /// Adds to an agent step's [transcript](crate::Runner::transcript), which is stored with the
+    /// next [turn](Self::record_turn), or when the step ends. The usual roles are `reasoning`, `assistant`, `call` (with the
     /// tool's name, and its arguments as the text) and `tool` (its result). The goal and the final
     /// reply are there already.
     pub fn transcribe(&self, role: &str, name: Option<&str>, text: &str) {
@@ -203,7 +218,7 @@ impl StepCtx {
     pub(super) fn cancel(&self) -> bool {
         self.0.cancelled.store(true, SeqCst);
         self.0.cancel.notify_waiters();
-        self.0.watched.load(SeqCst)
+        self.0.watched.load(SeqCst) || self.0.host.is_calling()
     }
 }
 

@@ -2,14 +2,15 @@
 
 use super::context::{Identity, Shared};
 use super::window::Place;
-use super::{ActiveStep, Limits, Meter, StepCtx};
+use super::{ActiveStep, Limits, Meter, StepCtx, Stopwatch};
+use crate::engine::agent::Session;
 use crate::engine::fanout::Scope;
 use crate::engine::run::Counted;
 use crate::engine::{Run, trace};
 use crate::record::{Answer, Class, Entry, Finished, Step};
 use crate::replay::Once;
 use crate::store::Change;
-use crate::types::{Error, ErrorKind, Event, Hash, Quote, Result, Spend, StepInfo, clock};
+use crate::types::{Error, ErrorKind, Event, Hash, Quote, Result, Spend};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{future::poll_fn, mem, pin::pin, sync::Arc, time::Duration};
@@ -41,7 +42,7 @@ pub(crate) struct Execution {
     /// Whether the body has begun and not come to its own end, so that its bill is not complete.
     cut_off: AtomicBool,
     span: Span,
-    _working: Counted,
+    working: Option<Counted>,
 }
 
 impl Execution {
@@ -72,7 +73,7 @@ impl Execution {
             starting: Mutex::new(None),
             cut_off: AtomicBool::new(false),
             span: Span::none(),
-            _working: run.working.count(),
+            working: Some(run.working.count()),
         };
         execution.reserve(step, cost).await?;
         if execution.has_effects && !is_guarded {
@@ -93,10 +94,11 @@ impl Execution {
         }
         execution.started = run.services.clock.now();
         let (at, owed) = (execution.started, execution.meter().owed());
-        run.notify(|| Event::StepStarted { step: StepInfo::of(&step.step), at: clock::time(at) });
+        run.notify(|| Event::started(&step.step, at));
         // A crash must find what was reserved, or charged by the step that goes first.
-        let is_billed =
-            owed != Spend::default() || execution.sampled.as_ref().is_some_and(|it| it.1);
+        let is_billed = matches!(cost, Cost::Call(..))
+            || owed != Spend::default()
+            || execution.sampled.as_ref().is_some_and(|it| it.1);
         // If it is cut off it may have acted on that failure, which must then not be retried.
         let is_fallback = execution.has_effects && step.ctx.path.position.has_open_failure;
         execution.has_intent = is_guarded || is_billed || is_fallback;
@@ -114,7 +116,10 @@ impl Execution {
             Cost::Call(_, model) => Some(model),
             Cost::Step(_) => None,
         };
-        step.span = trace::step(&run, &step.step, step.plan.why, model);
+        // A tool call's span is its executor's to make.
+        if step.step.call().is_none() {
+            step.span = trace::step(&run, &step.step, step.plan.why, model);
+        }
         execution.span = step.span.clone();
         execution.meter().count_agent();
         *execution.cut_off.get_mut() = true;
@@ -123,6 +128,12 @@ impl Execution {
 
     pub fn meter(&self) -> &Meter {
         &self.shared.host
+    }
+
+    /// Makes it an agent's execution. From here on the session says whether the step is working.
+    pub fn attach(&mut self, session: Session) -> &Session {
+        self.working = None;
+        self.meter().session.get_or_init(|| Box::new(session))
     }
 
     /// Runs the body within the step's limits.
@@ -147,9 +158,10 @@ impl Execution {
             polled
         });
         let unwanted = self.scope.as_ref().map(|scope| &scope.unwanted);
+        let (session, own) = (self.meter().session.get(), Stopwatch::new(self.timeout));
         let limits = Limits {
             control: &run.control,
-            timeout: self.timeout,
+            stopwatch: session.map_or(&own, |session| &session.stopwatch),
             unwanted,
             has_effects: self.has_effects,
         };
@@ -170,7 +182,9 @@ impl Execution {
         let (ledger, name) = (&step.run.ledger, &step.step.name);
         let reserved = match cost {
             Cost::Call(..) if step.inherited.is_some() => return Ok(()),
-            Cost::Call(quote, model) => ledger.reserve(1, quote, model).await?,
+            Cost::Call(quote, model) => {
+                ledger.reserve(u64::from(!step.goes_on()), quote, model).await?
+            }
             Cost::Step(may_charge) if may_charge && ledger.caps_cost() => {
                 let reserved = Box::pin(ledger.reserve_step(name)).await?;
                 self.sampled = Some((name.clone(), reserved.is_none()));
@@ -214,7 +228,7 @@ async fn store_intent(step: &mut ActiveStep<'_>, at: u64, owed: Spend) -> Result
         return Ok(true);
     }
     let error = Error::new(ErrorKind::Skipped, "another run began it first").not_performed();
-    step.store(step.outcome(Err(error)), None).await?;
+    step.store(step.outcome(Err(error)), None, Vec::new()).await?;
     step.executing.clear();
     Ok(false)
 }
@@ -229,5 +243,6 @@ impl Drop for Execution {
             meter.run.ledger.learn(name, meter.total().0);
         }
         meter.release(cut_off);
+        meter.session.get().map(|session| session.release());
     }
 }

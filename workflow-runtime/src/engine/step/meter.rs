@@ -1,17 +1,22 @@
 //! The bill of a step that executes in its run's own process.
 
+use super::StepCtx;
 use super::context::{Host, RunView};
 use crate::engine::Run;
+use crate::engine::agent::{Session, Streams, Turns};
 use crate::record::Entry;
 use crate::types::{Event, Hash, Quote, Result, Spend, Usage, Usd};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use std::{mem, pin::pin, sync::Arc, task::Poll};
+use std::sync::{Arc, OnceLock};
+use std::{mem, pin::pin, task::Poll};
 
 pub(crate) struct Meter {
     pub run: Arc<Run>,
     key: Arc<str>,
     bill: Mutex<Bill>,
+    /// Set if the step is an agent.
+    pub session: OnceLock<Box<Session>>,
 }
 
 #[derive(Default)]
@@ -20,9 +25,18 @@ struct Bill {
     cost: Option<Usd>,
     spent: Spend,
     reserved: Spend,
+    /// See [`SessionEnd::earlier`](crate::record::SessionEnd::earlier).
+    earlier: Spend,
     /// Whether the record lacks a charge, and whether it may for now; see [`Meter::defer_charges`].
     unnoted: bool,
     deferring: bool,
+}
+
+impl Bill {
+    fn add(&mut self, usage: Usage, cost: Option<Usd>) {
+        self.usage = self.usage + usage;
+        self.cost = cost.map(|cost| cost + self.cost.unwrap_or_default()).or(self.cost);
+    }
 }
 
 impl Host for Meter {
@@ -54,8 +68,7 @@ impl Host for Meter {
 
     fn charge(&self, usage: Usage, cost: Option<Usd>) {
         let mut bill = self.bill.lock();
-        bill.usage = bill.usage + usage;
-        bill.cost = cost.map(|cost| cost + bill.cost.unwrap_or_default()).or(bill.cost);
+        bill.add(usage, cost);
         let owed = bill.spent + bill.reserved;
         self.spend(
             &mut bill,
@@ -101,11 +114,52 @@ impl Host for Meter {
             Ok(())
         })
     }
+
+    fn turns(&self) -> Option<&dyn Turns> {
+        self.session.get().map(|_| self as _)
+    }
+
+    fn has_text(&self, ctx: &StepCtx) {
+        if self.session.get().is_some() {
+            Streams::queue(&self.run, ctx);
+        }
+    }
+
+    fn has_run_before(&self) -> bool {
+        self.session.get().is_some_and(|session| session.has_run_before)
+    }
+
+    fn is_calling(&self) -> bool {
+        self.session.get().is_some_and(|session| session.is_calling())
+    }
 }
 
 impl Meter {
     pub fn new(run: Arc<Run>, key: Arc<str>) -> Self {
-        Self { run, key, bill: Mutex::default() }
+        Self { run, key, bill: Mutex::default(), session: OnceLock::new() }
+    }
+
+    /// Adds to the step's bill what the budget has been charged under another entry.
+    pub fn carry(&self, usage: Usage, cost: Option<Usd>, spend: Spend) {
+        let mut bill = self.bill.lock();
+        bill.add(usage, cost);
+        bill.earlier = bill.earlier + spend;
+    }
+
+    /// What it has [carried](Self::carry) and what it owes, for an entry that stores both.
+    pub fn for_turn(&self) -> (Spend, Spend) {
+        let mut bill = self.bill.lock();
+        bill.unnoted = false;
+        (bill.earlier, bill.spent + bill.reserved)
+    }
+
+    /// Gives back what is reserved, before work that may take long and makes no model call.
+    pub fn end_reservation(&self) {
+        let owed = self.owed();
+        self.release(false);
+        let has_changed = owed != self.owed();
+        self.bill.lock().unnoted |= has_changed;
+        self.note_charges();
     }
 
     /// Polls an agent's work. What it charges is noted when it next waits, and not at all if it

@@ -7,17 +7,20 @@ mod execution;
 mod meter;
 mod once;
 mod phases;
+mod stopwatch;
 mod window;
 mod work;
 
 pub(crate) use cancel::Limits;
 pub use context::StepCtx;
+pub(crate) use context::{Host, Shared};
 #[cfg(feature = "remote")]
-pub(crate) use context::{Host, Identity, RunView, Shared};
+pub(crate) use context::{Identity, RunView};
 pub(crate) use execution::{Cost, Execution};
-use meter::Meter;
+pub(crate) use meter::Meter;
 pub(crate) use once::{OnceKeys, OnceOptions};
-pub(crate) use phases::{ActiveStep, Concluded, run};
+pub(crate) use phases::{ActiveStep, Concluded, run, run_at};
+pub(crate) use stopwatch::Stopwatch;
 pub(crate) use window::Windows;
 pub(crate) use work::{Performed, Spec, Work};
 

@@ -26,6 +26,8 @@ pub(crate) struct OnceOptions {
     pub function: &'static str,
     pub idempotent: bool,
     pub across_runs: bool,
+    /// Whether the key stands for one tool call, so that no other step or run needs to know of it.
+    pub is_private: bool,
 }
 
 type NameAndKey = (Arc<str>, Arc<str>);
@@ -78,7 +80,10 @@ pub(super) async fn look_up(step: &mut ActiveStep<'_>) -> Result<()> {
     if once.slot.is_none() {
         once.was_asked = run.gates.was_asked(&step.step.place.key);
         let function = once.options.function;
-        let other = *run.once.functions.lock().entry(name.clone()).or_insert(function);
+        let other = match once.options.is_private {
+            true => function,
+            false => *run.once.functions.lock().entry(name.clone()).or_insert(function),
+        };
         if other != function {
             let message = format_args!(
                 "`{other}` and `{function}` are `once` steps with one name, so one would be taken \
@@ -175,6 +180,14 @@ impl OnceKey {
         self.set(Once::after(recorded));
     }
 
+    /// The session has the outcome of a call with a private key, and lets go of it in time.
+    pub fn forget_if_private(&self, run: &Run, name: &Arc<str>, outcome: &Recorded) {
+        if self.options.is_private && !outcome.1.outcome.as_ref().is_err_and(Error::is_interruption)
+        {
+            run.once.slots.lock().remove(&(name.clone(), self.options.key.clone()));
+        }
+    }
+
     fn set(&mut self, state: Option<Once>) {
         if let Some(slot) = &mut self.slot {
             **slot = state;
@@ -183,6 +196,9 @@ impl OnceKey {
 
     /// Waits for as long as another run is executing the step.
     async fn read_claims(&mut self, run: &Run, name: &str) -> Result<()> {
+        if self.options.is_private {
+            return Ok(());
+        }
         let (details, key) = (&run.details, &*self.options.key);
         let scopes = match self.options.across_runs {
             true => vec![String::new()],

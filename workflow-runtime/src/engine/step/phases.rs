@@ -10,7 +10,7 @@ use super::{Performed, Spec, Work, ask::ask};
 use crate::engine::gate::{self, Approvals};
 use crate::engine::run::Counted;
 use crate::engine::{Ctx, Run, trace};
-use crate::record::{Answer, Class, Entry, Finished, Place, Step, Withheld};
+use crate::record::{Answer, Class, Entry, Finished, Place, SessionEnd, Step, Withheld};
 use crate::replay::{Execute, Recorded, Unusable, Verdict, Wait, Wanted, fingerprint_after};
 use crate::store::Change;
 use crate::types::{Error, ErrorKind, Event, Result, Spend};
@@ -65,18 +65,29 @@ pub(crate) async fn run(
     work: &mut dyn Work,
 ) -> Result<Concluded> {
     let key = ctx.open(letter).await?;
+    let concluded = run_at(ctx, key, spec, work).await?;
+    concluded.recorded.1.outcome.as_ref().map_err(Error::clone)?;
+    Ok(concluded)
+}
+
+/// Like [`run`], for a construct that has its key. An error ends the run.
+pub(crate) async fn run_at(
+    ctx: &mut Ctx,
+    key: Arc<str>,
+    spec: Spec,
+    work: &mut dyn Work,
+) -> Result<Concluded> {
     let invalid = spec.request.as_ref().err().cloned();
     let mut step = ActiveStep::new(ctx, key, spec);
     let concluded = step.phases(invalid, work).await;
     step.ctx.close();
     let concluded = concluded.map_err(|error| step.run.refuse(error))?;
     step.conclude(&concluded);
-    concluded.recorded.1.outcome.as_ref().map_err(Error::clone)?;
     Ok(concluded)
 }
 
 impl<'c> ActiveStep<'c> {
-    fn new(ctx: &'c mut Ctx, key: Arc<str>, spec: Spec) -> Self {
+    pub fn new(ctx: &'c mut Ctx, key: Arc<str>, spec: Spec) -> Self {
         let position = &ctx.path.position;
         let request = spec.request.unwrap_or_default();
         let step = Step {
@@ -91,6 +102,7 @@ impl<'c> ActiveStep<'c> {
             arguments: spec.arguments.unwrap_or(request).short(),
             takes: Vec::new(),
             covered_by: None,
+            within: ctx.path.within.clone(),
         };
         Self {
             run: ctx.run.clone(),
@@ -99,7 +111,7 @@ impl<'c> ActiveStep<'c> {
             ctx,
             step,
             timeout: spec.timeout,
-            plan: Execute { why: Why::New, replaces: None, follows_up: None, tries: 0 },
+            plan: Execute::because(Why::New),
             retries: spec.retries,
             decided: Vec::new(),
             inherited: None,
@@ -159,7 +171,9 @@ impl<'c> ActiveStep<'c> {
                     return Ok(Resolved::Settled(self.adopt(outcome, source.as_ref(), by)));
                 }
                 Verdict::Execute(plan) => {
-                    self.plan = Execute { tries: plan.tries.max(self.plan.tries), ..plan };
+                    let Execute { tries, session, goes_on, .. } = self.plan;
+                    let (session, goes_on) = (plan.session.or(session), plan.goes_on || goes_on);
+                    self.plan = Execute { tries: plan.tries.max(tries), session, goes_on, ..plan };
                     return Ok(Resolved::Execute);
                 }
                 Verdict::Wait(wait) => {
@@ -199,6 +213,7 @@ impl<'c> ActiveStep<'c> {
             listed: run.gates.was_asked(&self.step.place.key),
             is_asked: self.step.class == Class::Gate && gate::is_asked(self),
             has_lost: self.ctx.has_lost(),
+            has_session: self.plan.session.is_some(),
             once: self.once.as_ref().map(|once| &once.facts),
             accept: &mut accept,
         };
@@ -206,7 +221,9 @@ impl<'c> ActiveStep<'c> {
     }
 
     async fn authorize_and_execute(&mut self, work: &mut dyn Work) -> Result<Option<Performed>> {
-        if self.approvals.are_unchecked() {
+        if self.goes_on() {
+            self.approvals.go_on(&mut self.step);
+        } else if self.approvals.are_unchecked() {
             let asked = self.decided.len();
             if let Some(rejected) = Box::pin(gate::authorize(self)).await? {
                 return Ok(Some(self.decline(rejected).into()));
@@ -222,7 +239,7 @@ impl<'c> ActiveStep<'c> {
     /// Stores an outcome. It gives `None` if the workflow is not to see it: the step is to be tried
     /// again, or is in doubt.
     async fn commit(&mut self, performed: Performed) -> Result<Option<Concluded>> {
-        let Performed { mut finished, transcript, then } = performed;
+        let Performed { mut finished, transcript, then, first } = performed;
         if let Err(error) = &mut finished.outcome {
             *error = error.clone().at(&self.step.place.key);
             // That this try had no effect says nothing of the one before it.
@@ -233,7 +250,7 @@ impl<'c> ActiveStep<'c> {
         }
         finished.withheld = self.withholds(&finished);
         let withheld = finished.withheld;
-        let recorded = self.store(finished, transcript).await?;
+        let recorded = self.store(finished, transcript, first).await?;
         if let Some(then) = then {
             then();
         }
@@ -264,10 +281,12 @@ impl<'c> ActiveStep<'c> {
         (may_have_acted && !error.kind().is_run_fatal()).then_some(Withheld::InDoubt)
     }
 
-    pub(super) async fn store(
+    /// Stores an outcome, after the entries that are to come `first`.
+    pub(crate) async fn store(
         &mut self,
         mut finished: Finished,
         transcript: Option<Vec<u8>>,
+        first: Vec<Entry>,
     ) -> Result<Recorded> {
         let run = self.run.clone();
         trace::step_ended(&mem::replace(&mut self.span, tracing::Span::none()), &run, &finished);
@@ -277,6 +296,7 @@ impl<'c> ActiveStep<'c> {
         let _working = run.working.count();
         let forgets = self.step.no_cache && finished.outcome.is_ok();
         let ((recorded, entry), stored) = run.journal.queue(|batch| {
+            first.iter().for_each(|entry| _ = batch.append(entry));
             let (number, before) = (batch.last + 1, finished.step.place.fingerprint);
             finished.leads_to = Some(fingerprint_after(before, number, &finished));
             let finished = Arc::new(finished);
@@ -295,11 +315,16 @@ impl<'c> ActiveStep<'c> {
         if let Some(once) = &self.once {
             once.publish(&run, &recorded.1);
         }
+        if self.step.call().is_some() || recorded.1.session.is_some() {
+            run.with_replay(|replay| replay.history.add_to_sessions(&recorded));
+        }
+        first.iter().for_each(|entry| run.announce(0, || entry.clone()));
         stored.await?;
         if let Some(once) = self.once.as_mut().filter(|_| recorded.1.step.once.is_some()) {
             once.settle(&recorded);
         }
         match &recorded.1.kept_by {
+            _ if self.step.call().is_some() => run.announce(recorded.0, || entry),
             Some(by) => self.report_replay(&recorded, Some(by)),
             None => {
                 if self.step.class.is_step() {
@@ -339,8 +364,11 @@ impl<'c> ActiveStep<'c> {
         if let Some(scope) = &path.scope {
             scope.count(finished.usage);
         }
-        self.ctx.spent = self.ctx.spent + finished.spend;
+        self.ctx.spent = self.ctx.spent + finished.whole_spend();
         self.run.ledger.concluded(finished.spend, finished.outcome.is_err());
+        if let Some(once) = &self.once {
+            once.forget_if_private(&self.run, &self.step.name, recorded);
+        }
     }
 
     fn replay(&mut self, recorded: Recorded, kept: Option<String>) -> Concluded {
@@ -352,7 +380,7 @@ impl<'c> ActiveStep<'c> {
     }
 
     fn report_replay(&self, recorded: &Recorded, kept_by: Option<&String>) {
-        if self.step.class.is_step() {
+        if self.step.class.is_step() && self.step.call().is_none() {
             self.run.tally.lock().replayed(recorded, kept_by.is_some());
             self.run.notify(|| {
                 let kept_by = kept_by.map(|by| Some(by.clone()).filter(|by| !by.is_empty()));
@@ -384,6 +412,7 @@ impl<'c> ActiveStep<'c> {
             replaces: self.plan.replaces,
             kept_by: None,
             withheld: None,
+            session: None,
         }
     }
 
@@ -410,11 +439,22 @@ impl<'c> ActiveStep<'c> {
             (finished.started, finished.micros) = (source.started, source.micros);
             (finished.usage, finished.cost) = (source.usage, source.cost);
             (finished.attempts, finished.model) = (source.attempts, source.model.clone());
+            let turns = source.session.as_deref().cloned();
+            finished.session =
+                turns.map(|it| SessionEnd { earlier: Spend::default(), ..it }.into());
         }
         // In place of a transcript it has the number of the entry that has one.
         let is_call = source.filter(|it| it.1.attempts > 0);
         let transcript = is_call.map(|it| it.0.to_string().into_bytes());
         Box::new(Performed { transcript, ..finished.into() })
+    }
+
+    /// Whether it is an agent that was cut off and has turns to start from, so that this is no new try.
+    pub fn goes_on(&self) -> bool {
+        self.plan
+            .session
+            .filter(|_| self.plan.goes_on)
+            .is_some_and(|id| self.run.with_replay(|it| !it.history.turns(id).is_empty()))
     }
 
     pub fn close_questions(&mut self) {

@@ -2,7 +2,7 @@
 
 use super::{ActiveStep, OnceOptions};
 use crate::engine::{gate::Approval, run::StandIn};
-use crate::record::{Class, Finished};
+use crate::record::{Class, Entry, Finished};
 use crate::types::{Hash, Result};
 use futures_util::future::BoxFuture;
 use std::{sync::Arc, time::Duration};
@@ -65,12 +65,14 @@ pub(crate) trait Work: Send {
 pub(crate) struct Performed {
     pub finished: Finished,
     pub transcript: Option<Vec<u8>>,
+    /// Entries to store just before it.
+    pub first: Vec<Entry>,
     /// Called once it is stored, and otherwise dropped.
     pub then: Option<Box<dyn FnOnce() + Send>>,
 }
 
 impl From<Finished> for Performed {
     fn from(finished: Finished) -> Self {
-        Self { finished, transcript: None, then: None }
+        Self { finished, transcript: None, first: Vec::new(), then: None }
     }
 }

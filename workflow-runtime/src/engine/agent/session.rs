@@ -1,0 +1,246 @@
+//! One execution's part in an agent's [session](crate::record::session): its place among the turns,
+//! and what it gives up while it waits.
+
+use super::execute::Permits;
+use super::tool_call::{self, ToolCall};
+use super::turns::Turns;
+use crate::engine::ctx::Path;
+use crate::engine::fanout::BranchSlot;
+use crate::engine::run::Counted;
+use crate::engine::step::{ActiveStep, Meter, Stopwatch};
+use crate::engine::{Run, StepCtx};
+use crate::record::{CallNumber, Entry, SessionEnd, Step, Turn};
+use crate::replay::Recorded;
+use crate::types::{Hash, Result, Why};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::Value;
+use std::{mem, sync::Arc};
+
+pub(crate) struct Session {
+    pub(super) step: Step,
+    pub(super) path: Path,
+    pub(super) slot: Arc<BranchSlot>,
+    pub stopwatch: Stopwatch,
+    pub has_run_before: bool,
+    is_continued: bool,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// 0 until there is something to record.
+    id: u64,
+    /// How many turns have been replayed or recorded, and how many of them a person would count.
+    index: u32,
+    count: u32,
+    /// The number that the next call gets.
+    next_call: CallNumber,
+    /// See [`Turn::after`].
+    after: Vec<u64>,
+    /// Until a turn has said it.
+    pub directory: Option<String>,
+    pub permits: Permits,
+    /// Whether a call has had an effect that no worktree holds.
+    pub has_left_a_mark: bool,
+    /// Keeps the run from ending. While its calls are made, they do that for themselves.
+    pub working: Option<Counted>,
+}
+
+impl Session {
+    pub(super) fn new(step: &ActiveStep<'_>, permits: Permits) -> Self {
+        let id = step.plan.session.unwrap_or_default();
+        let working = Some(step.run.working.count());
+        Self {
+            step: step.step.clone(),
+            path: Path::clone(&step.ctx.path),
+            slot: step.ctx.slot.clone(),
+            stopwatch: Stopwatch::new(step.timeout),
+            has_run_before: step.plan.why != Why::New || step.plan.tries > 0,
+            is_continued: id > 0,
+            state: Mutex::new(State { id, permits, working, ..State::default() }),
+        }
+    }
+
+    pub(crate) fn is_calling(&self) -> bool {
+        self.state.lock().working.is_none()
+    }
+
+    /// Its id. The first call stores that it has begun.
+    pub(super) fn open(&self, run: &Run) -> u64 {
+        let mut state = self.state.lock();
+        if state.id == 0 {
+            let entry = Entry::Session { step: self.step.clone() };
+            run.journal.note(|batch| state.id = batch.append(&entry));
+            run.with_replay(|replay| replay.history.begin_session(state.id));
+        }
+        state.id
+    }
+
+    /// The turns that earlier executions have recorded, and this one so far.
+    pub(crate) fn turns(&self, run: &Run) -> Vec<(u64, Arc<Turn>)> {
+        match self.state.lock().id {
+            0 => Vec::new(),
+            id => run.with_replay(|replay| replay.history.turns(id).to_vec()),
+        }
+    }
+
+    /// Goes on after this turn.
+    pub(crate) fn pass(&self, entry: u64, turn: &Turn) {
+        let mut state = self.state.lock();
+        (state.index, state.count) = (turn.index + 1, turn.count);
+        (state.next_call, state.after) = ((entry, 0), vec![entry]);
+    }
+
+    /// The recorded turn that has so many before it.
+    pub(crate) fn turn(&self, run: &Run, index: u32) -> Option<(u64, Arc<Turn>)> {
+        let id = Some(self.state.lock().id).filter(|id| *id > 0)?;
+        run.with_replay(|replay| replay.history.turns(id).get(index as usize).cloned())
+    }
+
+    pub(super) fn after(&self) -> Vec<u64> {
+        self.state.lock().after.clone()
+    }
+
+    /// Numbers so many calls of the latest turn, and gives the first number.
+    pub(super) fn number_calls(&self, calls: usize) -> CallNumber {
+        let (turn, next) = &mut self.state.lock().next_call;
+        (*turn, mem::replace(next, *next + calls as u32))
+    }
+
+    pub(crate) fn key_of_call(&self, index: u32) -> Arc<str> {
+        format!("{}/t{}/{index}", self.step.place.key, self.state.lock().index).into()
+    }
+
+    /// Nothing is left for a context that outlives its step to hold.
+    pub(crate) fn release(&self) -> Permits {
+        let mut state = self.state.lock();
+        state.working = None;
+        mem::take(&mut state.permits)
+    }
+}
+
+impl Meter {
+    /// Takes in the outcome of a call of the latest turn.
+    pub(crate) fn add_call(&self, session: &Session, Recorded(entry, finished): &Recorded) {
+        let mut state = session.state.lock();
+        state.after.push(*entry);
+        let (id, index) = (state.id, state.index as usize);
+        drop(state);
+        // A later turn has the cost of the calls before it.
+        if finished.step.call().is_some_and(|(of, _)| of == id)
+            && self.run.with_replay(|replay| replay.history.turns(id).len()) <= index
+        {
+            self.carry(finished.usage, finished.cost, finished.spend);
+        }
+    }
+
+    /// Takes in the calls of the latest turn, which a worker has reported in any order.
+    #[cfg(feature = "remote")]
+    pub(crate) fn add_reported_calls(&self) {
+        let session = self.agent();
+        loop {
+            let number = session.number_calls(0);
+            let id = session.state.lock().id;
+            let Some(call) = self.run.with_replay(|it| it.history.call(id, number).cloned()) else {
+                return;
+            };
+            session.number_calls(1);
+            self.add_call(session, &call);
+        }
+    }
+
+    /// Queues a turn. The future completes once it is durable.
+    pub(crate) fn append_turn(
+        &self,
+        session: &Session,
+        json: String,
+        lines: &[Value],
+        is_reply: bool,
+    ) -> impl Future<Output = Result<u64>> + use<> {
+        let (run, id) = (&self.run, session.open(&self.run));
+        let has = |role: &str| lines.iter().any(|line| line["role"] == role);
+        let ((charged, usage, cost), (earlier, owed)) = (self.total(), self.for_turn());
+        let mut state = session.state.lock();
+        let turn = Arc::new(Turn {
+            session: id,
+            key: session.step.place.key.clone(),
+            index: state.index,
+            count: state.count + u32::from(has("assistant") || has("call")),
+            json,
+            is_reply,
+            lines: Value::from(lines).to_string(),
+            may_have_written: session.step.class.writes() && has("tool"),
+            directory: state.directory.take(),
+            after: mem::take(&mut state.after),
+            usage,
+            cost,
+            spend: earlier + charged,
+            charged,
+            owed,
+        });
+        drop(state);
+        let (number, stored) = run.journal.append(Entry::Turn(turn.clone()));
+        session.pass(number, &turn);
+        run.with_replay(|replay| replay.history.add_turn(number, turn.clone()));
+        run.announce(number, || Entry::Turn(turn));
+        stored
+    }
+
+    /// Takes the permits back, if a tool call has given them up.
+    pub(super) async fn regain_permits(&self, session: &Session) {
+        let wanted = session.state.lock().permits.wanted();
+        if let Some(mut permits) = wanted {
+            let _paused = session.stopwatch.pause();
+            permits.acquire(self.run.number, session.path.rank).await;
+            session.state.lock().permits = permits;
+        }
+    }
+
+    /// What the step's outcome is to say of its session, if it has one.
+    pub(super) fn session_end(&self, session: &Session) -> Option<Box<SessionEnd>> {
+        let State { id, after, .. } = &*session.state.lock();
+        (*id > 0).then(|| {
+            Box::new(SessionEnd { id: *id, after: after.clone(), earlier: self.for_turn().0 })
+        })
+    }
+
+    pub(crate) fn agent(&self) -> &Session {
+        self.session.get().expect("an agent's meter has its session")
+    }
+}
+
+impl Turns for Meter {
+    fn next_turn(&self) -> BoxFuture<'_, Option<String>> {
+        Box::pin(async {
+            let session = self.agent();
+            let index = session.state.lock().index;
+            let Some((entry, turn)) = session.turn(&self.run, index) else {
+                self.regain_permits(session).await;
+                return None;
+            };
+            session.pass(entry, &turn);
+            Some(turn.json.clone())
+        })
+    }
+
+    fn record_turn(&self, json: String, lines: Vec<Value>) -> BoxFuture<'_, Result<()>> {
+        let stored = self.append_turn(self.agent(), json, &lines, false);
+        Box::pin(async { stored.await.map(drop) })
+    }
+
+    fn call_tools<'a>(
+        &'a self,
+        ctx: &'a StepCtx,
+        calls: Vec<ToolCall<'a>>,
+    ) -> BoxFuture<'a, Result<Vec<Result<Value>>>> {
+        Box::pin(tool_call::call_all(self, ctx, calls))
+    }
+
+    fn session(&self) -> (Hash, bool) {
+        let (session, run) = (self.agent(), &self.run);
+        let numbers = [run.number, session.open(run)].map(u64::to_le_bytes);
+        let family = Hash::of_bytes(run.details.nonce.as_bytes());
+        (family.then(&[&numbers[0], &numbers[1]]), session.is_continued)
+    }
+}

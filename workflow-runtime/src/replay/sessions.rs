@@ -1,0 +1,263 @@
+//! The [sessions](crate::record::session) of agents that have not completed, and which step goes on
+//! with each.
+//!
+//! To other steps a session is one node, which is an effect once the agent may have written. Its
+//! turns and calls are found by their numbers, so no edit can mistake one for another. When the agent
+//! completes, its outcome stands for all of that.
+
+use super::node::{End, Node, State};
+use super::{History, Recorded, Replay, Verdict, Wait, Wanted};
+use crate::record::{CallNumber, Step, Turn};
+use crate::types::{ErrorKind, Key, Why};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(super) struct Sessions {
+    open: HashMap<u64, Session>,
+    /// Their ids, by their steps' [arguments](Step::arguments).
+    by_arguments: HashMap<u64, Vec<u64>>,
+    /// The nodes that an outcome has made needless.
+    pub dropped: HashSet<u64>,
+}
+
+#[derive(Default)]
+struct Session {
+    /// Each with the number of its entry.
+    turns: Vec<(u64, Arc<Turn>)>,
+    calls: HashMap<CallNumber, Recorded>,
+    /// The `once` keys of the writing calls that have begun and have no outcome.
+    begun: HashMap<CallNumber, Arc<str>>,
+    /// The nodes of the workflows that it has called as tools.
+    nested: Vec<u64>,
+    /// The entry with which its last execution has ended, or 0.
+    failure: u64,
+    is_asking: bool,
+}
+
+impl History {
+    /// This attempt begins a session. It has no node, as its step holds on to it.
+    pub fn begin_session(&mut self, id: u64) {
+        self.sessions.open.insert(id, Session::default());
+    }
+
+    /// The turns of a session, each with the number of its entry.
+    pub fn turns(&self, session: u64) -> &[(u64, Arc<Turn>)] {
+        self.sessions.open.get(&session).map_or(&[], |it| &it.turns)
+    }
+
+    /// The calls of a session that have outcomes.
+    #[cfg(feature = "remote")]
+    pub fn calls(&self, session: u64) -> impl Iterator<Item = (&CallNumber, &Recorded)> {
+        self.sessions.open.get(&session).into_iter().flat_map(|it| &it.calls)
+    }
+
+    pub fn call(&self, session: u64, call: CallNumber) -> Option<&Recorded> {
+        self.sessions.open.get(&session)?.calls.get(&call)
+    }
+
+    /// The `once` key under which this call has begun, whatever its tool has become since.
+    pub fn begun_under(&self, session: u64, call: CallNumber) -> Option<Arc<str>> {
+        self.sessions.open.get(&session)?.begun.get(&call).cloned()
+    }
+
+    pub fn add_turn(&mut self, entry: u64, turn: Arc<Turn>) {
+        let (id, index) = (turn.session, turn.index as usize);
+        if turn.may_have_written {
+            self.has_acted(id);
+        }
+        // A turn that follows a damaged one makes no sense without it.
+        if let Some(session) = self.sessions.open.get_mut(&id).filter(|it| index <= it.turns.len())
+        {
+            session.turns.truncate(index);
+            session.turns.push((entry, turn));
+        }
+    }
+
+    /// Takes in the outcome of a tool call, or of an agent that has a session.
+    pub fn add_to_sessions(&mut self, recorded: &Recorded) {
+        let Recorded(entry, finished) = recorded;
+        let error = finished.outcome.as_ref().err();
+        if let Some((id, call)) = finished.step.call()
+            && finished.withheld.is_none()
+            && !error.is_some_and(|error| error.is_interruption())
+            && let Some(session) = self.sessions.open.get_mut(&id)
+        {
+            session.begun.remove(&call);
+            session.calls.insert(call, recorded.clone());
+            let (nested, key) = (std::mem::take(&mut session.nested), &finished.step.place.key);
+            let is_inside = |node: &Node| Key::new(&node.place.key).is_under(key);
+            let (inside, others): (Vec<_>, _) = nested
+                .into_iter()
+                .partition(|id| self.index_of(*id).is_none_or(|it| is_inside(&self.nodes[it])));
+            self.sessions.open.entry(id).and_modify(|session| session.nested = others);
+            self.drop_nodes(inside);
+        }
+        let Some(id) = finished.session.as_ref().map(|it| it.id) else { return };
+        match (error, self.sessions.open.get_mut(&id)) {
+            // An outcome that a step has only been given is no end of the session that it names.
+            _ if finished.kept_by.is_some() => {}
+            (Some(error), Some(session)) => {
+                session.failure = *entry;
+                // Another try would only come to the same end with those replies.
+                if matches!(
+                    error.kind(),
+                    ErrorKind::InvalidOutput | ErrorKind::Truncated | ErrorKind::Refused
+                ) && let Some(first) = session.turns.iter().position(|it| it.1.is_reply)
+                {
+                    session.turns.truncate(first);
+                }
+            }
+            _ => self.drop_nodes(vec![id]),
+        }
+    }
+
+    pub(super) fn read_session(&mut self, id: u64, step: &Step) {
+        let node = Node::new(id, step.place.clone(), step.class, State::None, End::None);
+        let node = node.linked(step.links, step.arguments, 0);
+        self.nest(&node, step);
+        self.nodes.push(node);
+        self.unfinished.insert(id, step.name.clone());
+        self.sessions.by_arguments.entry(step.arguments).or_default().push(id);
+        self.begin_session(id);
+    }
+
+    /// Takes note of a step inside an agent that has stored its intent.
+    pub(super) fn read_intent(&mut self, step: &Step) {
+        if let Some(((id, call), key)) = step.call().zip(step.once.clone()) {
+            self.sessions.open.entry(id).and_modify(|it| _ = it.begun.insert(call, key));
+            self.has_acted(id);
+        }
+    }
+
+    /// Adds a step's node to the session that it is in, if any.
+    pub(super) fn nest(&mut self, node: &Node, step: &Step) {
+        if let Some(within) = &step.within {
+            self.sessions.open.entry(within.session).and_modify(|it| it.nested.push(node.id));
+            if node.is_effect {
+                self.has_acted(within.session);
+            }
+        }
+    }
+
+    /// Finds the sessions in which a question is open.
+    pub(super) fn settle_sessions(&mut self) {
+        let around = |key: &'_ Arc<str>| {
+            Vec::from_iter(key.match_indices("/t").map(|it| key[..it.0].to_owned()))
+        };
+        let asking: HashSet<_> = self.questions.values().flat_map(|it| around(&it.key)).collect();
+        for (id, session) in &mut self.sessions.open {
+            let node = self.nodes.binary_search_by_key(id, |node| node.id).ok();
+            session.is_asking = node.is_some_and(|it| asking.contains(&*self.nodes[it].place.key));
+        }
+    }
+
+    /// Forgets these nodes, and the sessions among them with all that is inside those.
+    pub(super) fn drop_nodes(&mut self, mut ids: Vec<u64>) {
+        while let Some(id) = ids.pop() {
+            ids.extend(self.sessions.open.remove(&id).into_iter().flat_map(|it| it.nested));
+            if let Some(index) = self.index_of(id) {
+                let node = &mut self.nodes[index];
+                (node.retired, node.replaced) = (true, true);
+                self.sessions.dropped.insert(id);
+            }
+        }
+    }
+
+    pub(super) fn is_session(&self, id: u64) -> bool {
+        self.sessions.open.contains_key(&id)
+    }
+
+    /// The indexes of the nodes that belong to the session or the failed agent at `index`.
+    pub(super) fn inside(&self, index: usize) -> Vec<usize> {
+        let node = &self.nodes[index];
+        if self.sessions.open.is_empty() {
+            return Vec::new();
+        }
+        let named =
+            node.read().filter(|it| it.kept_by.is_none()).and_then(|it| it.session.as_ref());
+        let (mut open, mut inside) = (vec![named.map_or(node.id, |it| it.id)], Vec::new());
+        while let Some(id) = open.pop() {
+            open.extend(self.sessions.open.get(&id).into_iter().flat_map(|it| &it.nested));
+            inside.extend(self.index_of(id).filter(|it| *it != index));
+        }
+        inside
+    }
+
+    fn has_acted(&mut self, session: u64) {
+        let mut next = self.index_of(session);
+        // The agent may itself be in a workflow that another has called.
+        while let Some(index) = next.filter(|&index| !self.nodes[index].is_effect) {
+            self.nodes[index].is_effect = true;
+            let id = self.nodes[index].id;
+            let is_nested = self.nodes[index].place.key.contains("/t");
+            let mut outer = self.sessions.open.iter().take_while(|_| is_nested);
+            next =
+                outer.find(|(_, it)| it.nested.contains(&id)).and_then(|it| self.index_of(*it.0));
+        }
+    }
+}
+
+impl Replay {
+    /// The outcome that this very tool call has had.
+    pub(super) fn find_call(&self, step: &Step) -> Option<Recorded> {
+        let (session, call) = step.call()?;
+        let recorded = self.history.call(session, call)?;
+        (recorded.1.step.place.request == step.place.request).then(|| recorded.clone())
+    }
+
+    /// The index of the session that is this step's. One that has acted, or is asking a person,
+    /// follows its step through any edit that leaves the goal alone. Any other has only read, and
+    /// counts for as long as a reading step's result would.
+    pub(super) fn find_session(&self, wanted: &Wanted) -> Result<Option<usize>, Wait> {
+        let (step, sessions) = (wanted.step, &self.history.sessions);
+        let Some(alike) = sessions.by_arguments.get(&step.arguments) else { return Ok(None) };
+        let is_own = |index: &usize| {
+            let node = self.node(*index);
+            let Some(session) = sessions.open.get(&node.id) else { return false };
+            let failure = self.history.index_of(session.failure).map(|it| self.node(it));
+            let is_unchanged = node.place.request == step.place.request
+                && node.place.fingerprint == step.place.fingerprint;
+            !(node.claimed || node.retired || node.is_superseded())
+                && node.has_arguments_of(step)
+                && failure.is_none_or(|it| it.state != State::Failed || it.retired)
+                && (is_unchanged || node.is_effect || session.is_asking)
+        };
+        if let Some(here) = self.at(&step.place.key).map(|(index, _)| index).find(is_own) {
+            return Ok(Some(here));
+        }
+        let (branch, item) = (Key::new(&step.place.key).branch(), wanted.position.links.item);
+        let mut others = alike.iter().filter_map(|id| self.history.index_of(*id)).filter(is_own);
+        let is_near = |index: &usize| Key::new(&self.node(*index).place.key).branch() == branch;
+        if let Some(near) = others.clone().find(is_near) {
+            return Ok(Some(near));
+        }
+        let is_same_item = |other: u64| other == item || other == 0 || item == 0;
+        match others.find(|&index| is_same_item(self.node(index).links.item)) {
+            Some(_) if wanted.waited == Wait::No => Err(Wait::Replayed),
+            Some(_) if wanted.waited < Wait::Idle => Err(Wait::Idle),
+            other => Ok(other),
+        }
+    }
+
+    /// Executes the step from the last turn of the session at `index`. `redone` is its verdict if a
+    /// person has had it execute in place of an earlier outcome.
+    pub(super) fn go_on(
+        &mut self,
+        wanted: &Wanted,
+        index: usize,
+        redone: Option<Verdict>,
+    ) -> Verdict {
+        let why = match self.why(wanted.step) {
+            Why::FailedBefore => Why::FailedBefore,
+            _ => Why::Interrupted,
+        };
+        self.claim(index, &wanted.step.place, wanted.step.links);
+        let mut verdict = redone.unwrap_or_else(|| self.execute(wanted, why, None));
+        if let Verdict::Execute(plan) = &mut verdict {
+            plan.session = Some(self.node(index).id);
+            plan.goes_on = why == Why::Interrupted;
+        }
+        verdict
+    }
+}
