@@ -8,6 +8,7 @@ mod fan_out;
 mod faults;
 mod gates;
 mod golden;
+mod inside;
 mod layers;
 mod ledger;
 mod limits;

@@ -241,3 +241,40 @@ async fn a_queue_that_forgets_a_call_does_not_make_it_twice() {
         assert_eq!(world.finish().await, ("call 1".into(), 1, 20), "{away}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_workers_agent_goes_on_from_its_last_turn_on_another() {
+    use crate::inside::{Looper, task};
+    use crate::support::{events, list};
+    use workflow_runtime::Event;
+    for (budget, host_dies) in
+        [(Budget::new(), false), (Budget::new().tokens(999), false), (Budget::new(), true)]
+    {
+        let it = Looper::default();
+        let (worker, lives) = (it.runner(), Arc::new(Mutex::new(vec![30])));
+        let queue = Queue { worker, calls: Arc::default(), lives, patience: 9999 };
+        let host = it.builder().dispatcher(queue).build().unwrap();
+        host.run(task::with("r1 r2+r3 r4".into())).id("r").budget(budget).enqueue().await.unwrap();
+        it.world.hang(&["r3"]);
+        let mend = async {
+            sleep(Duration::from_secs(10)).await;
+            it.world.hang(&[]);
+        };
+        let host_it = async {
+            if host_dies {
+                crash_after(&host, 20).await;
+            }
+            host.carry_on("r").await.unwrap();
+        };
+        tokio::join!(host_it, mend);
+        assert_eq!(it.world.calls(), list("turn1 r1 turn2 r2 r3 r3 turn3 r4 turn4"));
+        assert_eq!(host.output::<String>("r").await.unwrap(), "Well, r1#2 r2#4 r3#6 r4#8");
+        let events = events(&host, "r").await;
+        let count = |is: fn(&Event) -> bool| events.iter().filter(|it| is(it)).count();
+        assert_eq!(count(|it| matches!(it, Event::Turn { .. })), 3);
+        assert_eq!(count(|it| matches!(it, Event::ToolFinished(_))), 4);
+        let cost = |it: &Event| matches!(it, Event::StepFinished(it) if it.usage.total() == 40);
+        assert_eq!(count(cost), 1);
+        assert_eq!(host.status("r").await.unwrap().summary.spent.usd.dollars(), 4.0);
+    }
+}

@@ -76,7 +76,7 @@ impl World {
         self.hang(&[]);
     }
 
-    async fn act(&self, goal: &str) -> Result<String> {
+    pub async fn act(&self, goal: &str) -> Result<String> {
         let (count, delay, hangs) = {
             let state = &mut *self.state();
             state.calls.push(goal.into());

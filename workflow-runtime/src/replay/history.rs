@@ -233,6 +233,7 @@ impl History {
             End::Packed(start) => {
                 let mut finished: Finished = postcard::from_bytes(&self.packed[*start..]).ok()?;
                 finished.step.links = (node.arguments > 0).then_some(node.links);
+                finished.step.arguments = node.arguments;
                 Arc::new(finished)
             }
         };
