@@ -40,8 +40,11 @@ fn try_expand(form: Form, input: TokenStream) -> syn::Result<TokenStream> {
     let (letter, branch) = (form.kind().letter(), branch(stages));
     let list = blamed(&local("items"), items.span());
     let method = Ident::new("__fan_out", blame(items.span()));
+    let fan_out = quote!(#context.#method(#letter, #list, #branch));
+    let [probe, item] = ["probe", "item"].map(local);
+    let hash = quote!(|#probe, #item| #probe.of(#item).digest(#item));
     // The items come first, since they may use the context.
-    Ok(quote!(match (#items,) { (#list,) => #context.#method(#letter, #list, #branch) }))
+    Ok(quote!(match (#items,) { (#list,) => #fan_out.__hash(#hash) }))
 }
 
 /// The closure that takes one item through the stages.

@@ -226,7 +226,11 @@ mod tests {
         assert!(Head::read(example.as_bytes()).is_some());
         workflow_fuzz::text(
             5000,
-            &[&example, &format!("\x7f\x05\0\x09\0{example}"), "\u{1}\u{2}\u{3}\u{7}\u{12}\u{13}"],
+            &[
+                &example,
+                &format!("\x7f\x05\0\0\x09\0{example}"),
+                "\u{1}\u{2}\u{3}\u{7}\u{12}\u{13}",
+            ],
             |text| {
                 let body = Vec::from_iter(text.chars().map(|c| c as u8));
                 let bytes = [&body[..], &checksum(7, &body).to_le_bytes()].concat();

@@ -21,12 +21,21 @@ pub(crate) type Link = u64;
 
 /// How a step is connected to the others. These links make the record a graph, which tells what
 /// each effect rests on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Links {
     /// What came right before it on its path.
     pub follows: Link,
     /// A hash of the `.key`s of the branches around it, or 0 if they have none.
     pub item: u64,
+    /// A hash of the items of the branches around it that have no `.key`, or 0 if none is known.
+    pub content: u32,
+}
+
+/// Other items are no news as long as the step asks for the same.
+impl PartialEq for Links {
+    fn eq(&self, other: &Self) -> bool {
+        (self.follows, self.item) == (other.follows, other.item)
+    }
 }
 
 /// Which replay rule applies.

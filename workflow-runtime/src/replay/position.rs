@@ -92,6 +92,13 @@ impl Position {
         branch
     }
 
+    /// Its branch has no `.key`, and an item with this hash.
+    pub fn hold(&mut self, item: u32) {
+        if item != 0 {
+            self.links.content = (self.links.content.rotate_left(13) ^ item).max(1);
+        }
+    }
+
     /// Takes in what has happened on a branch that is being joined, but for its fingerprint and link.
     pub fn absorb(&mut self, end: &Self) {
         self.redone = self.redone.max(end.redone);

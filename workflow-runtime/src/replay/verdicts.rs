@@ -149,7 +149,9 @@ impl Replay {
         // The code is the same for all items, so if others have their old arguments, this is a new one.
         let is_swapped =
             !is_same && site_of_items(wanted).is_some_and(|it| self.orders.unchanged.contains(&it));
-        let is_elsewhere = is_elsewhere || is_swapped;
+        let items = [node.links.content, wanted.position.links.content];
+        let has_other_item = !is_same && items[0] != items[1] && !items.contains(&0);
+        let is_elsewhere = is_elsewhere || is_swapped || has_other_item;
         let is_other_item =
             !is_same && (self.will_be_reached(id) || self.may_be_another_item(index, wanted));
         let cannot_keep = !self.can_stand_for(index, wanted);

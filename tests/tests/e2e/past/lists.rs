@@ -159,11 +159,23 @@ async fn keep_tells_a_swapped_item_from_an_edit_to_all_items() {
         parallel!(ctx, ["ann", "eve"], async |ctx, guest| book(ctx, guest).await).await?.all()?;
         look(ctx, "end").await
     });
-    let reworded = code!(async |ctx| {
-        parallel!(ctx, ["Ann", "Bob"], async |ctx, guest| book(ctx, guest).await).await?.all()?;
+    let all_swapped = code!(async |ctx| {
+        parallel!(ctx, ["eve", "joe"], async |ctx, guest| book(ctx, guest).await).await?.all()?;
         look(ctx, "end").await
     });
-    for (after, line) in [(swapped, "| redo?"), (reworded, "end | done")] {
+    let reworded = code!(async |ctx| {
+        let all =
+            parallel!(ctx, ["ann", "bob"], async |ctx, guest| book(ctx, &guest.to_uppercase())
+                .await);
+        all.await?.all()?;
+        look(ctx, "end").await
+    });
+    let rig = Rig::new("end:crash");
+    rig.start(&before).await;
+    assert_eq!(rig.resume(&all_swapped).with(|it| it.keep("p0")).await, "end | done");
+    for (after, line) in
+        [(swapped, "| redo?"), (all_swapped, "| redo? redo?"), (reworded, "end | done")]
+    {
         for keep in ["all", "changed"] {
             let rig = Rig::new("end:crash");
             assert_eq!(rig.start(&before).await, "ann bob end | crashed");

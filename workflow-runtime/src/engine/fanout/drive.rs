@@ -21,6 +21,8 @@ pub(super) struct Options {
     pub concurrency: Option<usize>,
     /// Escaped, one for each item.
     pub keys: Option<Vec<String>>,
+    /// Without keys: the hash of each item, or 0. A tuple has none.
+    pub contents: Vec<u32>,
     pub fail_fast: bool,
 }
 
@@ -165,6 +167,7 @@ impl<'c> Fan<'c> {
         };
         let mut position = outer.position.branch(fingerprint, key);
         position.reshaped = self.reshaped;
+        position.hold(self.options.contents.get(index).copied().unwrap_or_default());
         self.ends.push((fingerprint, position.links.follows));
         let mut path = Path {
             position,

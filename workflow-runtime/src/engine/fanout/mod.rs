@@ -2,12 +2,14 @@
 
 mod drive;
 mod fail_fast;
+mod item;
 mod outcomes;
 pub(crate) mod scheduler;
 mod scope;
 mod slot;
 mod tuple;
 
+pub use item::ItemProbe;
 pub use outcomes::Outcomes;
 pub(crate) use scope::{BranchScope, Scope};
 pub(crate) use slot::BranchSlot;
@@ -44,10 +46,19 @@ pub struct FanOut<'c, I, T, F> {
     items: Vec<I>,
     options: Options,
     branch: F,
+    hash: Hasher<I>,
     output: PhantomData<fn() -> T>,
 }
 
+/// Gives the hash of an item, or 0.
+type Hasher<I> = fn(ItemProbe<()>, &I) -> u32;
+
 impl<I, T, F> FanOut<'_, I, T, F> {
+    #[doc(hidden)]
+    pub fn __hash(self, hash: Hasher<I>) -> Self {
+        Self { hash, ..self }
+    }
+
     /// Runs at most this many branches at once. One that waits on a gate or a sleep does not count.
     pub fn concurrency(mut self, branches: usize) -> Self {
         self.options.concurrency = Some(branches);
@@ -80,7 +91,11 @@ where
     type Output = Result<Outcomes<T>>;
     type IntoFuture = BoxFuture<'c, Self::Output>;
 
-    fn into_future(self) -> Self::IntoFuture {
+    fn into_future(mut self) -> Self::IntoFuture {
+        if self.options.keys.is_none() {
+            let hash = |item| (self.hash)(ItemProbe::NONE, item);
+            self.options.contents = self.items.iter().map(hash).collect();
+        }
         Box::pin(drive(self.ctx, self.letter, self.items, self.options, self.branch))
     }
 }
@@ -102,7 +117,7 @@ impl Ctx {
         let most = if rest.size_hint().0 > MAX_WIDTH { 0 } else { MAX_WIDTH };
         let items = rest.by_ref().take(most).collect();
         let options = Options { too_wide: rest.next().is_some(), ..Options::default() };
-        FanOut { ctx: self, letter, items, options, branch, output: PhantomData }
+        FanOut { ctx: self, letter, items, options, branch, hash: |_, _| 0, output: PhantomData }
     }
 }
 
