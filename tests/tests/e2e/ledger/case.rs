@@ -1,5 +1,6 @@
 //! A case: a program, and the episodes in which it is started, cut short, decided and edited.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -47,6 +48,7 @@ pub struct Statement {
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Shape {
+    /// Its statements are the workflow that an agent has as a tool.
     Step(Step),
     /// Runs its first statement if the last value is odd, and otherwise the rest.
     If,
@@ -85,7 +87,11 @@ pub struct Step {
     pub uses_item: bool,
     pub uses_last: bool,
     pub retries: u32,
-    /// Whether a gate has a timeout. Other steps always have one.
+    /// The tools of an agent, as a bit for each of [`Tool::ALL`].
+    pub tools: u16,
+    /// The most turns in which it calls them.
+    pub turns: u8,
+    /// Whether a gate has a timeout, or an agent with tools a tight one. Other steps always have one.
     pub deadline: bool,
     /// Whether its error is passed on with `?`.
     pub throws: bool,
@@ -106,6 +112,20 @@ pub enum Kind {
     Now,
     Random,
     Sleep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tool {
+    Read,
+    Plain,
+    Idempotent,
+    Once,
+    IdempotentOnce,
+    Approved,
+    ApprovedOnce,
+    /// Like the built-in file tools: if it is cut off, the model is told so.
+    Local,
+    Workflow,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
@@ -232,6 +252,39 @@ impl Kind {
     }
 }
 
+impl Step {
+    pub fn has_tools(self) -> bool {
+        self.tools != 0
+    }
+
+    pub fn tools(self) -> Vec<Tool> {
+        Tool::ALL.into_iter().filter(|tool| self.tools & tool.bit() != 0).collect()
+    }
+}
+
+impl Tool {
+    pub const ALL: [Self; 9] = {
+        use Tool::*;
+        [Read, Plain, Idempotent, Once, IdempotentOnce, Approved, ApprovedOnce, Local, Workflow]
+    };
+
+    pub fn bit(self) -> u16 {
+        1 << self as u16
+    }
+
+    pub fn is_once(self) -> bool {
+        matches!(self, Self::Once | Self::IdempotentOnce | Self::ApprovedOnce)
+    }
+
+    pub fn is_idempotent(self) -> bool {
+        matches!(self, Self::Idempotent | Self::IdempotentOnce)
+    }
+
+    pub fn is_approved(self) -> bool {
+        matches!(self, Self::Approved | Self::ApprovedOnce)
+    }
+}
+
 impl Start {
     pub fn is_fork(self) -> bool {
         matches!(self, Self::Fork | Self::ForkAside)
@@ -307,6 +360,7 @@ impl fmt::Display for Statement {
                     f,
                     &[("retries", it.retries.into()), ("definition", it.definition.into())],
                 )?;
+                option(f, "tools", it.has_tools().then(|| (it.tools(), it.turns)))?;
                 flags(f, &[(it.deadline, "deadline"), (it.throws, "?")])?;
             }
             Shape::Fan(it) => {

@@ -18,29 +18,38 @@ struct Generator {
     chained: u8,
     /// The percentage of writing steps that have an approval just before them.
     approved: u8,
+    /// The tools that its agents choose from.
+    tools: Vec<Tool>,
+}
+
+/// Whether agents call tools.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Agents {
+    OneShot,
+    WithTools,
 }
 
 /// A case that is only ever gone on with.
-pub fn unchanged(seed: u64) -> Case {
-    unchanged_of(seed, &SIZES)
+pub fn unchanged(seed: u64, agents: Agents) -> Case {
+    unchanged_of(seed, agents, &SIZES)
 }
 
 /// The same, with few enough points to try them all.
-pub fn small(seed: u64) -> Case {
-    unchanged_of(seed, &SIZES[..3])
+pub fn small(seed: u64, agents: Agents) -> Case {
+    unchanged_of(seed, agents, &SIZES[..if agents == Agents::OneShot { 3 } else { 1 }])
 }
 
-fn unchanged_of(seed: u64, sizes: &[(u32, usize)]) -> Case {
-    let mut it = Generator::new(seed);
+fn unchanged_of(seed: u64, agents: Agents, sizes: &[(u32, usize)]) -> Case {
+    let mut it = Generator::new(seed, agents);
     let case = it.case(sizes);
     let episodes = (0..it.rng.usize(2..=8)).map(|_| it.episode(90)).collect();
     Case { episodes, ..case }
 }
 
 /// A case that is also edited, forked, damaged and retried.
-pub fn revised(seed: u64) -> Case {
+pub fn revised(seed: u64, agents: Agents) -> Case {
     use Start::*;
-    let mut it = Generator::new(!seed);
+    let mut it = Generator::new(!seed, agents);
     let case = it.case(&SIZES);
     let (mut edited, edits, cuts) =
         (case.program.clone(), it.pick(&[0, 40, 80]), it.pick(&[0, 30, 70]));
@@ -61,17 +70,23 @@ pub fn revised(seed: u64) -> Case {
 }
 
 impl Generator {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, agents: Agents) -> Self {
         use Kind::*;
         let mut rng = Rng::with_seed(hash(seed));
         let kinds = [
             Pure, Pure, Pure, Pure, Read, Read, NoCache, Write, Write, Write, Write, Write, Once,
             Once, Idempotent, Approve, Ask, Ask, Emit, Now, Random, Sleep,
         ];
-        let kinds = (0..rng.usize(1..=6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
+        let mut kinds: Vec<_> = (0..rng.usize(1..=6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
         let (texts, chained) = ([1, 2, 4, 50][rng.usize(..4)], [0, 20, 50][rng.usize(..3)]);
         let approved = [0, 0, 0, 0, 50][rng.usize(..5)];
-        Self { rng, last_id: 0, kinds, texts, chained, approved }
+        let mut tools = Vec::new();
+        if agents == Agents::WithTools {
+            kinds.truncate(3);
+            kinds.extend([Write, [Write, Write, Read][rng.usize(..3)]]);
+            tools.extend((0..rng.usize(1..=4)).map(|_| Tool::ALL[rng.usize(..Tool::ALL.len())]));
+        }
+        Self { rng, last_id: 0, kinds, texts, chained, approved, tools }
     }
 
     fn chance(&mut self, percent: u8) -> bool {
@@ -83,7 +98,8 @@ impl Generator {
     }
 
     fn case(&mut self, sizes: &[(u32, usize)]) -> Case {
-        let (depth, room) = self.pick(sizes);
+        // An agent with tools is as much work as a block.
+        let (depth, room) = self.pick(&sizes[..if self.tools.is_empty() { sizes.len() } else { sizes.len().min(3) }]);
         let (agents, tokens) = (Cap::Agents(self.rng.u64(..12)), Cap::Tokens(self.rng.u64(..100)));
         Case {
             program: self.block(depth, room),
@@ -118,7 +134,9 @@ impl Generator {
         let mut shape = match if depth == 0 { 0 } else { self.rng.u8(..40) } {
             0..17 => {
                 let kind = self.kinds[self.rng.usize(..self.kinds.len())];
-                return Statement { id, shape: Shape::Step(self.step(kind)), body: Vec::new() };
+                let mut step = self.step(kind);
+                let body = self.give_tools(&mut step, depth);
+                return Statement { id, shape: Shape::Step(step), body };
             }
             17..24 if room > 1 => Shape::Fan(Fan {
                 items: self.items(),
@@ -154,7 +172,30 @@ impl Generator {
             retries: if kind.works() { self.pick(&[0, 0, 0, 0, 1, 2]) } else { 0 },
             deadline: kind.is_gate() && self.chance(50),
             throws: self.chance(65),
+            ..Step::default()
         }
+    }
+
+    /// Gives the statements of its workflow, if that is one of them.
+    fn give_tools(&mut self, step: &mut Step, depth: u32) -> Vec<Statement> {
+        if self.tools.is_empty() || !matches!(step.kind, Kind::Read | Kind::Write) || self.chance(25) {
+            return Vec::new();
+        }
+        (step.agent, step.turns, step.deadline) = (true, self.rng.u8(1..=3), self.chance(15));
+        if step.kind == Kind::Write {
+            step.tools = self.tools.iter().fold(0, |tools, tool| tools | tool.bit());
+        }
+        if depth == 0 && !self.chance(15) {
+            step.tools &= !Tool::Workflow.bit();
+        }
+        if !step.has_tools() || self.chance(30) {
+            step.tools |= Tool::Read.bit();
+        }
+        if step.tools & Tool::Workflow.bit() == 0 {
+            return Vec::new();
+        }
+        let depth = u32::from(depth > 0 && self.chance(15));
+        self.block(depth, 2)
     }
 
     fn items(&mut self) -> Items {
@@ -182,7 +223,7 @@ impl Generator {
                 Edit::Items(id, items)
             }
             _ => {
-                let blocks = targets.iter().filter(|it| !matches!(it.shape, Shape::Step(_)));
+                let blocks = targets.iter().filter(|it| !matches!(it.shape, Shape::Step(_)) || !it.body.is_empty());
                 let block = self.pick(&blocks.map(|it| it.id).chain([0]).collect::<Vec<_>>());
                 Edit::Insert { block, at: self.rng.usize(..4), statement: self.statement(1, 3) }
             }
@@ -195,6 +236,7 @@ impl Generator {
         use Cut::*;
         let (cut, latest) =
             (self.pick(&[Crash, Crash, Crash, Stop, Drain, Fault]), self.pick(&[10, 20, 50]));
+        let latest = if self.tools.is_empty() { latest } else { latest * 2 };
         Episode {
             start: self.pick(&[Start::Resume, Start::SameId, Start::Recover]),
             cut: self.chance(cuts).then(|| (cut, self.rng.u32(..latest))),

@@ -1,6 +1,7 @@
 //! Runs a program as the macros' expansions would, and notes each step that it comes to.
 
 use super::case::*;
+use super::loops::NESTED;
 use super::notes::{Outcome, Place, Visit};
 use super::steps::{self, VISIT};
 use super::world::Shared;
@@ -138,7 +139,7 @@ impl Interpreter {
         let Statement { id, shape, body } = statement;
         let (first, rest) = body.split_at(body.len().min(1));
         match shape {
-            Shape::Step(step) => self.step(ctx, path, *id, *step).await,
+            Shape::Step(step) => self.step(ctx, path, *id, *step, body).await,
             Shape::If if path.bits() & 1 == 1 => self.block(ctx, path, first).await,
             Shape::If => self.block(ctx, path, rest).await,
             Shape::Fallback | Shape::Compensate => {
@@ -331,7 +332,25 @@ impl Interpreter {
         });
     }
 
-    async fn step(&self, ctx: &mut Ctx, path: &mut Path, id: Id, step: Step) -> Result<()> {
+    /// The workflow that the agent at `path` has as a tool. Its steps are named after the call, since
+    /// an edit may move the agent.
+    fn nested(&self, path: &Path, id: Id, body: &[Statement]) -> Workflow {
+        let (it, outer, body) = (self.clone(), path.place.clone(), Arc::<[Statement]>::from(body));
+        Workflow::dynamic(&format!("tool{id}"), &self.digest(&body).to_le_bytes(), move |ctx, call| {
+            let (it, body, call) = (it.clone(), body.clone(), call.as_str().unwrap_or_default().to_owned());
+            let name = format!("{}/", call.trim_matches(['#', ';']));
+            let branch = format!("{}{name}", outer.branch);
+            let place = Place { site: name.clone(), name, branch, nested: true, patched: false, ..outer };
+            let mut path = Path { place, last: "3".into(), sites: sites(&body).into(), ..Path::default() };
+            Box::pin(async move {
+                let result = it.block(ctx, &mut path, &body).await.map(|()| path.last);
+                it.world.lock().notes.returns.push((call, outcome(&result)));
+                result.map(Value::from)
+            })
+        })
+    }
+
+    async fn step(&self, ctx: &mut Ctx, path: &mut Path, id: Id, step: Step, body: &[Statement]) -> Result<()> {
         let letter = match step.kind {
             _ if step.agent => 'a',
             Kind::Approve | Kind::Ask => 'g',
@@ -354,7 +373,11 @@ impl Interpreter {
             return std::future::pending().await;
         };
         let call = steps::call(ctx, &self.world, step, (&path.place.name, &once, &text));
-        let result = VISIT.scope(number, call).await;
+        let call = VISIT.scope(number, call);
+        let result = match step.has_tools() {
+            true => NESTED.scope(self.nested(path, id, body), call).await,
+            false => call.await,
+        };
         self.world.lock().end_visit(number, outcome(&result));
 
         path.approved |= step.kind == Kind::Approve && result.is_ok();
@@ -371,6 +394,9 @@ impl Interpreter {
 fn texts(path: &Path, step: Step) -> (String, String) {
     let name = format!("t{}{}", step.text, if step.uses_item { &path.item } else { "" });
     let text = match step.kind {
+        // The executor is the same, so the goal must tell it from an agent that has none.
+        _ if step.has_tools() && step.uses_last => format!("{name} {} by tools", path.last),
+        _ if step.has_tools() => format!("{name} by tools"),
         Kind::Now | Kind::Random | Kind::Sleep => String::new(),
         _ if step.uses_last => format!("{name} {}", path.last),
         _ => name.clone(),

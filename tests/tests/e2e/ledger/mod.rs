@@ -11,6 +11,7 @@ mod check;
 mod corners;
 mod generate;
 mod interpret;
+mod loops;
 mod notes;
 mod person;
 mod play;
@@ -20,6 +21,7 @@ mod world;
 
 use case::{Case, Cut};
 use check::Broken;
+use generate::Agents;
 use notes::Notes;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -102,32 +104,61 @@ fn explain(case: &Case, broken: &Broken) -> String {
     format!("{}\n\n{case}\n{notes}", detail.as_ref().unwrap_or(&broken.detail))
 }
 
+fn cut_short_many_times(agents: Agents, share: u64) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds(share) {
+        tally.play(seed, &generate::unchanged(seed, agents));
+    }
+    tally
+}
+
+fn cut_short_at_each_point(agents: Agents, share: u64) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds(share) {
+        let mut case = generate::small(seed, agents);
+        case.episodes.truncate(2);
+        let other = [Cut::Stop, Cut::Drain, Cut::Fault][seed as usize % 3];
+        tally.play_with_each_cut(seed, case, 0, &[Cut::Crash, other]);
+    }
+    tally
+}
+
+fn revised(agents: Agents, share: u64) -> Tally {
+    let mut tally = Tally::default();
+    for seed in seeds(share) {
+        tally.play(seed, &generate::revised(seed, agents));
+    }
+    tally
+}
+
 #[test]
 fn a_run_that_is_cut_short_many_times_does_what_an_uninterrupted_one_could() {
-    let mut tally = Tally::default();
-    for seed in seeds(1) {
-        tally.play(seed, &generate::unchanged(seed));
-    }
+    let tally = cut_short_many_times(Agents::OneShot, 1);
     tally.expect(&["failures replayed", "doubts", "effects cut off", "gates timed out"]);
 }
 
 #[test]
 fn so_does_a_run_that_is_cut_short_at_each_point_in_turn() {
-    let mut tally = Tally::default();
-    for seed in seeds(25) {
-        let mut case = generate::small(seed);
-        case.episodes.truncate(2);
-        let other = [Cut::Stop, Cut::Drain, Cut::Fault][seed as usize % 3];
-        tally.play_with_each_cut(seed, case, 0, &[Cut::Crash, other]);
-    }
-    tally.expect(&["failures replayed", "effects cut off"]);
+    cut_short_at_each_point(Agents::OneShot, 25).expect(&["failures replayed", "effects cut off"]);
 }
 
 #[test]
 fn no_edit_fork_or_retry_repeats_an_effect_or_misplaces_an_answer() {
-    let mut tally = Tally::default();
-    for seed in seeds(1) {
-        tally.play(seed, &generate::revised(seed));
-    }
-    tally.expect(&["answers given after an edit", "steps kept"]);
+    revised(Agents::OneShot, 1).expect(&["answers given after an edit", "steps kept"]);
+}
+
+#[test]
+fn tool_loops_that_are_cut_short_many_times_repeat_no_effect_and_no_turn() {
+    let tally = cut_short_many_times(Agents::WithTools, 4);
+    tally.expect(&["calls approved", "steps inside tools", "agents gone on after an error"]);
+}
+
+#[test]
+fn tool_loops_that_are_cut_short_at_each_point_in_turn_do_not_either() {
+    cut_short_at_each_point(Agents::WithTools, 100).expect(&["tool effects cut off"]);
+}
+
+#[test]
+fn tool_loops_go_on_through_edits_forks_and_retries() {
+    revised(Agents::WithTools, 3).expect(&["agents gone on after an edit"]);
 }

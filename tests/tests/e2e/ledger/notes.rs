@@ -1,6 +1,7 @@
 //! All that was seen to happen from outside the store. `at` orders notes of different lists.
 
-use super::case::{Cut, Kind, Start, Step};
+use super::case::{Cut, Kind, Start, Step, Tool};
+use serde::{Deserialize, Serialize};
 use std::{fmt, time::Duration};
 use workflow_runtime::{Decision, ErrorKind, Question, QuestionKind};
 
@@ -11,6 +12,12 @@ pub struct Notes {
     pub visits: Vec<Visit>,
     /// The ledger.
     pub executions: Vec<Execution>,
+    /// The same for the model calls and the tools of agents that have tools.
+    pub turns: Vec<Turn>,
+    pub uses: Vec<Use>,
+    pub heard: Vec<Heard>,
+    /// What workflows have returned as tools, with the ids of their calls.
+    pub returns: Vec<(String, Outcome)>,
     pub asked: Vec<Asked>,
     pub rulings: Vec<Ruling>,
     /// What the store says in the end that the run has emitted.
@@ -63,6 +70,8 @@ pub struct Place {
     /// Whether it is in a race, whose losers may be dropped anywhere.
     pub raced: bool,
     pub patched: bool,
+    /// Whether it is in a workflow that an agent has called. Once that has returned, no pass comes here.
+    pub nested: bool,
 }
 
 /// The program coming to a step.
@@ -102,6 +111,42 @@ pub struct Execution {
     /// When a commit of its own process first held its token, and the run and entry that did.
     pub stored: Option<(u64, u64, u64)>,
     pub damaged_at: Option<u64>,
+    /// For an agent with tools: the token of its first turn, and whether that was replayed.
+    pub conversation: Option<String>,
+    pub went_on: bool,
+}
+
+/// A model being asked. Without calls, it ends its agent's execution.
+pub struct Turn {
+    pub work: Execution,
+    /// The tokens of the turns before it, and what the model was told of their calls.
+    pub earlier: Vec<String>,
+    pub told: Vec<String>,
+    pub calls: Vec<Call>,
+}
+
+/// What a model has asked for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Call {
+    /// No other has or contains it. It is the call's argument.
+    pub id: String,
+    pub tool: Tool,
+    pub once: Option<String>,
+    pub dice: u64,
+}
+
+/// A tool's body being run once.
+pub struct Use {
+    pub work: Execution,
+    pub call: Call,
+}
+
+/// An agent being given the outcome of a call.
+pub struct Heard {
+    pub at: u64,
+    pub visit: usize,
+    pub call: Call,
+    pub outcome: Outcome,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -175,7 +220,45 @@ impl Execution {
     }
 }
 
+impl Call {
+    pub fn is_approved_in(&self, question: &QuestionKind) -> bool {
+        matches!(question, QuestionKind::Approval { action, .. } if action["arguments"] == self.id)
+    }
+
+    pub fn is_doubted_in(&self, question: &QuestionKind) -> bool {
+        let QuestionKind::InDoubt { label, once, .. } = question else { return false };
+        label.contains(&self.id) || (once.is_some() && *once == self.once)
+    }
+}
+
 impl Notes {
+    /// The tool call that a question is about, if any.
+    pub fn call_in(&self, question: &QuestionKind) -> Option<&Call> {
+        self.turns.iter().flat_map(|it| &it.calls).find(|call| match question {
+            QuestionKind::InDoubt { label, .. } => label.contains(&call.id),
+            _ => call.is_approved_in(question),
+        })
+    }
+
+    /// What the tools have done in the conversation that began with the turn `first`.
+    pub fn effects_in<'n>(&'n self, first: &'n str) -> impl Iterator<Item = &'n Execution> {
+        let is_in = move |it: &&Turn| it.earlier.first().unwrap_or(&it.work.token) == first;
+        self.turns.iter().filter(is_in).flat_map(|it| &it.calls).flat_map(move |call| {
+            let own = self.uses.iter().filter(|it| it.call.id == call.id).map(|it| &it.work);
+            let name = call.id.trim_matches(['#', ';']);
+            let is_nested = move |it: &&Execution| {
+                let by = self.visit(it);
+                by.kind().writes() && by.place.name.starts_with(name) && self.completed(it)
+            };
+            own.chain(self.executions.iter().filter(is_nested)).filter(|it| it.acted)
+        })
+    }
+
+    /// Whether the agent at this visit has had a tool change the world.
+    pub fn has_used_a_tool(&self, visit: &Visit) -> bool {
+        self.uses.iter().any(|it| it.work.acted && self.visit(&it.work).at == visit.at)
+    }
+
     pub fn visit(&self, execution: &Execution) -> &Visit {
         &self.visits[execution.visit]
     }
@@ -196,7 +279,7 @@ impl Notes {
     }
 
     /// How often the case came to the things that it is meant to try.
-    pub fn counts(&self) -> [(&'static str, u64); 10] {
+    pub fn counts(&self) -> [(&'static str, u64); 16] {
         let visits = |is: &dyn Fn(&Visit) -> bool| self.visits.iter().filter(|it| is(it)).count();
         let earlier = |visit: &Visit, is: &dyn Fn(&Visit) -> bool| {
             self.ledger().any(|(it, by)| by.pass < visit.pass && visit.got(&it.token) && is(by))
@@ -205,7 +288,22 @@ impl Notes {
         let is_doubt = |it: &&Asked| matches!(it.question.kind, QuestionKind::InDoubt { .. });
         let late = |it: &Visit| matches!(it.outcome, Some(Err((ErrorKind::Timeout, _))));
         let cut_off = self.executions.iter().filter(|it| it.acted && it.stored.is_none());
+        let tools_cut_off = self.uses.iter().filter(|it| it.work.acted && it.work.stored.is_none());
+        let went_on = |is: &dyn Fn(&Visit, &Execution, &Visit) -> bool| {
+            let follows = |it: &Execution, visit: &Visit| {
+                let mut earlier = self.ledger().filter(|old| old.0.at < it.at);
+                earlier.any(|(old, by)| old.conversation == it.conversation && is(visit, old, by))
+            };
+            self.ledger().filter(|(it, visit)| it.went_on && follows(it, visit)).count()
+        };
+        let approves = |it: &&Ruling| it.decision == Decision::Approve && self.call_in(&it.question).is_some();
         [
+            ("tool effects", self.uses.iter().filter(|it| it.work.acted).count()),
+            ("tool effects cut off", tools_cut_off.count()),
+            ("calls approved", self.rulings.iter().filter(approves).count()),
+            ("steps inside tools", visits(&|it| it.place.nested)),
+            ("agents gone on after an error", went_on(&|_, old, _| old.returned)),
+            ("agents gone on after an edit", went_on(&|it, _, by| edition(by) < edition(it))),
             ("plays", 1),
             ("processes", self.processes.len()),
             ("cuts", self.processes.iter().filter(|it| it.cut.is_some()).count()),
@@ -230,6 +328,27 @@ impl fmt::Display for Visit {
     }
 }
 
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tool = self.once.clone().unwrap_or_else(|| format!("{:?}", self.tool));
+        write!(f, "{tool}({})", self.id)
+    }
+}
+
+impl fmt::Display for Execution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.fate, self.token)?;
+        let flags = [
+            (self.went_on, ", goes on"),
+            (self.acted, ", ACTS"),
+            (!self.returned, ", cut off"),
+            (self.stored.is_some(), ", stored"),
+            (self.damaged_at.is_some(), ", later damaged"),
+        ];
+        flags.iter().filter(|it| it.0).try_for_each(|it| f.write_str(it.1))
+    }
+}
+
 impl fmt::Display for Notes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
@@ -244,14 +363,18 @@ impl fmt::Display for Notes {
             });
         }
         for (it, visit) in self.ledger() {
-            let flags = [
-                (it.acted, ", ACTS"),
-                (!it.returned, ", cut off"),
-                (it.stored.is_some(), ", stored"),
-                (it.damaged_at.is_some(), ", later damaged"),
-            ];
-            let flags: String = flags.iter().filter(|it| it.0).map(|it| it.1).collect();
-            lines.push((it.at, format!("    {visit} EXECUTES: {:?} {}{flags}", it.fate, it.token)));
+            lines.push((it.at, format!("    {visit} EXECUTES: {it}")));
+        }
+        for Turn { work, earlier, calls, .. } in &self.turns {
+            let (name, calls) = (&self.visit(work).place.name, calls.iter().map(Call::to_string));
+            let calls = Vec::from_iter(calls).join(" ");
+            lines.push((work.at, format!("      {name} after {earlier:?} MODEL: {work} {calls}")));
+        }
+        for Use { work, call } in &self.uses {
+            lines.push((work.at, format!("      {call} EXECUTES: {work}")));
+        }
+        for Heard { at, call, outcome, .. } in &self.heard {
+            lines.push((*at, format!("      {call} gives {outcome:?}")));
         }
         for Asked { at, question: Question { key, kind, .. } } in &self.asked {
             lines.push((*at, format!("    asked at {key}: {kind}")));

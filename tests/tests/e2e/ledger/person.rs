@@ -1,7 +1,7 @@
 //! Who decides: they tell the truth about what the ledger shows, and never have an effect repeated.
 
-use super::case::hash;
-use super::notes::{Asked, Ruling};
+use super::case::{Start, hash};
+use super::notes::{Asked, Call, Ruling, Use};
 use super::world::{Shared, World};
 use workflow_runtime::{Decision, Question, QuestionKind, Runner, Why};
 
@@ -35,7 +35,10 @@ impl World {
             }
             QuestionKind::Approval { .. } => Decision::Approve,
             QuestionKind::Answer { .. } => Decision::Answer(by.as_str().into()),
-            QuestionKind::InDoubt { label, once, .. } => self.settle(label, once.as_deref()),
+            QuestionKind::InDoubt { label, once, .. } => match self.notes.call_in(&question.kind) {
+                Some(call) => self.settle_call(call),
+                None => self.settle(label, once.as_deref()),
+            },
             QuestionKind::Rerun { label, why, .. } => self.weigh(question, label, *why)?,
         };
         let at = self.moment();
@@ -57,13 +60,30 @@ impl World {
         let is_new = matches!(why, Why::EffectNotReached | Why::ItemChanged)
             && asking.is_some_and(|asking| {
                 !self.notes.ledger().any(|(it, by)| {
-                    it.acted
+                    (it.acted || it.conversation.iter().any(|it| self.notes.effects_in(it).count() > 0))
                         && (by.request() == asking.request()
                             || (by.once.is_some() && by.once == asking.once))
                 })
             });
         let tried = self.notes.rulings.iter().filter(|it| it.question == question.kind).count();
         (tried < PATIENCE).then_some(if is_new { Decision::Redo } else { Decision::Keep })
+    }
+
+    /// A call that has not happened they have made after all, or give up.
+    fn settle_call(&self, call: &Call) -> Decision {
+        let is_same = |it: &Call| it.id == call.id || (it.once.is_some() && it.once == call.once);
+        let mut uses = self.notes.uses.iter().filter(|it| is_same(&it.call));
+        let is_aside = |it: &Use| {
+            self.notes.process(self.notes.visit(&it.work)).start == Start::ForkAside
+                && self.notes.passes[self.notes.visit(&it.work).pass].process + 1 < self.notes.processes.len()
+        };
+        let tries = uses.clone().count();
+        let is_shared = call.once.is_some() || call.tool.is_idempotent();
+        match uses.rfind(|it| it.work.acted && (is_shared || !is_aside(it))) {
+            Some(it) => Decision::Answer(it.work.token.as_str().into()),
+            None if hash((call.dice, tries, "redo")).is_multiple_of(2) => Decision::Redo,
+            None => Decision::Reject(String::new()),
+        }
     }
 
     fn settle(&self, label: &str, once: Option<&str>) -> Decision {

@@ -117,11 +117,14 @@ fn plainer(shape: &Shape) -> Vec<Shape> {
             Step { retries: 0, ..it },
             Step { deadline: false, ..it },
             Step { throws: false, ..it },
-            Step { agent: false, ..it },
-            Step { kind: Kind::Pure, ..it },
+            Step { agent: false, tools: 0, ..it },
+            Step { kind: Kind::Pure, tools: 0, ..it },
+            Step { turns: it.turns.saturating_sub(1), ..it },
         ]
+        .into_iter()
+        .chain(it.tools().into_iter().map(|tool| Step { tools: it.tools & !tool.bit(), ..it }))
         .map(Shape::Step)
-        .to_vec(),
+        .collect(),
         Shape::Fan(it) => [
             Fan { keyed: false, ..it.clone() },
             Fan { fail_fast: false, ..it.clone() },

@@ -9,6 +9,8 @@ use workflow_runtime::prelude::*;
 use workflow_runtime::{Executor, Quote, Reply, Request, Usage};
 
 const TIMEOUT: Duration = Duration::from_millis(60);
+/// More than an agent with tools needs, unless something hangs.
+const AMPLE: Duration = Duration::from_secs(1);
 pub const NAP: Duration = Duration::from_millis(30);
 /// The most tokens that one call takes.
 pub const QUOTE: u64 = 10;
@@ -26,9 +28,10 @@ pub async fn call(
     step: Step,
     (label, once, text): (&str, &str, &str),
 ) -> Result<String> {
+    let timeout = if step.has_tools() && !step.deadline { AMPLE } else { TIMEOUT };
     macro_rules! finish {
         ($call:expr) => {{
-            let call = $call.label(label).timeout(TIMEOUT).retries(step.retries);
+            let call = $call.label(label).timeout(timeout).retries(step.retries);
             if step.kind == Kind::NoCache { call.no_cache() } else { call }.await
         }};
     }
@@ -104,14 +107,10 @@ async fn transfer(ctx: &StepCtx, key: &str, text: &str) -> Result<String> {
 
 impl Executor for Shared {
     async fn execute(&self, _: &Request, ctx: &StepCtx) -> Result<Reply> {
-        struct InFlight<'a>(&'a Shared);
-        impl Drop for InFlight<'_> {
-            fn drop(&mut self) {
-                self.0.lock().life.calls_in_flight -= 1;
-            }
+        if self.lock().notes.visits[VISIT.get()].step.has_tools() {
+            return Box::pin(self.converse(ctx)).await;
         }
-        self.lock().life.calls_in_flight += 1;
-        let _in_flight = InFlight(self);
+        let _in_flight = InFlight::begin(self);
         self.work(ctx).await.map(Reply::new)
     }
 
@@ -120,7 +119,33 @@ impl Executor for Shared {
     }
 }
 
-async fn delay(dice: u64) {
+/// A call to a model.
+pub struct InFlight<'a>(&'a Shared);
+
+impl<'a> InFlight<'a> {
+    pub fn begin(world: &'a Shared) -> Self {
+        world.lock().life.calls_in_flight += 1;
+        Self(world)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.lock().life.calls_in_flight -= 1;
+    }
+}
+
+pub fn result(fate: Fate, token: String) -> Result<String> {
+    match fate {
+        Fate::Succeeds => Ok(token),
+        Fate::Refuses => Err(Error::msg(&token).not_performed().with_data(&token)),
+        Fate::RefusesForGood => Err(Error::msg(token).not_performed().permanent()),
+        Fate::Fails | Fate::Hangs => Err(Error::msg(token)),
+        Fate::Panics => std::panic::resume_unwind(Box::new(token)),
+    }
+}
+
+pub async fn delay(dice: u64) {
     match dice % 5 {
         0 | 1 => {}
         2 => tokio::task::yield_now().await,
@@ -139,37 +164,52 @@ impl Shared {
         }
         delay(hash((dice, "after"))).await;
         let Some((fate, token)) = self.lock().end_execution(number) else { return pending().await };
-        match fate {
-            Fate::Succeeds => Ok(token),
-            Fate::Refuses => Err(Error::msg(&token).not_performed().with_data(&token)),
-            Fate::RefusesForGood => Err(Error::msg(token).not_performed().permanent()),
-            Fate::Fails | Fate::Hangs => Err(Error::msg(token)),
-            Fate::Panics => std::panic::resume_unwind(Box::new(token)),
+        result(fate, token)
+    }
+}
+
+impl Execution {
+    /// The result that a service has given to the first request with this idempotency key.
+    pub fn first_under_its_key<'n>(&self, mut all: impl Iterator<Item = &'n Self>) -> Option<String> {
+        all.find(|it| it.acted && it.idempotency_key == self.idempotency_key).map(|it| it.token.clone())
+    }
+
+    /// Has its effect, unless the service answers as it did the `first` time.
+    pub fn act(&mut self, writes: bool, first: Option<String>, dice: u64) {
+        match (first, self.fate) {
+            (Some(token), Fate::Succeeds) => self.token = token,
+            (Some(_), _) | (_, Fate::Refuses | Fate::RefusesForGood) => {}
+            (None, Fate::Succeeds) => self.acted = writes,
+            (None, _) => self.acted = writes && hash((dice, "acts")).is_multiple_of(2),
         }
+    }
+
+    /// Gives `None` if it never returns.
+    pub fn end(&mut self, lives: bool) -> Option<(Fate, String)> {
+        self.returned = lives && self.fate != Fate::Hangs;
+        self.returned.then(|| (self.fate, self.token.clone()))
     }
 }
 
 impl World {
-    fn begin_execution(&mut self, ctx: &StepCtx) -> Option<(usize, u64)> {
-        use Fate::*;
+    pub fn begin_execution(&mut self, ctx: &StepCtx) -> Option<(usize, u64)> {
         self.point().then_some(())?;
         let number = VISIT.get();
         self.check_not_ending(number);
+        self.check_limit(number);
         let visit = self.notes.visits[number].clone();
-        if self.episode.limit.is_some_and(|limit| self.life.calls_in_flight > limit) {
-            self.fault("calls in flight keep to their limit", &visit);
-        }
-        self.spent.0 += u64::from(visit.step.agent);
+        self.spent.0 += u64::from(visit.step.agent && !visit.step.has_tools());
 
         // By place, so that shrinking one part of a case leaves the luck of the others alone.
         let tries = self.notes.ledger().filter(|it| it.1.place.name == visit.place.name).count();
         let dice = hash((self.dice, &visit.place.name, tries));
-        let failures = [Refuses, Refuses, RefusesForGood, Fails, Fails, Panics, Hangs];
-        let (fate, token) = match visit.kind() {
+        let (fate, token) = match (visit.kind(), self.fate(dice, 1)) {
             // Its result is not stored, so a run can take the same path only if it is steady.
-            Kind::NoCache => (Succeeds, format!("steady:{}", hash(&visit.text) % 8)),
-            _ if dice % 100 >= self.failures => (Succeeds, self.token(hash(dice))),
-            _ => (failures[hash(dice) as usize % failures.len()], self.token(0)),
+            (Kind::NoCache, _) => (Fate::Succeeds, format!("steady:{}", hash(&visit.text) % 8)),
+            // Until its model ends it, only a timeout can.
+            _ if visit.step.has_tools() => (Fate::Hangs, self.token(0)),
+            (_, Fate::Succeeds) => (Fate::Succeeds, self.token(hash(dice))),
+            (_, fate) => (fate, self.token(0)),
         };
         let (at, idempotency_key) = (self.moment(), ctx.idempotency_key());
         let execution =
@@ -178,35 +218,43 @@ impl World {
         Some((self.notes.executions.len() - 1, dice))
     }
 
+    pub fn check_limit(&mut self, visit: usize) {
+        if self.episode.limit.is_some_and(|limit| self.life.calls_in_flight > limit) {
+            self.fault("calls in flight keep to their limit", self.notes.visits[visit].to_string());
+        }
+    }
+
+    /// It fails `rarer` times less often than the case says.
+    pub fn fate(&self, dice: u64, rarer: u64) -> Fate {
+        use Fate::*;
+        let failures = [Refuses, Refuses, RefusesForGood, Fails, Fails, Panics, Hangs];
+        match dice % (100 * rarer) >= self.failures {
+            true => Succeeds,
+            false => failures[hash(dice) as usize % failures.len()],
+        }
+    }
+
     /// Has the effect, if there is one, and gives the tokens that it took.
     fn act(&mut self, number: usize, dice: u64) -> Option<u64> {
+        let Step { kind, agent, .. } = self.notes.visit(&self.notes.executions[number]).step;
+        let tokens = if agent { self.bill(dice)? } else { self.point().then_some(0)? };
+        let all = &mut self.notes.executions;
+        let first = (kind == Kind::Idempotent).then(|| all[number].first_under_its_key(all.iter()));
+        all[number].act(kind.writes(), first.flatten(), dice);
+        Some(tokens)
+    }
+
+    /// Gives the tokens that a model takes.
+    pub fn bill(&mut self, dice: u64) -> Option<u64> {
         self.point().then_some(())?;
-        let it = &self.notes.executions[number];
-        let Step { kind, agent, .. } = self.notes.visit(it).step;
-        let acts = match it.fate {
-            Fate::Succeeds => kind.writes(),
-            Fate::Refuses | Fate::RefusesForGood => false,
-            _ => kind.writes() && hash((dice, "acts")).is_multiple_of(2),
-        };
-        // The service behind an idempotent step answers a repeated key as it did the first time.
-        let repeats = |old: &&Execution| {
-            kind == Kind::Idempotent && old.acted && old.idempotency_key == it.idempotency_key
-        };
-        match self.notes.executions.iter().find(repeats).map(|old| old.token.clone()) {
-            Some(token) if it.fate == Fate::Succeeds => self.notes.executions[number].token = token,
-            Some(_) => {}
-            None => self.notes.executions[number].acted = acts,
-        }
-        let tokens = if agent { 1 + hash((dice, "tokens")) % QUOTE } else { 0 };
+        let tokens = 1 + hash((dice, "tokens")) % QUOTE;
         self.spent.1 += tokens;
         Some(tokens)
     }
 
     fn end_execution(&mut self, number: usize) -> Option<(Fate, String)> {
         let lives = self.point();
-        let it = &mut self.notes.executions[number];
-        it.returned = lives && it.fate != Fate::Hangs;
-        it.returned.then(|| (it.fate, it.token.clone()))
+        self.notes.executions[number].end(lives)
     }
 
     /// An observer has been shown a value.

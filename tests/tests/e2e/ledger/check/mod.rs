@@ -1,5 +1,6 @@
 //! Judges the notes of a case. This file has the rules that hold whatever is done to a run.
 
+mod loops;
 mod revised;
 mod unchanged;
 
@@ -22,6 +23,7 @@ fn ensure(holds: bool, rule: &'static str, detail: impl Display) -> Verdict {
 /// Gives the first rule that is broken.
 pub fn check(case: &Case, notes: &Notes) -> Verdict {
     once_steps_act_once(notes)?;
+    loops::check(case, notes)?;
     if case.revised { revised::check(case, notes) } else { unchanged::check(notes) }?;
     answers_are_stored_and_serve_one_step(notes)?;
     notes.faults.iter().try_for_each(|(rule, detail)| ensure(false, rule, detail))?;
@@ -84,6 +86,16 @@ fn processes_end_for_a_reason(case: &Case, notes: &Notes) -> Verdict {
         ensure(expected, "a run gives what its workflow returned", detail)?;
     }
     Ok(())
+}
+
+/// Whether the run that comes to `visit` has `earlier` in its past, which a fork left aside is not.
+fn follows(notes: &Notes, visit: &Visit, earlier: &Visit) -> bool {
+    notes.process(earlier).start != Start::ForkAside
+        || notes.passes[earlier.pass].process == notes.passes[visit.pass].process
+}
+
+fn is_damaged(notes: &Notes, at: u64) -> bool {
+    notes.executions.iter().any(|it| it.damaged_at.is_some_and(|damaged| damaged < at))
 }
 
 /// Whether a person has said by the moment `at` that some step is to be kept.

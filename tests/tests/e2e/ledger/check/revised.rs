@@ -1,7 +1,7 @@
 //! What holds through edits, forks, damage and retries, as long as nobody says "redo".
 
-use super::{Verdict, check_decision, ensure, is_about, may_keep};
-use crate::ledger::case::{Case, EditsIn, Kind, Start};
+use super::{Verdict, check_decision, ensure, follows, is_about, is_damaged, may_keep};
+use crate::ledger::case::{Case, EditsIn, Kind};
 use crate::ledger::notes::{Execution, Notes, Visit};
 use std::collections::HashMap;
 use workflow_runtime::{Decision, ErrorKind, QuestionKind};
@@ -15,6 +15,7 @@ pub fn check(case: &Case, notes: &Notes) -> Verdict {
         if visit.kind().writes() || (visit.kind() == Kind::Emit && !is_revised(case, notes, visit))
         {
             passes_over_no_effect(notes, it, visit)?;
+            passes_over_no_tool(notes, it, visit)?;
         }
         if visit.kind() == Kind::Pure && case.edits_in != EditsIn::Nothing {
             is_no_waste(notes, visit)?;
@@ -36,12 +37,6 @@ pub fn check(case: &Case, notes: &Notes) -> Verdict {
     damage_is_reported(notes)
 }
 
-/// Whether the run that comes to `visit` has `earlier` in its past, which a fork left aside is not.
-fn follows(notes: &Notes, visit: &Visit, earlier: &Visit) -> bool {
-    notes.process(earlier).start != Start::ForkAside
-        || notes.passes[earlier.pass].process == notes.passes[visit.pass].process
-}
-
 /// The completed executions that the run had when it came to `visit`.
 fn past<'n>(
     notes: &'n Notes,
@@ -56,10 +51,6 @@ fn past<'n>(
 fn is_revised(case: &Case, notes: &Notes, visit: &Visit) -> bool {
     let mut earlier = notes.processes.iter().filter(|it| it.at < visit.at);
     case.edits_in == EditsIn::Input || earlier.any(|it| it.after_return || it.start.is_fork())
-}
-
-fn is_damaged(notes: &Notes, at: u64) -> bool {
-    notes.executions.iter().any(|it| it.damaged_at.is_some_and(|damaged| damaged < at))
 }
 
 /// Identical steps cannot be told apart, so they are counted: a request may complete as often as
@@ -89,13 +80,44 @@ fn passes_over_no_effect(notes: &Notes, execution: &Execution, visit: &Visit) ->
             && it.damaged_at.is_none()
             && !takers.any(|it| is_elsewhere(it) || (it.pass == visit.pass && it.at < visit.at))
     });
+    may_pass_over(notes, execution, visit, passed.map(|it| &it.0.token))
+}
 
+/// What an agent's tools have done counts, even if the agent has not ended.
+fn passes_over_no_tool(notes: &Notes, execution: &Execution, visit: &Visit) -> Verdict {
+    let is_elsewhere = |other: &Visit| other.place.branch != visit.place.branch;
+    let begun = notes.ledger().filter(|(it, by)| !it.went_on && by.pass < visit.pass);
+    let mut begun = begun.filter(|(_, by)| !is_elsewhere(by) && follows(notes, visit, by));
+    let passed = begun.find(|(it, by)| {
+        let Some(first) = &it.conversation else { return false };
+        let tries = || notes.ledger().filter(|own| own.0.conversation == it.conversation);
+        let takes = |other: &&Visit| {
+            let is_late = matches!(other.outcome, Some(Err((ErrorKind::Timeout, _))));
+            (is_late && other.request() == by.request())
+                || tries().any(|(own, by)| by.at == other.at || other.got(&own.token))
+        };
+        let is_past = |it: &Execution| it.at < visit.at && follows(notes, visit, notes.visit(it));
+        let mut takers = notes.visits.iter().filter(takes);
+        notes.effects_in(first).any(is_past)
+            && !is_damaged(notes, execution.at)
+            && !takers.any(|it| is_elsewhere(it) || (it.pass == visit.pass && it.at <= visit.at))
+    });
+    may_pass_over(notes, execution, visit, passed.and_then(|it| it.0.conversation.as_ref()))
+}
+
+fn may_pass_over(notes: &Notes, execution: &Execution, visit: &Visit, passed: Option<&String>) -> Verdict {
     let holds = passed.is_none()
         || visit.place.patched
         || may_keep(notes, execution.at)
-        || notes.rulings.iter().any(|it| it.at < execution.at && it.decision == Decision::Redo);
-    let detail = format_args!("{visit} passes over {:?}", passed.map(|it| &it.0.token));
+        || is_redone(notes, execution.at);
+    let detail = format_args!("{visit} passes over {passed:?}");
     ensure(holds, "no new effect goes ahead of an unreached one unasked", detail)
+}
+
+/// Whether a person has had a step, as opposed to a tool call, executed by the moment `at`.
+fn is_redone(notes: &Notes, at: u64) -> bool {
+    let mut rulings = notes.rulings.iter().filter(|it| it.at < at && it.decision == Decision::Redo);
+    rulings.any(|it| notes.call_in(&it.question).is_none())
 }
 
 /// A step on whose outcome an effect rests does not execute again, even with other instructions.
@@ -119,7 +141,7 @@ fn changes_nothing_under_an_effect(
     let rests = |on: &Visit| {
         // A `once` step that is given its twin's result does nothing itself.
         let acted = |it: &Visit| notes.ledger().any(|(own, by)| by.at == it.at && own.acted);
-        let is_effect = |it: &Visit| it.value().is_some() && (it.kind().is_gate() || acted(it));
+        let is_effect = |it: &Visit| (it.value().is_some() && (it.kind().is_gate() || acted(it))) || notes.has_used_a_tool(it);
         on.pass < visit.pass
             && follows(notes, visit, on)
             && notes.visits.iter().any(|it| is_effect(it) && it.is_after(on))
@@ -131,8 +153,7 @@ fn changes_nothing_under_an_effect(
             let is_before = |it: &Visit| it.got(&effect.token) && visit.is_after(it);
             own.kind().is_effect() && own.is_after(by) && notes.visits.iter().any(is_before)
         });
-    let is_redone =
-        notes.rulings.iter().any(|it| it.at < visit.at && it.decision == Decision::Redo);
+    let is_redone = is_redone(notes, visit.at);
     let may_execute = !by.failed() && (is_revised(case, notes, visit) || is_redone || is_overtaken);
     let may_change =
         notes.process(visit).edition > 0 && (may_execute || may_keep(notes, execution.at));
@@ -152,6 +173,8 @@ fn is_no_waste(notes: &Notes, visit: &Visit) -> Verdict {
         (by.request(), by.step.definition) == (visit.request(), visit.step.definition)
             && notes.process(by).edition < process.edition
             && it.damaged_at.is_none()
+            // The call's result stands for the steps of a workflow that was a tool.
+            && !(by.place.nested || visit.place.nested)
             // One that the edited code has used is kept for that step.
             && !notes.visits.iter().any(|v| v.got(&it.token) && notes.process(v).edition == process.edition)
             && !pass().any(|other| other.got(&it.token) || other.outcome.is_none())

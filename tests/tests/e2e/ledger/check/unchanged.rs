@@ -41,8 +41,12 @@ pub fn check(notes: &Notes) -> Verdict {
     idempotency_keys_name_one_effect(notes)
 }
 
+/// For a workflow that was a tool, that is the last pass which came to each of its steps.
 fn last_pass(notes: &Notes) -> impl Iterator<Item = &Visit> + Clone {
-    notes.visits.iter().filter(|it| it.pass + 1 == notes.passes.len())
+    notes.visits.iter().filter(|it| match it.place.nested {
+        true => !notes.visits.iter().any(|later| later.at > it.at && later.place.name == it.place.name),
+        false => it.pass + 1 == notes.passes.len(),
+    })
 }
 
 fn nothing_completed_is_repeated(notes: &Notes, place: &History<'_>) -> Verdict {
@@ -66,7 +70,7 @@ fn nothing_completed_is_repeated(notes: &Notes, place: &History<'_>) -> Verdict 
             let tries = earlier.iter().filter(|earlier| earlier.visit == it.visit).count();
             let may = tries <= visit.step.retries as usize && previous.fate != Fate::RefusesForGood;
             ensure(may || decided, "a step is tried no more often than it says", visit)?;
-        } else if visit.approved && visit.once.is_none() && previous.acted {
+        } else if visit.approved && visit.once.is_none() && previous.acted && !it.went_on {
             ensure(decided, "an approval covers one execution", visit)?;
         }
     }
@@ -112,7 +116,8 @@ fn the_last_pass_accounts_for(notes: &Notes, place: &History<'_>) -> Verdict {
     let last = place.visits[place.visits.len() - 1];
     let counts = place.executions.iter().any(|it| it.acted)
         || place.visits.iter().any(|it| it.outcome.is_some() && it.kind() != Kind::NoCache);
-    let is_on_path = last.pass + 1 == notes.passes.len() && last.outcome.is_some();
+    let is_last = last.pass + 1 == notes.passes.len() || last.place.nested;
+    let is_on_path = is_last && last.outcome.is_some();
     ensure(!counts || is_on_path || last.place.raced, "a run keeps to one path", last)
 }
 
@@ -158,7 +163,7 @@ fn writers_cut_off(notes: &Notes) -> usize {
 }
 
 fn questions_have_a_cause(notes: &Notes) -> Verdict {
-    for asked in &notes.asked {
+    for asked in notes.asked.iter().filter(|it| notes.call_in(&it.question.kind).is_none()) {
         let kind = &asked.question.kind;
         let has_cause = match kind {
             QuestionKind::Approval { .. } | QuestionKind::Answer { .. } => {
