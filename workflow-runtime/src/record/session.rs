@@ -23,6 +23,10 @@ pub(crate) struct Within {
     pub session: u64,
     /// `None` for a step of a workflow that the agent has called as a tool.
     pub call: Option<CallNumber>,
+    /// For such a step, a hash of that call. It is part of the step's
+    /// [`arguments`](super::Step::arguments), so that no outcome moves into the call or out of it.
+    #[serde(skip)]
+    pub salt: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -246,7 +246,7 @@ impl<'c> Call<'c> {
         });
         self.spec.request = self.prepare(said != Ok(None)).await.and_then(with_history);
         let Self { ctx, spec, mut request, earlier, schema, may_be_pure, .. } = self;
-        let (run, arguments) = (ctx.run.clone(), spec.arguments.map(Hash::short));
+        let (run, arguments) = (ctx.run.clone(), spec.arguments.map(|it| it.short() ^ ctx.salt()));
         let (is_retried, is_stored, chunks) =
             (spec.retries > 0, !spec.no_cache, Chunks::of(&request.goal));
         request.history = history;

@@ -258,7 +258,7 @@ fn context(meter: &Meter, session: u64, call: CallNumber, slot: Arc<BranchSlot>)
         depth: outer.depth + 1,
         nesting: outer.nesting + 1,
         phase: outer.phase.clone(),
-        within: Some(Arc::new(Within { session, call: Some(call) })),
+        within: Some(Arc::new(Within { session, call: Some(call), salt: 0 })),
         ..Path::default()
     };
     Ctx::new(meter.run.clone(), slot, path, Level::default())
@@ -364,7 +364,8 @@ impl Invoke<'_, '_> {
 async fn nest(step: &mut ActiveStep<'_>, workflow: &Workflow, input: &Value) -> Result<Value> {
     step.close_questions();
     let (run, mut path) = (step.run.clone(), Path::clone(&step.ctx.path));
-    path.within = path.within.map(|it| Arc::new(Within { session: it.session, call: None }));
+    let salt = step.step.place.request.short();
+    path.within = path.within.map(|it| Arc::new(Within { session: it.session, call: None, salt }));
     let at = run.services.clock.now();
     run.journal.note_entry(&Entry::Underway { step: step.step.clone(), at });
     run.notify(|| Event::started(&step.step, at));

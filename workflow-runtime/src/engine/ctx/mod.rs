@@ -153,6 +153,11 @@ impl Ctx {
         self.path.scope.as_ref().is_some_and(|branch| branch.scope.is_closed())
     }
 
+    /// See [`Within::salt`].
+    pub(crate) fn salt(&self) -> u64 {
+        self.path.within.as_ref().map_or(0, |within| within.salt)
+    }
+
     /// Waits for the clock, and gives up the branch's slot meanwhile.
     pub(crate) async fn sleep_until(&mut self, deadline: u64) {
         let clock = &self.run.services.clock;

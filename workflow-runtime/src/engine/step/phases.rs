@@ -99,7 +99,7 @@ impl<'c> ActiveStep<'c> {
             once: spec.once.as_ref().map(|once| once.key.clone()),
             no_cache: spec.no_cache,
             links: Some(position.links),
-            arguments: spec.arguments.unwrap_or(request).short(),
+            arguments: spec.arguments.unwrap_or(request).short() ^ ctx.salt(),
             takes: Vec::new(),
             covered_by: None,
             within: ctx.path.within.clone(),
