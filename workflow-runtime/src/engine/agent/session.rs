@@ -158,12 +158,12 @@ impl Meter {
         lines: &[Value],
         is_reply: bool,
     ) -> impl Future<Output = Result<u64>> + use<> {
-        let (run, id) = (&self.run, session.open(&self.run));
+        let run = &self.run;
         let has = |role: &str| lines.iter().any(|line| line["role"] == role);
         let ((charged, usage, cost), (earlier, owed)) = (self.total(), self.for_turn());
         let mut state = session.state.lock();
-        let turn = Arc::new(Turn {
-            session: id,
+        let turn = Turn {
+            session: state.id,
             key: session.step.place.key.clone(),
             index: state.index,
             count: state.count + u32::from(has("assistant") || has("call")),
@@ -178,11 +178,24 @@ impl Meter {
             spend: earlier + charged,
             charged,
             owed,
+        };
+        let is_new = state.id == 0;
+        let opening = is_new.then(|| Entry::Session { step: session.step.clone() });
+        // One write, since a turn is of no use if its session has been lost.
+        let ((number, turn), stored) = run.journal.queue(move |batch| {
+            let id = if let Some(entry) = &opening { batch.append(entry) } else { turn.session };
+            let turn = Arc::new(Turn { session: id, ..turn });
+            (batch.append(&Entry::Turn(turn.clone())), turn)
         });
+        state.id = turn.session;
         drop(state);
-        let (number, stored) = run.journal.append(Entry::Turn(turn.clone()));
         session.pass(number, &turn);
-        run.with_replay(|replay| replay.history.add_turn(number, turn.clone()));
+        run.with_replay(|replay| {
+            if is_new {
+                replay.history.begin_session(turn.session);
+            }
+            replay.history.add_turn(number, turn.clone());
+        });
         run.announce(number, || Entry::Turn(turn));
         stored
     }
