@@ -404,6 +404,10 @@ impl<T: DeserializeOwned + Send> Work for Talk<T> {
                 self.has_history = true;
             }
             let (permits, remote) = Permits::for_call(step, &self.request).await;
+            // It would keep them for ever, and an agent that has begun may need one to end.
+            if step.ctx.has_lost() {
+                return Ok(None);
+            }
             // An execution adds its repairs and its workspace to the request.
             let mut copy = self.is_retried.then(|| Box::new(self.request.clone()));
             let request = copy.as_deref_mut().unwrap_or(&mut self.request);

@@ -132,6 +132,7 @@ pub(super) async fn execute(
     }
     let first = ctx.end_stream(last.as_ref().filter(|_| outcome.is_ok()).map(|it| &*it.text));
     let (unfinished, end) = (mem::take(&mut *ctx.transcript()), meter.session_end(session));
+    step.executing = mem::take(&mut session.state.lock().executing);
     // Under a cap, the next call waits for its own reservation, which is queued behind this answer.
     let permits = Some(session.release()).filter(|_| !run.ledger.is_strict);
     let finished = Finished {

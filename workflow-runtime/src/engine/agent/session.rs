@@ -45,12 +45,15 @@ pub(super) struct State {
     pub has_left_a_mark: bool,
     /// Keeps the run from ending. While its calls are made, they do that for themselves.
     pub working: Option<Counted>,
+    /// See [`ActiveStep::executing`]. It is empty while all its calls wait, so that an agent which
+    /// has lost a race is dropped there, as a gate is.
+    pub executing: Vec<Counted>,
 }
 
 impl Session {
-    pub(super) fn new(step: &ActiveStep<'_>, permits: Permits) -> Self {
+    pub(super) fn new(step: &mut ActiveStep<'_>, permits: Permits) -> Self {
         let id = step.plan.session.unwrap_or_default();
-        let working = Some(step.run.working.count());
+        let (working, executing) = (Some(step.run.working.count()), mem::take(&mut step.executing));
         Self {
             step: step.step.clone(),
             path: Path::clone(&step.ctx.path),
@@ -58,12 +61,20 @@ impl Session {
             stopwatch: Stopwatch::new(step.timeout),
             has_run_before: step.plan.why != Why::New || step.plan.tries > 0,
             is_continued: id > 0,
-            state: Mutex::new(State { id, permits, working, ..State::default() }),
+            state: Mutex::new(State { id, permits, working, executing, ..State::default() }),
         }
     }
 
     pub(crate) fn is_calling(&self) -> bool {
         self.state.lock().working.is_none()
+    }
+
+    /// Has the open fan-outs around it wait for it again.
+    pub(super) fn keep_scope(&self) {
+        let executing = &mut self.state.lock().executing;
+        if let Some(branch) = self.path.scope.as_ref().filter(|_| executing.is_empty()) {
+            *executing = branch.scope.count();
+        }
     }
 
     /// Its id. The first call stores that it has begun.
@@ -115,7 +126,7 @@ impl Session {
     /// Nothing is left for a context that outlives its step to hold.
     pub(crate) fn release(&self) -> Permits {
         let mut state = self.state.lock();
-        state.working = None;
+        (state.working, state.executing) = (None, Vec::new());
         mem::take(&mut state.permits)
     }
 }

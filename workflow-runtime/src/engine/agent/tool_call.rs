@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use crate::engine::ctx::Path;
-use crate::engine::fanout::BranchSlot;
+use crate::engine::fanout::{BranchScope, BranchSlot, Scope};
 use crate::engine::fanout::scheduler::{Next, Scheduler};
 use crate::engine::step::{
     self, ActiveStep, Cost, Execution, Meter, OnceOptions, Performed, Spec, Work,
@@ -164,6 +164,7 @@ pub(super) async fn call_all(
     let (_calling, mut paused, mut fault) = (Calling::begin(meter), None, None);
 
     poll_fn(|cx| {
+        session.keep_scope();
         loop {
             writers.retain(|slot| Arc::strong_count(slot) > 1);
             let may_start = |call: &ToolCall<'_>| match call.is_read_only {
@@ -201,6 +202,7 @@ pub(super) async fn call_all(
         }
         if scheduler.is_idle() {
             session.state.lock().permits.give_up();
+            session.state.lock().executing.clear();
             paused.get_or_insert_with(|| session.stopwatch.pause());
         } else {
             paused = None;
@@ -258,6 +260,10 @@ fn context(meter: &Meter, session: u64, call: CallNumber, slot: Arc<BranchSlot>)
         depth: outer.depth + 1,
         nesting: outer.nesting + 1,
         phase: outer.phase.clone(),
+        scope: outer.scope.as_ref().map(|branch| {
+            let scope = Arc::new(Scope::shielded(branch.scope.clone()));
+            Arc::new(BranchScope { scope, used: Default::default() })
+        }),
         within: Some(Arc::new(Within { session, call: Some(call), salt: 0 })),
         ..Path::default()
     };

@@ -14,6 +14,8 @@ pub(crate) struct Scope {
     /// That of the open fan-out around this one.
     outer: Option<Arc<Scope>>,
     pub closed: AtomicBool,
+    /// Whether it holds the tool calls of an agent, which go on when those around it close.
+    is_shielded: bool,
     pub executing: Counter,
     /// Cancels the steps that have no effects.
     pub unwanted: CancellationToken,
@@ -34,13 +36,18 @@ impl Scope {
         Self { outer, unwanted, ..Self::default() }
     }
 
+    /// For a tool call. The fan-outs around it wait for it, and withdraw its questions.
+    pub fn shielded(outer: Arc<Self>) -> Self {
+        Self { outer: Some(outer), is_shielded: true, ..Self::default() }
+    }
+
     /// This one, and those around it.
     pub fn all(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |scope| scope.outer.as_deref())
     }
 
     pub fn is_closed(&self) -> bool {
-        self.all().any(|scope| scope.closed.load(Relaxed))
+        self.all().take_while(|scope| !scope.is_shielded).any(|scope| scope.closed.load(Relaxed))
     }
 
     /// Counts a step as executing. Once a fan-out around it is closing, no step gets past this.
@@ -48,6 +55,11 @@ impl Scope {
         if self.is_closed() {
             std::future::pending::<()>().await;
         }
+        self.count()
+    }
+
+    /// The same for a step that has begun already.
+    pub fn count(&self) -> Vec<Counted> {
         self.all().map(|scope| scope.executing.count()).collect()
     }
 }

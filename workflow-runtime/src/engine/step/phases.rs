@@ -37,7 +37,7 @@ pub(crate) struct ActiveStep<'c> {
     /// What an earlier attempt owed for this call, which a worker may still have.
     pub inherited: Option<Spend>,
     /// Keeps the open fan-outs around it from ending while the step executes.
-    pub(super) executing: Vec<Counted>,
+    pub executing: Vec<Counted>,
     /// Open while it executes.
     pub span: tracing::Span,
 }
