@@ -1,7 +1,7 @@
 //! What holds inside an agent that calls tools, whatever is done to its run.
 
 use super::{Verdict, ensure, follows, is_damaged, may_keep};
-use crate::ledger::case::{Case, Cut, Kind, Tool};
+use crate::ledger::case::{Case, Cut, EditsIn, Kind, Tool};
 use crate::ledger::loops::CUT_OFF;
 use crate::ledger::notes::{Asked, Call, Execution, Fate, Heard, Notes, Ruling, Turn, Use, Visit};
 use std::collections::HashMap;
@@ -136,7 +136,14 @@ fn starts_over_for_a_reason(notes: &Notes, turn: &Turn) -> Verdict {
         let mut effects = notes.effects_in(&first.work.token);
         effects.any(|it| it.at < turn.work.at && follows(notes, visit, notes.visit(it)))
     };
-    let acted = begun().filter(|it| has_acted(it.0)).count();
+    // A person may have given its conversation to another step.
+    let is_given = |first: &Turn| {
+        let mut others = notes.ledger().filter(|it| it.1.request() != visit.request());
+        others.any(|(it, by)| {
+            it.at < turn.work.at && by.at > first.work.at && by.step.agent && may_keep(notes, it.at)
+        })
+    };
+    let acted = begun().filter(|it| has_acted(it.0) && !is_given(it.0)).count();
     ensure(acted < uses, "an agent that has acted does not start over", visit)
 }
 
@@ -163,6 +170,8 @@ fn is_final_and_true(notes: &Notes, Heard { at, visit, call, outcome }: &Heard) 
             notes.returns.iter().any(|it| it.0 == call.id && it.1 == *outcome)
                 || matches!(outcome, Err((ErrorKind::Timeout, _)))
         }
+        // To keep a call that is in doubt is to say that it has happened, with no result.
+        (_, Ok(text)) if text.is_empty() => may_keep(notes, *at),
         (Tool::Local, Ok(text)) if text == CUT_OFF => !own.any(|it| notes.completed(it)),
         (Tool::Read, Ok(value)) => own.next_back().is_some_and(|it| it.token == *value),
         // Forks share an idempotency key, and with it the service's first answer.
@@ -218,8 +227,10 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
     let has_cause = match kind {
         QuestionKind::Approval { .. } => {
             let times = notes.asked.iter().filter(|it| it.at <= *at && it.question.kind == *kind);
-            // A fork asks its open questions afresh.
+            // A fork asks its open questions afresh, and new input voids them.
             let forks = processes().filter(|it| it.start.is_fork()).count();
+            let edition = processes().map(|it| it.edition as usize).max().unwrap_or(0);
+            let forks = forks + if case.edits_in == EditsIn::Input { edition } else { 0 };
             call.tool.is_approved() && times.count() <= 1 + cuts + forks + tries().count()
         }
         _ if is_damaged(notes, *at) => true,

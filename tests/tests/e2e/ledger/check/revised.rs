@@ -8,7 +8,9 @@ use workflow_runtime::{Decision, ErrorKind, QuestionKind};
 
 pub fn check(case: &Case, notes: &Notes) -> Verdict {
     for (it, visit) in notes.ledger() {
-        if matches!(visit.kind(), Kind::Write | Kind::Emit) {
+        // Only the tools have effects, so a damaged last answer may simply be asked for again.
+        let is_mended = it.went_on && is_damaged(notes, it.at);
+        if matches!(visit.kind(), Kind::Write | Kind::Emit) && !is_mended {
             is_no_repeat(notes, it, visit)?;
         }
         // A revision may publish new values wherever it comes to them.
