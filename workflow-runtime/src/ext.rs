@@ -1,7 +1,7 @@
 //! What the other `workflow-*` crates need of this one: for interpreters, executors that start
 //! processes, and pools of workers. A workflow needs none of it.
 
-use crate::engine::{AgentCall, StepCtx};
+use crate::engine::{AgentCall, Request, StepCtx, ToolCall};
 #[cfg(feature = "remote")]
 pub use crate::remote::{Dispatcher, Ticket};
 pub use crate::runner::AGENT_MARKER;
@@ -9,6 +9,7 @@ pub use crate::runner::AGENT_MARKER;
 use crate::runner::Runner;
 #[cfg(feature = "remote")]
 use crate::types::{Error, RunError};
+use serde_json::Value;
 
 /// For an interpreter, such as that of scripts, whose workflow finds its shape as it runs. It makes
 /// a [`Workflow::dynamic`](crate::Workflow::dynamic), which opens an [`OpenFanOut`].
@@ -56,4 +57,16 @@ pub fn pure_if_no_tool_is_called<T, const DETAILED: bool>(
 #[cfg(feature = "remote")]
 pub async fn serve(runner: &Runner, ticket: &Ticket) -> Result<(), RunError> {
     crate::remote::serve(runner, ticket).await.map_err(Error::into_std)
+}
+
+/// A tool that the agents of a test's `Script` can call. `Tool` of workflow-agents is one.
+pub trait ScriptedTool: Send + Sync + 'static {
+    /// The name by which agents and rules know it.
+    fn name(&self) -> &str;
+
+    /// Whether it changes nothing. An agent with any other tool is a writing one.
+    fn is_read_only(&self) -> bool;
+
+    /// One call of it, by the agent of `request`.
+    fn call(&self, arguments: Value, request: &Request) -> ToolCall<'_>;
 }

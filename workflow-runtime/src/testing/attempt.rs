@@ -81,6 +81,15 @@ impl<T> Attempt<T> {
         finished.collect()
     }
 
+    /// The tool calls that had their outcome stored, as they finished. A rejected one has an error.
+    pub fn called(&self) -> Vec<&StepReport> {
+        let finished = self.events.iter().filter_map(|event| match event {
+            Event::ToolFinished(report) => Some(report),
+            _ => None,
+        });
+        finished.collect()
+    }
+
     /// The steps that were given a recorded outcome.
     pub fn replayed(&self) -> Vec<&StepReport> {
         let replayed = self.events.iter().filter_map(|event| match event {
@@ -101,6 +110,12 @@ impl<T> Attempt<T> {
     #[track_caller]
     pub fn assert_replayed<'a>(&self, steps: impl IntoIterator<Item = &'a str>) {
         compare("replayed", self.replayed(), steps.into_iter().collect());
+    }
+
+    /// The same for the [tool calls](Self::called), each by its key or its tool's name.
+    #[track_caller]
+    pub fn assert_called<'a>(&self, calls: impl IntoIterator<Item = &'a str>) {
+        compare("called", self.called(), calls.into_iter().collect());
     }
 
     /// Resumes the run in a new process.

@@ -3,7 +3,7 @@
 use super::attempt::describe;
 use super::{Attempt, lines};
 use crate::engine::workflow::difference;
-use crate::types::{Event, QuestionKind, Result, StepReport, Why};
+use crate::types::{Event, Key, QuestionKind, Result, StepReport, Why};
 use serde_json::Value;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct Audit {
     stored: BTreeMap<Arc<str>, StepReport>,
+    /// The tool calls that have outcomes.
+    called: HashSet<Arc<str>>,
     emitted: HashSet<Arc<str>>,
     asked: HashMap<String, QuestionKind>,
     doubted: HashSet<String>,
@@ -38,6 +40,17 @@ impl Audit {
             let steps = lines(strays.into_iter().map(describe));
             return Err(format!("a resume executed steps that it should have replayed:{steps}"));
         }
+        let mut again = attempt.called();
+        again.retain(|it| self.called.contains(&it.step.key));
+        if !again.is_empty() {
+            return Err(format!(
+                "a resume made tool calls again that had ended:{}\nAn executor must go through \
+                 the turns of `next_turn` before it asks its model, and make the same calls for each.",
+                lines(again.into_iter().map(describe))
+            ));
+        }
+        let ended = attempt.called().into_iter().map(|it| it.step.key.clone());
+        self.called.extend(ended.filter(|key| tried.get(key) != Some(&false)));
         for event in attempt.events() {
             if let Event::Emitted { key, value } = event
                 && (!self.emitted.insert(key.clone()) || returned)
@@ -75,7 +88,11 @@ impl Audit {
         let reports = attempt.replayed().into_iter().chain(attempt.executed());
         let reached: HashSet<&str> = reports.map(|it| &*it.step.key).collect();
         // A branch that is numbered as it runs may be that of a script, and have lost a race.
-        let is_lost = |key: &str| !(reached.contains(key) || key.contains("~p"));
+        let is_lost = |key: &str| {
+            // The outcome of a call stands for the steps of its workflow.
+            let is_in_call = Key::new(key).segments().any(|it| self.called.contains(it.key));
+            !(reached.contains(key) || key.contains("~p") || is_in_call)
+        };
         let lost: Vec<_> = self.stored.values().filter(|it| is_lost(&it.step.key)).collect();
         if lost.is_empty() {
             return Ok(());

@@ -35,8 +35,8 @@ type Ledger<T> = Box<dyn Fn(Kit) -> (Kit, Assert<T>) + Send + Sync>;
 /// if there had been none.
 ///
 /// It takes a new run to its end for each [shuffled](Trial::shuffle) timing, and one more for each
-/// point at which a process could die. Every run is also crashed as its workflow returns, and so
-/// replayed in full. No resume may execute a step that has an outcome, leave one out, ask or emit
+/// point at which a process could die, inside agents and their tools too. Every run is also crashed as its workflow returns, and so
+/// replayed in full. No resume may execute a step or a tool call that has an outcome, leave one out, ask or emit
 /// something else, or end with another output or error.
 ///
 /// Each run has its own store and an unused copy of the script. `#[step]`s really execute.

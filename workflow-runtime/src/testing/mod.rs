@@ -40,13 +40,15 @@ mod script;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod turns;
 
+pub use crate::ext::ScriptedTool;
 pub use attempt::Attempt;
 pub use check::ReplayCheck;
 pub use script::{Rule, Script};
 pub use trial::Trial;
 
-use crate::engine::Invocation;
+use crate::engine::{Executor, Invocation};
 use crate::runner::RunnerBuilder;
 use crate::store::Memory;
 use std::sync::Arc;
@@ -66,6 +68,8 @@ pub struct Kit {
     script: Script,
     store: Memory,
     setup: Vec<Setup>,
+    /// Sets the executor, if that is not the script.
+    executor: Option<Setup>,
     began: Instant,
 }
 
@@ -91,7 +95,7 @@ impl Kit {
             began.elapsed().is_zero(),
             "a `Kit` runs on virtual time: mark the test `#[tokio::test(start_paused = true)]`"
         );
-        Self { script, store: Memory::new(), setup: Vec::new(), began }
+        Self { script, store: Memory::new(), setup: Vec::new(), executor: None, began }
     }
 
     /// Adds a value for [`StepCtx::get`](crate::StepCtx::get). Each attempt gets a clone, so keep
@@ -110,6 +114,14 @@ impl Kit {
     ) -> Self {
         self.setup.push(Arc::new(setup));
         self
+    }
+
+    /// Has an executor of your own answer agent calls in place of the script, to see that it goes on
+    /// from its [recorded turns](crate::StepCtx::record_turn). All attempts share it.
+    #[must_use]
+    pub fn executor(self, executor: impl Executor) -> Self {
+        let executor = Arc::new(executor);
+        Self { executor: Some(Arc::new(move |runner| runner.executor(executor.clone()))), ..self }
     }
 
     /// Starts a new run. Awaiting this takes it until it ends, waits for a person or is crashed.

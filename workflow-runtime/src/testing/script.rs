@@ -1,18 +1,21 @@
 //! An executor whose replies a test writes down beforehand.
 
-use super::{folders::Folders, lines};
+use super::{folders::Folders, lines, turns::Turn};
 use crate::engine::Isolation;
 use crate::engine::{Executor, Reply, Request, StepCtx, StopReason};
+use crate::ext::ScriptedTool;
 use crate::types::shorten;
 use crate::types::{Error, ErrorKind, Quote, Result};
 use crate::types::{StepReport, Usage, Usd};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
+use serde_json::Value;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, fs, path::PathBuf, time::Duration};
 
-type Respond = Arc<dyn Fn(&Request) -> Result<Reply> + Send + Sync>;
+type Respond = Arc<dyn Fn(&Request, &[Result<Value>]) -> Result<Reply> + Send + Sync>;
 
 /// Scripted replies. A call gets the first rule that matches it and is not used up.
 ///
@@ -34,25 +37,29 @@ type Respond = Arc<dyn Fn(&Request) -> Result<Reply> + Send + Sync>;
 pub struct Script(Arc<Mutex<State>>, Arc<OnceLock<Box<dyn Isolation>>>);
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     lines: Vec<Line>,
+    pub tools: BTreeMap<String, Arc<dyn ScriptedTool>>,
     price: Option<Usd>,
     requests: Vec<Request>,
     /// The key of each call that a rule has served in this attempt, and the place of that rule.
     served: Vec<(String, usize)>,
+    /// The same for the calls that have recorded turns and have not replied, by session. Each keeps
+    /// its rule, however often it waits or is cut off.
+    pub begun: HashMap<String, (String, usize)>,
     /// Unscripted calls, and panics of the test's own closures.
     faults: Vec<String>,
 }
 
 #[derive(Clone)]
-struct Line {
-    terms: Terms,
+pub(super) struct Line {
+    pub terms: Terms,
     respond: Respond,
     used: usize,
 }
 
 #[derive(Clone, Default)]
-struct Terms {
+pub(super) struct Terms {
     agent: Option<String>,
     goal: Vec<String>,
     times: Option<usize>,
@@ -60,6 +67,7 @@ struct Terms {
     usage: Usage,
     cost: Option<Usd>,
     files: Vec<(PathBuf, String)>,
+    pub turns: Vec<Turn>,
 }
 
 /// A rule of a [`Script`] that has no reply yet. The method that gives it one adds it to the script.
@@ -68,7 +76,7 @@ struct Terms {
 #[must_use = "a rule needs a reply, such as `.text(..)` or `.json(..)`"]
 pub struct Rule<'s> {
     script: &'s Script,
-    terms: Terms,
+    pub(super) terms: Terms,
 }
 
 impl Script {
@@ -111,9 +119,11 @@ impl Script {
         let mut state = self.0.lock();
         state.lines.clear();
         state.served.clear();
+        state.begun.clear();
     }
 
-    /// Every call so far, repairs included, in the order that they began.
+    /// Every call so far, repairs included, in the order that they began. Each has the
+    /// [`history`](Request::history) that a model would be sent.
     pub fn requests(&self) -> Vec<Request> {
         self.0.lock().requests.clone()
     }
@@ -147,10 +157,8 @@ impl Script {
     pub(super) fn afresh(&self) -> Self {
         let state = self.0.lock();
         let lines = state.lines.iter().map(|line| Line { used: 0, ..line.clone() }).collect();
-        Self(
-            Arc::new(Mutex::new(State { lines, price: state.price, ..State::default() })),
-            self.1.clone(),
-        )
+        let (price, tools) = (state.price, state.tools.clone());
+        Self(Arc::new(Mutex::new(State { lines, price, tools, ..State::default() })), self.1.clone())
     }
 
     /// Ends an attempt. If it crashed, with these steps `stored`, its other calls are taken back, so
@@ -163,20 +171,30 @@ impl Script {
             let own = lost.extract_if(.., |(key, _)| **key == *report.step.key);
             own.take(report.attempts as usize).for_each(drop);
         }
+        let begun: HashSet<_> = state.begun.values().cloned().collect();
+        lost.retain(|call| !begun.contains(call));
         lost.into_iter().for_each(|(_, index)| state.lines[index].used -= 1);
     }
 
-    fn pick(&self, request: &Request, key: &str) -> Result<Line> {
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    /// The rule for a call, and its place. `session` is that of the turns which it goes on from.
+    pub(super) fn pick(&self, request: &Request, key: &str, session: Option<&str>) -> Result<(usize, Line)> {
         let mut state = self.0.lock();
-        state.requests.push(request.clone());
-        let price = state.price;
-        if let Some(index) = state.lines.iter().position(|line| line.serves(request)) {
+        let (price, begun) = (state.price, session.and_then(|it| Some(state.begun.get(it)?.1)));
+        match begun {
+            Some(index) => state.served.retain(|call| (&*call.0, call.1) != (key, index)),
+            None => state.requests.push(request.clone()),
+        }
+        if let Some(index) = begun.or_else(|| state.lines.iter().position(|line| line.serves(request))) {
             state.served.push((key.into(), index));
             let line = &mut state.lines[index];
-            line.used += 1;
+            line.used += usize::from(begun.is_none());
             let mut line = line.clone();
             line.terms.cost = line.terms.cost.or(price);
-            return Ok(line);
+            return Ok((index, line));
         }
         let (name, goal) = (&request.agent.name, shorten(&request.goal, 500));
         let repair = request.repairs.last().map(|it| format!("\nit is a repair: {}", it.message));
@@ -195,7 +213,7 @@ impl Script {
 
 impl State {
     /// The error is run-fatal, so that no workflow can go on as if nothing had happened.
-    fn fault(&mut self, message: String) -> Error {
+    pub fn fault(&mut self, message: String) -> Error {
         self.faults.push(message.clone());
         Error::new(ErrorKind::Unavailable, message)
     }
@@ -203,18 +221,23 @@ impl State {
 
 impl Executor for Script {
     async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
-        let Line { terms, respond, .. } = self.pick(request, ctx.key())?;
-        if !terms.delay.is_zero() {
-            tokio::time::sleep(terms.delay).await;
-        }
-        ctx.charge(terms.usage, terms.cost);
+        let (Line { terms, respond, .. }, results) = self.take_turns(request, ctx).await?;
         terms.write_files(request).map_err(|error| {
             self.0.lock().fault(format!("the reply scripted for {terms} cannot write: {error}"))
         })?;
-        catch_unwind(AssertUnwindSafe(|| respond(request))).unwrap_or_else(|panic| {
+        catch_unwind(AssertUnwindSafe(|| respond(request, &results))).unwrap_or_else(|panic| {
             let message = format!("the reply scripted for {terms} {}", Error::panicked(panic));
             Err(self.0.lock().fault(message))
         })
+    }
+
+    async fn prepare(&self, request: &mut Request) -> Result<()> {
+        self.imply_permissions(request);
+        Ok(())
+    }
+
+    fn takes_history(&self, _: &Request) -> bool {
+        true
     }
 
     fn quote(&self, request: &Request) -> Quote {
@@ -249,6 +272,20 @@ impl Line {
 }
 
 impl Terms {
+    /// Takes the time and the money of one model call. The runtime has reserved for the first.
+    pub async fn think(&self, request: &Request, ctx: &StepCtx, is_later: bool) -> Result<()> {
+        if is_later {
+            let (priced, max_tokens) = (self.cost.is_some(), Some(self.usage.total()));
+            let quote = Quote { priced, max_tokens, max_usd: self.cost };
+            ctx.reserve_again(quote, request.agent.model.as_deref()).await?;
+        }
+        if !self.delay.is_zero() {
+            tokio::time::sleep(self.delay).await;
+        }
+        ctx.charge(self.usage, self.cost);
+        Ok(())
+    }
+
     fn write_files(&self, request: &Request) -> Result<()> {
         for (path, content) in &self.files {
             let directory = request.cwd.as_ref().filter(|_| request.isolated);
@@ -332,6 +369,16 @@ impl Rule<'_> {
     /// Replies with what `respond` makes of the request. If it panics, so does the test.
     #[track_caller]
     pub fn with(self, respond: impl Fn(&Request) -> Result<Reply> + Send + Sync + 'static) {
+        self.with_results(move |request, _| respond(request));
+    }
+
+    /// The same, given also what the agent's tool [calls](Self::calls) have come to, in their order.
+    /// An error is what a model would hear of, such as a rejection.
+    #[track_caller]
+    pub fn with_results(
+        self,
+        respond: impl Fn(&Request, &[Result<Value>]) -> Result<Reply> + Send + Sync + 'static,
+    ) {
         let Self { script, terms } = self;
         let mut state = script.0.lock();
         if let Some(Line { terms: earlier, .. }) =

@@ -1,4 +1,5 @@
 mod check;
+mod tools;
 
 use super::*;
 use crate::prelude::*;

@@ -44,15 +44,29 @@ impl<T> Trial<T> {
     }
 
     /// Kills the process once the outcome of the first step with this key or label is stored. Other
-    /// steps in flight are lost. A label is the name of the agent or function, unless `.label` set it.
+    /// steps in flight are lost. A label is the name of the agent, function or tool, unless `.label` set it.
     pub fn crash_after(self, step: impl Into<String>) -> Self {
         Self { crash: Some(Crash::After(step.into())), ..self }
     }
 
     /// Kills the process when that step has done its work and nothing of it is stored yet. This
-    /// leaves a `once` step in doubt.
+    /// leaves a `once` step, or a call of a tool that may write, in doubt.
     pub fn crash_during(self, step: impl Into<String>) -> Self {
         Self { crash: Some(Crash::During(step.into())), ..self }
+    }
+
+    /// Kills the process when such a step or call is about to do its work. It is in doubt then too,
+    /// and has had no effect.
+    pub fn crash_before(self, step: impl Into<String>) -> Self {
+        Self { crash: Some(Crash::Before(step.into())), ..self }
+    }
+
+    /// Kills the process once that agent has stored the turn with this number, counted from 1, and
+    /// before it makes that turn's calls.
+    #[track_caller]
+    pub fn crash_after_turn(self, agent: impl Into<String>, turn: u32) -> Self {
+        assert!(turn > 0, "turns are counted from 1");
+        Self { crash: Some(Crash::AfterTurn(agent.into(), turn)), ..self }
     }
 
     /// Kills the process once this attempt has stored the outcomes of this many steps.
