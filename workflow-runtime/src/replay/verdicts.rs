@@ -98,7 +98,10 @@ impl Replay {
             (node.state == State::None && !step.no_cache)
                 || (node.has_written() && !step.class.writes())
         };
-        if let Some(index) = last.filter(|&index| is_behind(self.node(index))) {
+        // Another call's session is still wanted, wherever that call has moved.
+        let is_anothers =
+            |node: &Node| self.history.is_session(node.id) && !node.has_arguments_of(step);
+        if let Some(index) = last.filter(|&it| is_behind(self.node(it)) && !is_anothers(self.node(it))) {
             self.release(index);
         }
         Verdict::Execute(Execute { replaces, follows_up, tries, ..Execute::because(why) })
