@@ -442,13 +442,13 @@ impl History {
         if step.call().is_some() {
             return;
         }
-        let node = Node::finished(id, finished.clone());
+        let mut node = Node::finished(id, finished.clone());
         let was_performed = !finished.outcome.as_ref().is_err_and(Error::is_not_performed);
         // Format 1 let a reading agent use an approval up.
         if was_performed && (step.class.writes() || node.is_effect) {
             self.use_approvals(id, step, finished.approval);
         }
-        self.nest(&node, step);
+        self.nest(&mut node, step);
         self.nodes.push(node);
     }
 
@@ -492,7 +492,7 @@ impl History {
             }
         }
         // Finding a node takes them in order, which these are not.
-        begun.iter().for_each(|(node, step)| self.nest(node, step));
+        begun.iter_mut().for_each(|(node, step)| self.nest(node, step));
         self.nodes.extend(begun.into_iter().map(|(node, _)| node));
         self.nodes.sort_by_key(|node| node.id);
     }

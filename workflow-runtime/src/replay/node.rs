@@ -20,6 +20,8 @@ pub(super) struct Node {
     pub has_links: bool,
     /// See [`Step::arguments`].
     pub arguments: u64,
+    /// The session whose tool it is a step of, or 0.
+    pub within: u32,
     /// The entry that last put it at its place.
     pub placed: u64,
     /// The `placed` of the newest effect that rests on it, or 0.
@@ -85,6 +87,7 @@ impl Node {
             links: Links::default(),
             has_links: false,
             arguments: 0,
+            within: 0,
             placed: id,
             rested_by: 0,
             is_effect: false,
@@ -208,6 +211,12 @@ impl Node {
             0 => self.place.request == step.place.request,
             arguments => arguments == step.arguments,
         }
+    }
+
+    /// Whether both are outside agents, or in the tools of one. To any other step, a session stands
+    /// for all that is in it.
+    pub fn is_beside(&self, step: &Step) -> bool {
+        u64::from(self.within) == step.within.as_ref().map_or(0, |it| it.session)
     }
 
     /// Whether it is this step's, and has no outcome to give.

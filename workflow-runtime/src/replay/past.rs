@@ -151,7 +151,7 @@ impl Replay {
             let is_open = node.is_approval && node.rested_by == 0;
             let is_gone = node.replaced && node.passed != Some(false);
             let is_anothers = reached.contains(&node.id) && !node.has_arguments_of(step);
-            !(is_gone || is_open || is_anothers) && (has_written(node) || claimant.is_final(node))
+            node.is_beside(step) && !(is_gone || is_open || is_anothers) && (has_written(node) || claimant.is_final(node))
         };
         // The same call: with another definition in a revision, or under a `.key` that an edit changed.
         let same = claimant.hashes().into_iter().find_map(|hash| {
@@ -198,7 +198,7 @@ impl Replay {
                     node.id > first && !Key::new(&node.place.key).is_under(fan_out)
                 });
             let binds = claimant.is_final(node) || (step.class.writes() && node.class.is_step());
-            binds && !(node.replaced || is_after_join)
+            binds && node.is_beside(step) && !(node.replaced || is_after_join)
         };
         let was_here = self.at(&step.place.key).any(|(_, node)| node.is_forgotten(step));
         let (branch, (past, nodes)) = (key.branch(), self.past());

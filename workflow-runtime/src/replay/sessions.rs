@@ -114,8 +114,8 @@ impl History {
 
     pub(super) fn read_session(&mut self, id: u64, step: &Step) {
         let node = Node::new(id, step.place.clone(), step.class, State::None, End::None);
-        let node = node.linked(step.links, step.arguments, 0);
-        self.nest(&node, step);
+        let mut node = node.linked(step.links, step.arguments, 0);
+        self.nest(&mut node, step);
         self.nodes.push(node);
         self.unfinished.insert(id, step.name.clone());
         self.sessions.by_arguments.entry(step.arguments).or_default().push(id);
@@ -131,8 +131,9 @@ impl History {
     }
 
     /// Adds a step's node to the session that it is in, if any.
-    pub(super) fn nest(&mut self, node: &Node, step: &Step) {
+    pub(super) fn nest(&mut self, node: &mut Node, step: &Step) {
         if let Some(within) = &step.within {
+            node.within = within.session as u32;
             self.sessions.open.entry(within.session).and_modify(|it| it.nested.push(node.id));
             if node.is_effect {
                 self.has_acted(within.session);
