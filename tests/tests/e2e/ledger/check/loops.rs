@@ -231,7 +231,11 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
             let forks = processes().filter(|it| it.start.is_fork()).count();
             let edition = processes().map(|it| it.edition as usize).max().unwrap_or(0);
             let forks = forks + if case.edits_in == EditsIn::Input { edition } else { 0 };
-            call.tool.is_approved() && times.count() <= 1 + cuts + forks + tries().count()
+            // The end of a race withdraws them, and a retry or an edit may open it again.
+            let asks = |it: &&Turn| it.calls.iter().any(|it| it.id == call.id);
+            let is_raced = notes.turns.iter().filter(asks).any(|it| notes.visit(&it.work).place.raced);
+            let may_ask = times.count() <= 1 + cuts + forks + tries().count();
+            call.tool.is_approved() && (may_ask || (case.revised && is_raced))
         }
         _ if is_damaged(notes, *at) => true,
         _ => {

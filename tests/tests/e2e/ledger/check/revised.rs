@@ -9,8 +9,10 @@ use workflow_runtime::{Decision, ErrorKind, QuestionKind};
 pub fn check(case: &Case, notes: &Notes) -> Verdict {
     for (it, visit) in notes.ledger() {
         // Only the tools have effects, so a damaged last answer may simply be asked for again.
-        let is_mended = it.went_on && is_damaged(notes, it.at);
-        if matches!(visit.kind(), Kind::Write | Kind::Emit) && !is_mended {
+        if it.went_on && is_damaged(notes, it.at) {
+            continue;
+        }
+        if matches!(visit.kind(), Kind::Write | Kind::Emit) {
             is_no_repeat(notes, it, visit)?;
         }
         // A revision may publish new values wherever it comes to them.
