@@ -145,7 +145,18 @@ fn changes_nothing_under_an_effect(
     let rests = |on: &Visit| {
         // A `once` step that is given its twin's result does nothing itself.
         let acted = |it: &Visit| notes.ledger().any(|(own, by)| by.at == it.at && own.acted);
-        let is_effect = |it: &Visit| (it.value().is_some() && (it.kind().is_gate() || acted(it))) || notes.has_used_a_tool(it);
+        // New input voids an approval that no step has used, and its gate asks again.
+        let is_void = |gate: &Visit| {
+            let asks_again = |it: &Visit| {
+                it.place.name == gate.place.name
+                    && notes.process(it).edition > notes.process(gate).edition
+                    && it.pass < visit.pass
+                    && it.outcome.is_none()
+            };
+            case.edits_in == EditsIn::Input && gate.kind() == Kind::Approve && notes.visits.iter().any(asks_again)
+        };
+        let is_decided = |it: &Visit| it.kind().is_gate() && !is_void(it);
+        let is_effect = |it: &Visit| (it.value().is_some() && (is_decided(it) || acted(it))) || notes.has_used_a_tool(it);
         on.pass < visit.pass
             && follows(notes, visit, on)
             && notes.visits.iter().any(|it| is_effect(it) && it.is_after(on))
