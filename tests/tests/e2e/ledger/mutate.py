@@ -1,11 +1,11 @@
 """Breaks each replay rule in turn, and checks that the tests notice.
 
-    python3 tests/tests/e2e/ledger/mutate.py SCRATCH_DIRECTORY [CASES]
+    python3 tests/tests/e2e/ledger/mutate.py SCRATCH_DIRECTORY [CASES [MUTANT...]]
 
 It copies the workspace to the scratch directory and puts every mutation into the copy behind a
 switch, so that one build serves them all. Each mutant meets the ledger check first, and if that
 passes, the other end-to-end tests and the runtime's own. It fails if a mutant survives them all or
-no longer applies.
+no longer applies. If mutants are named, it tries only those.
 """
 
 import json
@@ -50,7 +50,18 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("no effect rests on a failure", "is_final = «node.rested_by > 0»", "false"),
         ("a gate's timeout is retried", "|| «node.is_decision()»", "false"),
     ],
+    "replay/sessions.rs": [
+        ("an edited agent forgets its effects", "(is_unchanged || «node.is_effect» ||", "false"),
+        ("no edit applies to a begun agent", "&& («is_unchanged» ||", "true"),
+    ],
+    "engine/agent/tool_call.rs": [
+        ("any tool is idempotent", "let idempotent = «call.is_idempotent» ||", "true"),
+        ("no tool needs its approval", "call.risk.filter(|_| «!self.is_approved»)", "false"),
+        ("an approval covers a redo", "self.is_approved = «false»;", "true"),
+        ("outcomes move out of a tool", "let salt = «step.step.place.request.short()»;", "0"),
+    ],
     "engine/step/phases.rs": [
+        ("a retry starts its agent over", "(«plan.session.or(session)»,", "plan.session"),
         ("an unknown outcome is an error", "(«may_have_acted» && !error.kind()", "false"),
     ],
     "engine/step/execution.rs": [
@@ -74,8 +85,8 @@ def mutate(file: str, code: str) -> tuple[str, list[str]]:
     """Gives the code with its switches, and their names."""
     insertions, names = [], []
     if file == RULES:
-        listed = re.search(r"const RULES[^=]*= \[([^]]*)]", code)
-        for rule in re.findall(r"\w+", listed[1]):
+        listed = " ".join(re.findall(r"const \w*RULES[^=]*=\s*\[([^]]*)]", code))
+        for rule in dict.fromkeys(re.findall(r"\w+", listed)):
             body = re.search(rf"fn {rule}\([^{{]*{{", code).end()
             insertions.append((body, f'if *crate::MUTANT == "{rule}" {{ return None; }}'))
             names.append(rule)
@@ -122,10 +133,12 @@ def build(scratch: Path) -> dict[str, str]:
 
 def main() -> None:
     """Prints what catches each mutant."""
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     scratch, cases = Path(sys.argv[1]).resolve(), (sys.argv[2:] or ["3000"])[0]
-    mutants = prepare(scratch)
+    mutants, named = prepare(scratch), sys.argv[3:]
+    if unknown := set(named) - set(mutants):
+        sys.exit(f"There are no such mutants: {sorted(unknown)}")
     programs = build(scratch)
     suites = [
         ("ledger", "tests", [programs["e2e"], "ledger::"]),
@@ -153,7 +166,7 @@ def main() -> None:
     if failure := catch(""):
         sys.exit(f"The tests fail without any mutation. {failure}")
     survivors = 0
-    for mutant in mutants:
+    for mutant in named or mutants:
         caught = catch(mutant)
         survivors += caught is None
         print(f"{mutant:42}{caught or 'SURVIVES'}", flush=True)
