@@ -129,7 +129,7 @@ impl Life {
                     None
                 }
                 Entry::Turn(turn) if turn.index + 1 == *number => {
-                    self.named.contains(&turn.key).then_some(Strike::Unheard)
+                    self.named.contains(&turn.key).then_some(Strike::Stored)
                 }
                 _ => None,
             }),
