@@ -7,7 +7,7 @@
 
 use super::node::{Node, State};
 use super::verdicts::{accept_or_halt, ask_rerun, halt};
-use super::{Elsewhere, Once, Replay, Unusable, Verdict, Wait, Wanted};
+use super::{Elsewhere, Execute, Once, Replay, Unusable, Verdict, Wait, Wanted};
 use crate::record::{Class, Entry};
 use crate::types::{Error, Why};
 
@@ -88,7 +88,16 @@ fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) ->
         Ok(session) => session?,
         Err(wait) => return Some(Verdict::Wait(wait)),
     };
-    if it.is_named(wanted, session, false) {
+    // Its next calls are new effects, so it waits as a new step would for one that it used to follow.
+    let unreached = (wanted.step.class.writes() && !wanted.has_lost).then(|| it.find_unreached(wanted));
+    let before = wanted.position.patched + 1..it.node(session).id;
+    if let Some(earlier) = unreached.flatten().filter(|&index| before.contains(&it.node(index).id)) {
+        match it.consult_once_settled(wanted, earlier, Why::EffectNotReached) {
+            // Placing it anew keeps that "redo" from being taken for an order to start it over.
+            Verdict::Execute(Execute { session: None, .. }) => it.release(session),
+            verdict => return Some(verdict),
+        }
+    } else if it.is_named(wanted, session, false) {
         return Some(it.execute_instead(wanted, session, Why::Redo));
     }
     let redone = a_redo_that_was_cut_off_executes(it, wanted, None);
