@@ -61,8 +61,10 @@ fn is_revised(case: &Case, notes: &Notes, visit: &Visit) -> bool {
 /// the program has had a use for it, at each site in whichever pass had most.
 fn is_no_repeat(notes: &Notes, execution: &Execution, visit: &Visit) -> Verdict {
     let same = |it: &Visit| it.request() == visit.request() && follows(notes, visit, it);
-    let done =
-        notes.ledger().filter(|(it, by)| it.at < execution.at && notes.completed(it) && same(by));
+    let is_asked_again = |it: &Execution| it.conversation.is_some() && it.damaged_at.is_some();
+    let done = notes.ledger().filter(|(it, by)| {
+        it.at < execution.at && notes.completed(it) && same(by) && !is_asked_again(it)
+    });
     let mut uses = HashMap::<_, HashMap<_, usize>>::new();
     for it in notes.visits.iter().filter(|it| it.pass <= visit.pass && same(it)) {
         if !it.failed() || it.at == visit.at {
@@ -145,15 +147,11 @@ fn changes_nothing_under_an_effect(
     let rests = |on: &Visit| {
         // A `once` step that is given its twin's result does nothing itself.
         let acted = |it: &Visit| notes.ledger().any(|(own, by)| by.at == it.at && own.acted);
-        // New input voids an approval that no step has used, and its gate asks again.
+        // New input voids an approval that no step has used. A step that has is an effect itself.
         let is_void = |gate: &Visit| {
-            let asks_again = |it: &Visit| {
-                it.place.name == gate.place.name
-                    && notes.process(it).edition > notes.process(gate).edition
-                    && it.pass < visit.pass
-                    && it.outcome.is_none()
-            };
-            case.edits_in == EditsIn::Input && gate.kind() == Kind::Approve && notes.visits.iter().any(asks_again)
+            case.edits_in == EditsIn::Input
+                && gate.kind() == Kind::Approve
+                && notes.process(gate).edition < notes.process(visit).edition
         };
         let is_decided = |it: &Visit| it.kind().is_gate() && !is_void(it);
         let is_effect = |it: &Visit| (it.value().is_some() && (is_decided(it) || acted(it))) || notes.has_used_a_tool(it);
