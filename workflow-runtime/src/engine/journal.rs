@@ -4,7 +4,6 @@ use super::Control;
 use crate::record::{Batch, Entry, Extent};
 use crate::store::{Lease, Write, Written, db::Db};
 use crate::types::{Error, ErrorKind, Result};
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{mem, ops::RangeInclusive, sync::Arc};
@@ -119,12 +118,6 @@ impl Journal {
         fill: F,
     ) -> impl Future<Output = Result<u64>> + use<F> {
         self.queue(fill).1
-    }
-
-    /// Queues one entry now. It gives its number, and what [`write`](Self::write) gives.
-    pub fn append(&self, entry: Entry) -> (u64, BoxFuture<'static, Result<u64>>) {
-        let (number, stored) = self.queue(move |batch| batch.append(&entry));
-        (number, Box::pin(stored))
     }
 
     /// [`write`](Self::write), which also gives what `fill` gave.

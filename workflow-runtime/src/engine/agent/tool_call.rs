@@ -132,7 +132,7 @@ pub(crate) fn record(
             spec(id, number, name, arguments),
         );
         let finished = Arc::new(step.outcome(outcome.and_then(|it| step::encode(it, &mut None))));
-        let (entry, _) = run.journal.append(Entry::Finished(finished.clone()));
+        let (entry, _) = run.journal.queue(|batch| batch.append(&Entry::Finished(finished.clone())));
         run.with_replay(|replay| {
             replay.history.add_to_sessions(&Recorded(entry, finished.clone()))
         });
