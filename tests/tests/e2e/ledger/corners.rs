@@ -19,6 +19,13 @@ fn agent(id: Id, kind: Kind, text: u8) -> Statement {
     with(step(id, kind, text), |it| it.agent = true)
 }
 
+/// A writing agent that calls tools in one turn.
+fn with_tools(id: Id, text: u8, tools: &[Tool], nested: impl Into<Vec<Statement>>) -> Statement {
+    let tools = tools.iter().map(|tool| tool.bit()).sum();
+    let step = Step { kind: Write, text, agent: true, tools, turns: 1, ..Step::default() };
+    block(id, Shape::Step(step), nested)
+}
+
 fn per_item(id: Id, kind: Kind, text: u8) -> Statement {
     with(step(id, kind, text), |it| it.uses_item = true)
 }
@@ -250,4 +257,47 @@ fn a_failure_stands_when_an_edit_moves_it_behind_its_effect() {
     let program = [block(1, fan("a"), [step(4, Pure, 0)]), step(5, Write, 1)];
     let case = case(9088, program, [plain(), edited(Edit::Move(1, 1))]);
     check(Case { revised: true, failures: 15, edits_in: EditsIn::Code, ..case }, 1, Cut::Crash);
+}
+
+#[test]
+fn an_agent_does_not_take_the_answer_of_its_twin_in_its_own_tool() {
+    let twin = with(with_tools(7, 0, &[Tool::Approved], []), |it| it.turns = 0);
+    let outer = with_tools(6, 0, &[Tool::Workflow], [twin, step(8, Ask, 0)]);
+    check(case(5624, [outer], [plain()]), 0, Cut::Drain);
+}
+
+#[test]
+fn a_failed_write_parts_no_turn_from_its_session() {
+    check(case(2455, [with_tools(3, 1, &[Tool::Plain], [])], [plain()]), 0, Cut::Fault);
+}
+
+#[test]
+fn a_race_ends_although_its_loser_waits_in_a_tool() {
+    let race = block(1, Shape::Race(items("ab")), [with_tools(4, 41, &[Tool::ApprovedOnce], [])]);
+    check(Case { failures: 50, ..case(6811, [race], [plain()]) }, 0, Cut::Crash);
+}
+
+#[test]
+fn an_effect_in_the_tool_of_a_loser_holds_up_no_later_one() {
+    let loser = with_tools(6, 0, &[Tool::Workflow], [step(7, Write, 0), step(10, Approve, 1)]);
+    let program =
+        [block(1, Shape::Race(items("ab")), [loser]), step(23, Approve, 1), step(20, Write, 0)];
+    check(case(5131, program, [plain()]), 0, Cut::Drain);
+}
+
+#[test]
+fn agents_keep_their_turns_when_their_list_shifts() {
+    let agent = with(with_tools(2, 25, &[Tool::Plain, Tool::ApprovedOnce], []), |it| {
+        (it.uses_item, it.retries) = (true, 1);
+    });
+    let episodes = [plain(), edited(Edit::Items(1, "dab".into()))];
+    let case = case(8677, [block(1, fan("ab"), [agent])], episodes);
+    check(Case { revised: true, failures: 50, ..case }, 1, Cut::Crash);
+}
+
+#[test]
+fn an_agent_that_goes_on_waits_for_a_skipped_effect_and_does_not_then_start_over() {
+    let agent = with(with_tools(3, 0, &[Tool::Plain, Tool::Approved], []), |it| it.turns = 3);
+    let case = case(4558, [step(2, Write, 1), agent], [plain(), edited(Edit::Delete(2))]);
+    check(Case { revised: true, ..case }, 0, Cut::Crash);
 }

@@ -60,7 +60,9 @@ impl World {
         let is_new = matches!(why, Why::EffectNotReached | Why::ItemChanged)
             && asking.is_some_and(|asking| {
                 !self.notes.ledger().any(|(it, by)| {
-                    (it.acted || it.conversation.iter().any(|it| self.notes.effects_in(it).count() > 0))
+                    // An agent that has not ended goes on, unless its item has changed.
+                    let has_begun = it.conversation.iter().any(|it| self.notes.effects_in(it).count() > 0);
+                    (it.acted || (has_begun && why == Why::ItemChanged))
                         && (by.request() == asking.request()
                             || (by.once.is_some() && by.once == asking.once))
                 })
