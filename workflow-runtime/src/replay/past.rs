@@ -151,7 +151,9 @@ impl Replay {
             let is_open = node.is_approval && node.rested_by == 0;
             let is_gone = node.replaced && node.passed != Some(false);
             let is_anothers = reached.contains(&node.id) && !node.has_arguments_of(step);
-            node.is_beside(step) && !(is_gone || is_open || is_anothers) && (has_written(node) || claimant.is_final(node))
+            node.is_beside(step)
+                && !(is_gone || is_open || is_anothers)
+                && (has_written(node) || claimant.is_final(node))
         };
         // The same call: with another definition in a revision, or under a `.key` that an edit changed.
         let same = claimant.hashes().into_iter().find_map(|hash| {

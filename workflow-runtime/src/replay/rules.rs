@@ -89,9 +89,11 @@ fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) ->
         Err(wait) => return Some(Verdict::Wait(wait)),
     };
     // Its next calls are new effects, so it waits as a new step would for one that it used to follow.
-    let unreached = (wanted.step.class.writes() && !wanted.has_lost).then(|| it.find_unreached(wanted));
+    let unreached =
+        (wanted.step.class.writes() && !wanted.has_lost).then(|| it.find_unreached(wanted));
     let before = wanted.position.patched + 1..it.node(session).id;
-    if let Some(earlier) = unreached.flatten().filter(|&index| before.contains(&it.node(index).id)) {
+    if let Some(earlier) = unreached.flatten().filter(|&index| before.contains(&it.node(index).id))
+    {
         match it.consult_once_settled(wanted, earlier, Why::EffectNotReached) {
             // Placing it anew keeps that "redo" from being taken for an order to start it over.
             Verdict::Execute(Execute { session: None, .. }) => it.release(session),

@@ -101,7 +101,9 @@ impl Replay {
         // Another call's session is still wanted, wherever that call has moved.
         let is_anothers =
             |node: &Node| self.history.is_session(node.id) && !node.has_arguments_of(step);
-        if let Some(index) = last.filter(|&it| is_behind(self.node(it)) && !is_anothers(self.node(it))) {
+        if let Some(index) =
+            last.filter(|&it| is_behind(self.node(it)) && !is_anothers(self.node(it)))
+        {
             self.release(index);
         }
         Verdict::Execute(Execute { replaces, follows_up, tries, ..Execute::because(why) })

@@ -112,7 +112,8 @@ impl Crashes {
 
     /// Comes to a point, and says whether the crash is there.
     fn is_due(&mut self) -> bool {
-        self.has_struck = self.acting.is_empty() && self.due.take_if(|due| *due <= self.points).is_some();
+        self.has_struck =
+            self.acting.is_empty() && self.due.take_if(|due| *due <= self.points).is_some();
         self.points += usize::from(self.returned.is_none() && !self.has_struck);
         self.has_struck
     }

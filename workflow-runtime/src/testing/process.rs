@@ -58,12 +58,11 @@ impl Process {
             Some(set) => set(builder),
             None => builder.executor(kit.script.clone()),
         };
-        let mut builder =
-            builder.store(store).on_event(move |_, run, event| {
-                let (id, events) = &mut *seen.lock();
-                id.get_or_insert_with(|| run.to_owned());
-                events.push(event.clone());
-            });
+        let mut builder = builder.store(store).on_event(move |_, run, event| {
+            let (id, events) = &mut *seen.lock();
+            id.get_or_insert_with(|| run.to_owned());
+            events.push(event.clone());
+        });
 
         let time = kit.clone();
         builder.clock = Clock(Arc::new(move || time.now()));
@@ -117,8 +116,12 @@ impl Life {
     fn strike(&mut self, crash: &Crash, writes: &[Write]) -> Option<Strike> {
         let has_name = |step: &Step, name: &str| is_named(&StepInfo::of(step), name);
         match crash {
-            Crash::After(name) => finishing(writes).any(|it| has_name(&it, name)).then_some(Strike::Stored),
-            Crash::During(name) => finishing(writes).any(|it| has_name(&it, name)).then_some(Strike::Lost),
+            Crash::After(name) => {
+                finishing(writes).any(|it| has_name(&it, name)).then_some(Strike::Stored)
+            }
+            Crash::During(name) => {
+                finishing(writes).any(|it| has_name(&it, name)).then_some(Strike::Lost)
+            }
             Crash::Before(name) => entries(writes).find_map(|entry| {
                 let Entry::Started { step, .. } = entry else { return None };
                 (step.class == Class::Once && has_name(&step, name)).then_some(Strike::Unheard)
@@ -137,7 +140,9 @@ impl Life {
                 self.steps += finishing(writes).filter(|it| it.call().is_none()).count();
                 (self.steps >= *count).then_some(Strike::Stored)
             }
-            Crash::Planned(crashes) => self.store.as_ref().and_then(|_| crashes.lock().strike(writes)),
+            Crash::Planned(crashes) => {
+                self.store.as_ref().and_then(|_| crashes.lock().strike(writes))
+            }
         }
     }
 

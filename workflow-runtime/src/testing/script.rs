@@ -158,7 +158,10 @@ impl Script {
         let state = self.0.lock();
         let lines = state.lines.iter().map(|line| Line { used: 0, ..line.clone() }).collect();
         let (price, tools) = (state.price, state.tools.clone());
-        Self(Arc::new(Mutex::new(State { lines, price, tools, ..State::default() })), self.1.clone())
+        Self(
+            Arc::new(Mutex::new(State { lines, price, tools, ..State::default() })),
+            self.1.clone(),
+        )
     }
 
     /// Ends an attempt. If it crashed, with these steps `stored`, its other calls are taken back, so
@@ -181,14 +184,21 @@ impl Script {
     }
 
     /// The rule for a call, and its place. `session` is that of the turns which it goes on from.
-    pub(super) fn pick(&self, request: &Request, key: &str, session: Option<&str>) -> Result<(usize, Line)> {
+    pub(super) fn pick(
+        &self,
+        request: &Request,
+        key: &str,
+        session: Option<&str>,
+    ) -> Result<(usize, Line)> {
         let mut state = self.0.lock();
         let (price, begun) = (state.price, session.and_then(|it| Some(state.begun.get(it)?.1)));
         match begun {
             Some(index) => state.served.retain(|call| (&*call.0, call.1) != (key, index)),
             None => state.requests.push(request.clone()),
         }
-        if let Some(index) = begun.or_else(|| state.lines.iter().position(|line| line.serves(request))) {
+        if let Some(index) =
+            begun.or_else(|| state.lines.iter().position(|line| line.serves(request)))
+        {
             state.served.push((key.into(), index));
             let line = &mut state.lines[index];
             line.used += usize::from(begun.is_none());

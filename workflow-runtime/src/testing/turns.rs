@@ -72,7 +72,8 @@ impl Script {
         ctx: &StepCtx,
     ) -> Result<(Line, Vec<Result<Value>>)> {
         let mut recorded = ctx.next_turn::<Turn>().await?;
-        let mut session = recorded.is_some().then(|| ext::session(ctx).map(|it| it.id)).transpose()?;
+        let mut session =
+            recorded.is_some().then(|| ext::session(ctx).map(|it| it.id)).transpose()?;
         let (index, line) = self.pick(request, ctx.key(), session.as_deref())?;
         let turns = if request.repairs.is_empty() { &line.terms.turns[..] } else { &[] };
         let mut results = Vec::new();
@@ -95,7 +96,8 @@ impl Script {
             let tools = turn.calls.iter().map(|call| self.find_tool(request, &call.name));
             let tools = tools.collect::<Result<Vec<_>>>()?;
             let calls = tools.iter().zip(turn.calls);
-            let calls: Vec<ToolCall<'_>> = calls.map(|(tool, call)| tool.call(call.arguments, request)).collect();
+            let calls: Vec<ToolCall<'_>> =
+                calls.map(|(tool, call)| tool.call(call.arguments, request)).collect();
             results.extend(ctx.call_tools(calls).await?);
             recorded = ctx.next_turn().await?;
         }
@@ -108,7 +110,9 @@ impl Script {
     fn find_tool(&self, request: &Request, name: &str) -> Result<Arc<dyn ScriptedTool>> {
         let (mut state, agent) = (self.state(), &request.agent.name);
         let problem = match state.tools.get(name) {
-            Some(tool) if request.agent.tools.iter().any(|it| it == name) => return Ok(tool.clone()),
+            Some(tool) if request.agent.tools.iter().any(|it| it == name) => {
+                return Ok(tool.clone());
+            }
             Some(_) => format!("the agent does not have it; add it to `.tools([{name:?}])`"),
             None => format!(
                 "there is no such tool; offer it with `.tool(..)`\nthe script's tools:{}",

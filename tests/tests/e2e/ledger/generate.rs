@@ -77,7 +77,8 @@ impl Generator {
             Pure, Pure, Pure, Pure, Read, Read, NoCache, Write, Write, Write, Write, Write, Once,
             Once, Idempotent, Approve, Ask, Ask, Emit, Now, Random, Sleep,
         ];
-        let mut kinds: Vec<_> = (0..rng.usize(1..=6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
+        let mut kinds: Vec<_> =
+            (0..rng.usize(1..=6)).map(|_| kinds[rng.usize(..kinds.len())]).collect();
         let (texts, chained) = ([1, 2, 4, 50][rng.usize(..4)], [0, 20, 50][rng.usize(..3)]);
         let approved = [0, 0, 0, 0, 50][rng.usize(..5)];
         let mut tools = Vec::new();
@@ -99,7 +100,8 @@ impl Generator {
 
     fn case(&mut self, sizes: &[(u32, usize)]) -> Case {
         // An agent with tools is as much work as a block.
-        let (depth, room) = self.pick(&sizes[..if self.tools.is_empty() { sizes.len() } else { sizes.len().min(3) }]);
+        let (depth, room) = self
+            .pick(&sizes[..if self.tools.is_empty() { sizes.len() } else { sizes.len().min(3) }]);
         let (agents, tokens) = (Cap::Agents(self.rng.u64(..12)), Cap::Tokens(self.rng.u64(..100)));
         Case {
             program: self.block(depth, room),
@@ -178,7 +180,10 @@ impl Generator {
 
     /// Gives the statements of its workflow, if that is one of them.
     fn give_tools(&mut self, step: &mut Step, depth: u32) -> Vec<Statement> {
-        if self.tools.is_empty() || !matches!(step.kind, Kind::Read | Kind::Write) || self.chance(25) {
+        if self.tools.is_empty()
+            || !matches!(step.kind, Kind::Read | Kind::Write)
+            || self.chance(25)
+        {
             return Vec::new();
         }
         (step.agent, step.turns, step.deadline) = (true, self.rng.u8(1..=3), self.chance(15));
@@ -223,7 +228,9 @@ impl Generator {
                 Edit::Items(id, items)
             }
             _ => {
-                let blocks = targets.iter().filter(|it| !matches!(it.shape, Shape::Step(_)) || !it.body.is_empty());
+                let blocks = targets
+                    .iter()
+                    .filter(|it| !matches!(it.shape, Shape::Step(_)) || !it.body.is_empty());
                 let block = self.pick(&blocks.map(|it| it.id).chain([0]).collect::<Vec<_>>());
                 Edit::Insert { block, at: self.rng.usize(..4), statement: self.statement(1, 3) }
             }

@@ -336,21 +336,41 @@ impl Interpreter {
     /// an edit may move the agent.
     fn nested(&self, path: &Path, id: Id, body: &[Statement]) -> Workflow {
         let (it, outer, body) = (self.clone(), path.place.clone(), Arc::<[Statement]>::from(body));
-        Workflow::dynamic(&format!("tool{id}"), &self.digest(&body).to_le_bytes(), move |ctx, call| {
-            let (it, body, call) = (it.clone(), body.clone(), call.as_str().unwrap_or_default().to_owned());
-            let name = format!("{}/", call.trim_matches(['#', ';']));
-            let branch = format!("{}{name}", outer.branch);
-            let place = Place { site: name.clone(), name, branch, nested: true, patched: false, ..outer };
-            let mut path = Path { place, last: "3".into(), sites: sites(&body).into(), ..Path::default() };
-            Box::pin(async move {
-                let result = it.block(ctx, &mut path, &body).await.map(|()| path.last);
-                it.world.lock().notes.returns.push((call, outcome(&result)));
-                result.map(Value::from)
-            })
-        })
+        Workflow::dynamic(
+            &format!("tool{id}"),
+            &self.digest(&body).to_le_bytes(),
+            move |ctx, call| {
+                let (it, body, call) =
+                    (it.clone(), body.clone(), call.as_str().unwrap_or_default().to_owned());
+                let name = format!("{}/", call.trim_matches(['#', ';']));
+                let branch = format!("{}{name}", outer.branch);
+                let place = Place {
+                    site: name.clone(),
+                    name,
+                    branch,
+                    nested: true,
+                    patched: false,
+                    ..outer
+                };
+                let mut path =
+                    Path { place, last: "3".into(), sites: sites(&body).into(), ..Path::default() };
+                Box::pin(async move {
+                    let result = it.block(ctx, &mut path, &body).await.map(|()| path.last);
+                    it.world.lock().notes.returns.push((call, outcome(&result)));
+                    result.map(Value::from)
+                })
+            },
+        )
     }
 
-    async fn step(&self, ctx: &mut Ctx, path: &mut Path, id: Id, step: Step, body: &[Statement]) -> Result<()> {
+    async fn step(
+        &self,
+        ctx: &mut Ctx,
+        path: &mut Path,
+        id: Id,
+        step: Step,
+        body: &[Statement],
+    ) -> Result<()> {
         let letter = match step.kind {
             _ if step.agent => 'a',
             Kind::Approve | Kind::Ask => 'g',

@@ -131,7 +131,12 @@ impl World {
         execution.went_on = true;
     }
 
-    fn begin_turn(&mut self, own: usize, turns: &[String], told: &[String]) -> Option<(usize, u64)> {
+    fn begin_turn(
+        &mut self,
+        own: usize,
+        turns: &[String],
+        told: &[String],
+    ) -> Option<(usize, u64)> {
         self.point().then_some(())?;
         let number = self.notes.executions[own].visit;
         self.check_limit(number);
@@ -148,7 +153,8 @@ impl World {
             true => choose_calls(step, &token, dice),
             false => Vec::new(),
         };
-        let work = Execution { at: self.moment(), visit: number, token, fate, ..Execution::default() };
+        let work =
+            Execution { at: self.moment(), visit: number, token, fate, ..Execution::default() };
         self.notes.turns.push(Turn { work, earlier: turns.into(), told: told.into(), calls });
         Some((self.notes.turns.len() - 1, dice))
     }

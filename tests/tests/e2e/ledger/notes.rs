@@ -296,7 +296,8 @@ impl Notes {
             };
             self.ledger().filter(|(it, visit)| it.went_on && follows(it, visit)).count()
         };
-        let approves = |it: &&Ruling| it.decision == Decision::Approve && self.call_in(&it.question).is_some();
+        let approves =
+            |it: &&Ruling| it.decision == Decision::Approve && self.call_in(&it.question).is_some();
         [
             ("tool effects", self.uses.iter().filter(|it| it.work.acted).count()),
             ("tool effects cut off", tools_cut_off.count()),

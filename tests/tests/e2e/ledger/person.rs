@@ -61,7 +61,8 @@ impl World {
             && asking.is_some_and(|asking| {
                 !self.notes.ledger().any(|(it, by)| {
                     // An agent that has not ended goes on, unless its item has changed.
-                    let has_begun = it.conversation.iter().any(|it| self.notes.effects_in(it).count() > 0);
+                    let has_begun =
+                        it.conversation.iter().any(|it| self.notes.effects_in(it).count() > 0);
                     (it.acted || (has_begun && why == Why::ItemChanged))
                         && (by.request() == asking.request()
                             || (by.once.is_some() && by.once == asking.once))
@@ -77,7 +78,8 @@ impl World {
         let mut uses = self.notes.uses.iter().filter(|it| is_same(&it.call));
         let is_aside = |it: &Use| {
             self.notes.process(self.notes.visit(&it.work)).start == Start::ForkAside
-                && self.notes.passes[self.notes.visit(&it.work).pass].process + 1 < self.notes.processes.len()
+                && self.notes.passes[self.notes.visit(&it.work).pass].process + 1
+                    < self.notes.processes.len()
         };
         let tries = uses.clone().count();
         let is_shared = call.once.is_some() || call.tool.is_idempotent();

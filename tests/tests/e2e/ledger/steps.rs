@@ -170,8 +170,12 @@ impl Shared {
 
 impl Execution {
     /// The result that a service has given to the first request with this idempotency key.
-    pub fn first_under_its_key<'n>(&self, mut all: impl Iterator<Item = &'n Self>) -> Option<String> {
-        all.find(|it| it.acted && it.idempotency_key == self.idempotency_key).map(|it| it.token.clone())
+    pub fn first_under_its_key<'n>(
+        &self,
+        mut all: impl Iterator<Item = &'n Self>,
+    ) -> Option<String> {
+        all.find(|it| it.acted && it.idempotency_key == self.idempotency_key)
+            .map(|it| it.token.clone())
     }
 
     /// Has its effect, unless the service answers as it did the `first` time.

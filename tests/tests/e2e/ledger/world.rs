@@ -198,7 +198,10 @@ impl World {
         for change in changes {
             let Change::Append(number, entry) = change else { continue };
             let Notes { executions, turns, uses, .. } = &mut self.notes;
-            let inner = turns.iter_mut().map(|it| &mut it.work).chain(uses.iter_mut().map(|it| &mut it.work));
+            let inner = turns
+                .iter_mut()
+                .map(|it| &mut it.work)
+                .chain(uses.iter_mut().map(|it| &mut it.work));
             for it in executions.iter_mut().chain(inner).filter(|it| it.returned && it.at > began) {
                 if it.stored.is_none() && find(entry, &it.token).is_some() {
                     it.stored = Some((at, run, *number));

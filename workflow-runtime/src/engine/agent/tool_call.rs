@@ -2,8 +2,8 @@
 
 use super::session::Session;
 use crate::engine::ctx::Path;
-use crate::engine::fanout::{BranchScope, BranchSlot, Scope};
 use crate::engine::fanout::scheduler::{Next, Scheduler};
+use crate::engine::fanout::{BranchScope, BranchSlot, Scope};
 use crate::engine::step::{
     self, ActiveStep, Cost, Execution, Meter, OnceOptions, Performed, Spec, Work,
 };
@@ -132,7 +132,8 @@ pub(crate) fn record(
             spec(id, number, name, arguments),
         );
         let finished = Arc::new(step.outcome(outcome.and_then(|it| step::encode(it, &mut None))));
-        let (entry, _) = run.journal.queue(|batch| batch.append(&Entry::Finished(finished.clone())));
+        let (entry, _) =
+            run.journal.queue(|batch| batch.append(&Entry::Finished(finished.clone())));
         run.with_replay(|replay| {
             replay.history.add_to_sessions(&Recorded(entry, finished.clone()))
         });

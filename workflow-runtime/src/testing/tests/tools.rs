@@ -144,7 +144,8 @@ async fn a_test_sees_the_history_of_a_conversation() {
     #[workflow]
     async fn chat(ctx: &mut Ctx) -> Result<String> {
         let support = Agent::new("support").tools(["lookup"]);
-        let first = ctx.agent(&support, "Where?").history([Message::user("Hi.")]).detailed().await?;
+        let first =
+            ctx.agent(&support, "Where?").history([Message::user("Hi.")]).detailed().await?;
         ctx.agent(&support, "When?").continuing(&first).await
     }
     let (kit, _) = desk();

@@ -44,7 +44,8 @@ fn is_no_repeat(notes: &Notes, Use { work, call }: &Use) -> Verdict {
     let is_heard = |it: &Heard| {
         it.call.id == call.id && it.at < work.at && follows(notes, visit, &notes.visits[it.visit])
     };
-    let has_ended = earlier.clone().any(|it| notes.completed(it)) || notes.heard.iter().any(is_heard);
+    let has_ended =
+        earlier.clone().any(|it| notes.completed(it)) || notes.heard.iter().any(is_heard);
     ensure(!has_ended, "a tool call that has ended is not made again", detail)?;
     let has_acted = work.acted && earlier.clone().any(|it| it.acted);
     ensure(!has_acted, "a tool call acts once", detail)?;
@@ -56,7 +57,8 @@ fn is_no_repeat(notes: &Notes, Use { work, call }: &Use) -> Verdict {
             && call.is_doubted_in(&it.question)
             && (it.decision == Decision::Redo || call.once.is_some())
     };
-    let may = call.tool == Tool::Read || call.tool.is_idempotent() || notes.rulings.iter().any(allows);
+    let may =
+        call.tool == Tool::Read || call.tool.is_idempotent() || notes.rulings.iter().any(allows);
     ensure(may, "a call that was cut off is made again only if that is safe", detail)
 }
 
@@ -95,7 +97,8 @@ fn recorded<'n>(notes: &'n Notes, turn: &'n Turn) -> impl Iterator<Item = (&'n T
 }
 
 fn is_not_paid_twice(notes: &Notes, turn: &Turn) -> Verdict {
-    let holds = turn.earlier.is_empty() || !recorded(notes, turn).any(|it| it.0.earlier == turn.earlier);
+    let holds =
+        turn.earlier.is_empty() || !recorded(notes, turn).any(|it| it.0.earlier == turn.earlier);
     ensure(holds, "no recorded turn is paid for twice", notes.visit(&turn.work))
 }
 
@@ -160,9 +163,8 @@ fn is_final_and_true(notes: &Notes, Heard { at, visit, call, outcome }: &Heard) 
     let is_shared = |it: &&Use| call.once.is_some() && it.call.once == call.once;
     let shared = notes.uses.iter().filter(is_shared).map(|it| &it.work);
     let says = |text: &str| {
-        let is_about = |it: &Ruling| {
-            call.is_approved_in(&it.question) || call.is_doubted_in(&it.question)
-        };
+        let is_about =
+            |it: &Ruling| call.is_approved_in(&it.question) || call.is_doubted_in(&it.question);
         notes.rulings.iter().any(|it| text.contains(&it.by) && is_about(it))
     };
     let is_true = match (call.tool, outcome) {
@@ -231,10 +233,12 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
             let forks = processes().filter(|it| it.start.is_fork()).count();
             let edition = processes().map(|it| it.edition as usize).max().unwrap_or(0);
             let forks = forks + if case.edits_in == EditsIn::Input { edition } else { 0 };
-            // The end of a race withdraws them, and a retry or an edit may open it again.
+            // The end of a race or of the run withdraws them, and a retry or an edit may come back.
             let asks = |it: &&Turn| it.calls.iter().any(|it| it.id == call.id);
-            let is_raced = notes.turns.iter().filter(asks).any(|it| notes.visit(&it.work).place.raced);
-            let may_ask = times.count() <= 1 + cuts + forks + tries().count();
+            let is_raced =
+                notes.turns.iter().filter(asks).any(|it| notes.visit(&it.work).place.raced);
+            let ends = processes().filter(|it| it.after_return).count();
+            let may_ask = times.count() <= 1 + cuts + forks + ends + tries().count();
             call.tool.is_approved() && (may_ask || (case.revised && is_raced))
         }
         _ if is_damaged(notes, *at) => true,

@@ -111,7 +111,12 @@ fn passes_over_no_tool(notes: &Notes, execution: &Execution, visit: &Visit) -> V
     may_pass_over(notes, execution, visit, passed.and_then(|it| it.0.conversation.as_ref()))
 }
 
-fn may_pass_over(notes: &Notes, execution: &Execution, visit: &Visit, passed: Option<&String>) -> Verdict {
+fn may_pass_over(
+    notes: &Notes,
+    execution: &Execution,
+    visit: &Visit,
+    passed: Option<&String>,
+) -> Verdict {
     let holds = passed.is_none()
         || visit.place.patched
         || may_keep(notes, execution.at)
@@ -154,7 +159,9 @@ fn changes_nothing_under_an_effect(
                 && notes.process(gate).edition < notes.process(visit).edition
         };
         let is_decided = |it: &Visit| it.kind().is_gate() && !is_void(it);
-        let is_effect = |it: &Visit| (it.value().is_some() && (is_decided(it) || acted(it))) || notes.has_used_a_tool(it);
+        let is_effect = |it: &Visit| {
+            (it.value().is_some() && (is_decided(it) || acted(it))) || notes.has_used_a_tool(it)
+        };
         on.pass < visit.pass
             && follows(notes, visit, on)
             && notes.visits.iter().any(|it| is_effect(it) && it.is_after(on))

@@ -44,7 +44,9 @@ pub fn check(notes: &Notes) -> Verdict {
 /// For a workflow that was a tool, that is the last pass which came to each of its steps.
 fn last_pass(notes: &Notes) -> impl Iterator<Item = &Visit> + Clone {
     notes.visits.iter().filter(|it| match it.place.nested {
-        true => !notes.visits.iter().any(|later| later.at > it.at && later.place.name == it.place.name),
+        true => {
+            !notes.visits.iter().any(|later| later.at > it.at && later.place.name == it.place.name)
+        }
         false => it.pass + 1 == notes.passes.len(),
     })
 }
