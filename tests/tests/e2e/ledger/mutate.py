@@ -27,6 +27,7 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("a fork's once steps are unknown", "let answer = «facts.shared.as_ref()»", "None::<&Elsewhere>"),
         ("a new emit passes over effects", "«wanted.step.class == Class::Emit»", "false"),
         ("all code counts as patched", "«it.node(earlier).id > wanted.position.patched»", "false"),
+        ("a begun agent passes over effects", "«before.contains(&it.node(index).id)»", "false"),
         ("no code counts as patched", "«it.node(earlier).id > wanted.position.patched»", "true"),
     ],
     "replay/verdicts.rs": [
@@ -34,6 +35,7 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("a doubt is redone unasked", "if «self.is_redone(wanted, id, true)»", "true"),
         ("an old redo covers new outcomes", "«id < *asked»", "true"),
         ("an answer redoes the steps under its key", "«!self.history.asked_at.contains(order)»", "true"),
+        ("a call releases another's session", "«self.history.is_session(node.id)» && !node.has", "false"),
         ("retries start again after a crash", "Withheld::Retried(made)) => «made»", "0"),
     ],
     "replay/matching.rs": [
@@ -43,6 +45,7 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
         ("no answer moves", "None => «self.find_moved(wanted)»", "Ok(None)"),
     ],
     "replay/past.rs": [
+        ("steps wait for those inside tools", "binds && «node.is_beside(step)»", "true"),
         ("an edit rewrites the past", "_ => «node.rested_by > self.revised» || (node.is_effect", "false"),
     ],
     "replay/retry.rs": [
