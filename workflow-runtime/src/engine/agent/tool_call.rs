@@ -9,7 +9,7 @@ use crate::engine::step::{
 };
 use crate::engine::{Ctx, StepCtx, Workflow, gate};
 use crate::record::{CallNumber, Class, Entry, Within};
-use crate::replay::{Position, Recorded};
+use crate::replay::{Position, Recorded, Wait};
 use crate::types::{Error, ErrorKind, Event, Hash, Result, Risk, Why, key::Level, shorten};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
@@ -294,9 +294,18 @@ async fn call_one(
     if call.if_cut_off.is_none() && !call.is_read_only {
         session.state.lock().has_left_a_mark = true;
     }
+    let key = session.key_of_call(number.1);
+    // Another call with its `once` key may have been asked about, and must keep its question.
+    if call.once.is_some()
+        && call.risk.is_some()
+        && ctx.run.gates.has_listed()
+        && !ctx.run.gates.was_asked(&key)
+        && ctx.run.with_replay(|replay| replay.history.call(id, number).is_none())
+    {
+        ctx.let_others_go_first(Wait::Replayed).await;
+    }
     let mut work = Invoke { session, call, is_approved: false, value: None };
-    let recorded =
-        step::run_at(&mut ctx, session.key_of_call(number.1), spec, &mut work).await?.recorded;
+    let recorded = step::run_at(&mut ctx, key, spec, &mut work).await?.recorded;
     let result = match &recorded.1.outcome {
         Ok(_) => Ok(work.value.unwrap_or_default()),
         Err(error) if error.is_interruption() => return Err(error.clone()),

@@ -89,7 +89,7 @@ impl Board {
         board
     }
 
-    pub(super) fn has_listed(&self) -> bool {
+    pub fn has_listed(&self) -> bool {
         !self.listed.is_empty()
     }
 
