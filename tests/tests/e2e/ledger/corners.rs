@@ -285,19 +285,48 @@ fn an_effect_in_the_tool_of_a_loser_holds_up_no_later_one() {
     check(case(5131, program, [plain()]), 0, Cut::Drain);
 }
 
+/// An agent that writes, and soon waits for a person.
+fn waiting_writer(id: Id) -> Statement {
+    with(with_tools(id, 0, &[Tool::Plain, Tool::Approved], []), |it| {
+        (it.uses_item, it.turns) = (true, 2);
+    })
+}
+
+/// Makes the edit after a crash at each point, and expects agents to go on all the same.
+fn check_edit(dice: u64, program: impl Into<Vec<Statement>>, edit: Edit) {
+    let case = Case { revised: true, ..case(dice, program, [plain(), edited(edit)]) };
+    let mut tally = Tally::default();
+    tally.play_with_each_cut(0, case, 0, &[Cut::Crash]);
+    tally.expect(&["agents gone on after an edit", "tool effects"]);
+}
+
 #[test]
 fn agents_keep_their_turns_when_their_list_shifts() {
-    let agent = with(with_tools(2, 25, &[Tool::Plain, Tool::ApprovedOnce], []), |it| {
-        (it.uses_item, it.retries) = (true, 1);
-    });
-    let episodes = [plain(), edited(Edit::Items(1, "dab".into()))];
-    let case = case(8677, [block(1, fan("ab"), [agent])], episodes);
-    check(Case { revised: true, failures: 50, ..case }, 1, Cut::Crash);
+    check_edit(1, [block(1, fan("ab"), [waiting_writer(2)])], Edit::Items(1, "dab".into()));
 }
 
 #[test]
 fn an_agent_that_goes_on_waits_for_a_skipped_effect_and_does_not_then_start_over() {
-    let agent = with(with_tools(3, 0, &[Tool::Plain, Tool::Approved], []), |it| it.turns = 3);
-    let case = case(4558, [step(2, Write, 1), agent], [plain(), edited(Edit::Delete(2))]);
+    check_edit(1, [step(1, Write, 1), waiting_writer(2)], Edit::Delete(1));
+}
+
+#[test]
+fn an_agent_that_has_written_goes_on_under_new_instructions() {
+    check_edit(1, [waiting_writer(2)], Edit::Redefine(2));
+}
+
+#[test]
+fn an_agent_that_has_only_read_starts_over_under_new_instructions() {
+    let reader = with(with_tools(2, 0, &[Tool::Read], []), |it| it.kind = Read);
+    let case = case(1, [reader], [plain(), edited(Edit::Redefine(2))]);
     check(Case { revised: true, ..case }, 0, Cut::Crash);
+}
+
+#[test]
+fn an_approval_stays_with_its_call_although_another_has_the_same_once_key() {
+    let agent = with(with_tools(7, 0, &[Tool::Plain, Tool::ApprovedOnce], []), |it| it.turns = 2);
+    let both = block(1, fan("ab"), [block(6, Shape::Join, [agent])]);
+    let mut tally = Tally::default();
+    tally.play(0, &case(2585, [both], [plain(), plain()]));
+    tally.expect(&["calls approved"]);
 }

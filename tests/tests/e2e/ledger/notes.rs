@@ -89,6 +89,8 @@ pub struct Visit {
     pub history: u64,
     /// Whether it is the first step to write after an approval.
     pub approved: bool,
+    /// Whether it is an agent without tools that a person has given another's conversation.
+    pub is_given: bool,
     /// What the workflow was given, unless that was the end of the run or of a race.
     pub outcome: Option<Outcome>,
     pub ended_at: u64,

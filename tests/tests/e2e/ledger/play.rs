@@ -285,7 +285,7 @@ impl Player<'_> {
         let is_exact = notes.processes.iter().all(|it| it.cut.is_none())
             && notes.executions.iter().all(|it| it.returned && it.damaged_at.is_none())
             // Whether an agent that goes on counts as a new one is not known here.
-            && (next == QUOTE || notes.executions.iter().all(|it| !it.went_on))
+            && (next == QUOTE || notes.ledger().all(|(it, by)| !it.went_on && !by.is_given))
             && notes.visits.iter().all(|it| !it.place.raced);
         let ran = notes.passes.last().is_some_and(|it| it.at > process.at);
         let refused = matches!(process.result, Some(Err((ErrorKind::Budget, _))));

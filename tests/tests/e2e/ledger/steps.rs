@@ -110,6 +110,8 @@ impl Executor for Shared {
         if self.lock().notes.visits[VISIT.get()].step.has_tools() {
             return Box::pin(self.converse(ctx)).await;
         }
+        let is_given = ctx.next_turn::<serde_json::Value>().await?.is_some();
+        self.lock().notes.visits[VISIT.get()].is_given = is_given;
         let _in_flight = InFlight::begin(self);
         self.work(ctx).await.map(Reply::new)
     }
@@ -202,7 +204,7 @@ impl World {
         self.check_not_ending(number);
         self.check_limit(number);
         let visit = self.notes.visits[number].clone();
-        self.spent.0 += u64::from(visit.step.agent && !visit.step.has_tools());
+        self.spent.0 += u64::from(visit.step.agent && !visit.step.has_tools() && !visit.is_given);
 
         // By place, so that shrinking one part of a case leaves the luck of the others alone.
         let tries = self.notes.ledger().filter(|it| it.1.place.name == visit.place.name).count();
