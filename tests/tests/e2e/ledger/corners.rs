@@ -292,17 +292,25 @@ fn waiting_writer(id: Id) -> Statement {
     })
 }
 
-/// Makes the edit after a crash at each point, and expects agents to go on all the same.
-fn check_edit(dice: u64, program: impl Into<Vec<Statement>>, edit: Edit) {
+/// Makes the edit after a crash at each point, and expects agents to go on all the same. It gives how
+/// often a person had to keep a step.
+fn check_edit(dice: u64, program: impl Into<Vec<Statement>>, edit: Edit) -> u64 {
     let case = Case { revised: true, ..case(dice, program, [plain(), edited(edit)]) };
     let mut tally = Tally::default();
     tally.play_with_each_cut(0, case, 0, &[Cut::Crash]);
+    let kept = tally.counts["steps kept"];
     tally.expect(&["agents gone on after an edit", "tool effects"]);
+    kept
 }
 
 #[test]
 fn agents_keep_their_turns_when_their_list_shifts() {
-    check_edit(1, [block(1, fan("ab"), [waiting_writer(2)])], Edit::Items(1, "dab".into()));
+    let agent = with(with_tools(2, 25, &[Tool::Plain, Tool::ApprovedOnce], []), |it| {
+        (it.uses_item, it.retries) = (true, 1);
+    });
+    let episodes = [plain(), edited(Edit::Items(1, "dab".into()))];
+    let case = case(8677, [block(1, fan("ab"), [agent])], episodes);
+    check(Case { revised: true, failures: 50, ..case }, 1, Cut::Crash);
 }
 
 #[test]
@@ -312,7 +320,7 @@ fn an_agent_that_goes_on_waits_for_a_skipped_effect_and_does_not_then_start_over
 
 #[test]
 fn an_agent_that_has_written_goes_on_under_new_instructions() {
-    check_edit(1, [waiting_writer(2)], Edit::Redefine(2));
+    assert_eq!(check_edit(1, [waiting_writer(2)], Edit::Redefine(2)), 0);
 }
 
 #[test]

@@ -222,7 +222,18 @@ impl Execution {
     }
 }
 
+impl Turn {
+    /// The token of its conversation's first turn.
+    pub fn conversation(&self) -> &str {
+        self.earlier.first().unwrap_or(&self.work.token)
+    }
+}
+
 impl Call {
+    pub fn is_in(&self, question: &QuestionKind) -> bool {
+        self.is_approved_in(question) || self.is_doubted_in(question)
+    }
+
     pub fn is_approved_in(&self, question: &QuestionKind) -> bool {
         matches!(question, QuestionKind::Approval { action, .. } if action["arguments"] == self.id)
     }
@@ -242,9 +253,14 @@ impl Notes {
         })
     }
 
+    pub fn turn_of(&self, call: &Call) -> &Turn {
+        let asks = |it: &&Turn| it.calls.iter().any(|it| it.id == call.id);
+        self.turns.iter().find(asks).expect("a model has asked for each call")
+    }
+
     /// What the tools have done in the conversation that began with the turn `first`.
     pub fn effects_in<'n>(&'n self, first: &'n str) -> impl Iterator<Item = &'n Execution> {
-        let is_in = move |it: &&Turn| it.earlier.first().unwrap_or(&it.work.token) == first;
+        let is_in = move |it: &&Turn| it.conversation() == first;
         self.turns.iter().filter(is_in).flat_map(|it| &it.calls).flat_map(move |call| {
             let own = self.uses.iter().filter(|it| it.call.id == call.id).map(|it| &it.work);
             let name = call.id.trim_matches(['#', ';']);

@@ -15,7 +15,7 @@ pub fn check(case: &Case, notes: &Notes) -> Verdict {
     calls_have_their_own_idempotency_keys(notes)?;
     for turn in &notes.turns {
         is_not_paid_twice(notes, turn)?;
-        starts_over_for_a_reason(notes, turn)?;
+        starts_over_for_a_reason(case, notes, turn)?;
     }
     notes.heard.iter().try_for_each(|it| is_final_and_true(notes, it))?;
     notes.ledger().try_for_each(|(it, visit)| goes_on_with_its_own(notes, it, visit))?;
@@ -102,7 +102,7 @@ fn is_not_paid_twice(notes: &Notes, turn: &Turn) -> Verdict {
     ensure(holds, "no recorded turn is paid for twice", notes.visit(&turn.work))
 }
 
-fn starts_over_for_a_reason(notes: &Notes, turn: &Turn) -> Verdict {
+fn starts_over_for_a_reason(case: &Case, notes: &Notes, turn: &Turn) -> Verdict {
     if !turn.earlier.is_empty() {
         return Ok(());
     }
@@ -147,7 +147,26 @@ fn starts_over_for_a_reason(notes: &Notes, turn: &Turn) -> Verdict {
         })
     };
     let acted = begun().filter(|it| has_acted(it.0) && !is_given(it.0)).count();
-    ensure(acted < uses, "an agent that has acted does not start over", visit)
+    ensure(acted < uses, "an agent that has acted does not start over", visit)?;
+
+    // A fork, new input or the end of a race withdraws its question.
+    let is_plain = |it: &Visit| !notes.process(it).start.is_fork() && !it.place.raced;
+    let may_go_on = is_plain(visit) && case.edits_in != EditsIn::Input;
+    let was_waiting = |first: &Turn| {
+        let is_own = |it: &Execution| it.conversation.as_ref() == Some(&first.work.token);
+        let is_asked = |it: &Asked| {
+            let Some(call) = notes.call_in(&it.question.kind) else { return false };
+            notes.turn_of(call).conversation() == first.work.token
+                && it.at < turn.work.at
+                && !notes.rulings.iter().any(|it| it.at < turn.work.at && call.is_in(&it.question))
+        };
+        notes.ledger().any(|(it, by)| {
+            let has_waited = matches!(notes.process(by).result, Some(Err((ErrorKind::Waiting, _))));
+            is_own(it) && by.pass + 1 == visit.pass && has_waited && is_plain(by)
+        }) && notes.asked.iter().any(is_asked)
+    };
+    let waiting = begun().filter(|it| may_go_on && was_waiting(it.0) && !is_given(it.0)).count();
+    ensure(waiting < uses, "an agent that waits for a person does not start over", visit)
 }
 
 fn is_final_and_true(notes: &Notes, Heard { at, visit, call, outcome }: &Heard) -> Verdict {
@@ -163,9 +182,7 @@ fn is_final_and_true(notes: &Notes, Heard { at, visit, call, outcome }: &Heard) 
     let is_shared = |it: &&Use| call.once.is_some() && it.call.once == call.once;
     let shared = notes.uses.iter().filter(is_shared).map(|it| &it.work);
     let says = |text: &str| {
-        let is_about =
-            |it: &Ruling| call.is_approved_in(&it.question) || call.is_doubted_in(&it.question);
-        notes.rulings.iter().any(|it| text.contains(&it.by) && is_about(it))
+        notes.rulings.iter().any(|it| text.contains(&it.by) && call.is_in(&it.question))
     };
     let is_true = match (call.tool, outcome) {
         (Tool::Workflow, _) => {
@@ -233,12 +250,16 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
             let forks = processes().filter(|it| it.start.is_fork()).count();
             let edition = processes().map(|it| it.edition as usize).max().unwrap_or(0);
             let forks = forks + if case.edits_in == EditsIn::Input { edition } else { 0 };
-            // The end of a race or of the run withdraws them, and a retry or an edit may come back.
-            let asks = |it: &&Turn| it.calls.iter().any(|it| it.id == call.id);
-            let is_raced =
-                notes.turns.iter().filter(asks).any(|it| notes.visit(&it.work).place.raced);
-            let ends = processes().filter(|it| it.after_return).count();
-            let may_ask = times.count() <= 1 + cuts + forks + ends + tries().count();
+            // So does the end of a race, and a pass that an edit keeps from coming to the agent.
+            let turn = notes.turn_of(call);
+            let is_raced = notes.visit(&turn.work).place.raced;
+            let is_own = |it: &Execution| it.conversation.as_deref() == Some(turn.conversation());
+            let passes = notes.passes.iter().enumerate().filter(|(number, pass)| {
+                (turn.work.at..*at).contains(&pass.at)
+                    && notes.processes[pass.process].edition > 0
+                    && !notes.ledger().any(|(it, by)| by.pass == *number && is_own(it))
+            });
+            let may_ask = times.count() <= 1 + cuts + forks + passes.count() + tries().count();
             call.tool.is_approved() && (may_ask || (case.revised && is_raced))
         }
         _ if is_damaged(notes, *at) => true,
