@@ -331,4 +331,9 @@ pub(crate) enum Entry {
     Reset {
         key: Arc<str>,
     },
+    /// The agent at this key goes on from the turn with this entry number. For those who watch.
+    Continued {
+        key: Arc<str>,
+        turn: u64,
+    },
 }

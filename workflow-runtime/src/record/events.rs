@@ -21,6 +21,7 @@ impl StepReport {
             duration: Duration::from_micros(finished.micros),
             usage: finished.usage,
             cost: finished.cost,
+            carried: finished.session.as_ref().map(|it| it.earlier).unwrap_or_default(),
             attempts: finished.attempts,
             drifted: finished.outcome.as_ref().is_ok_and(|answer| answer.drifted),
             model: finished.model.clone(),
@@ -59,6 +60,7 @@ impl Event {
                 cost: it.cost,
                 directory: it.directory.clone(),
             },
+            Entry::Continued { key, turn } => Self::Continued { key, cursor: turn },
             Entry::Delta { key, text } => Self::Delta { key, text },
             Entry::Reset { key } => Self::Reset { key },
             Entry::Finished(it) if it.step.call().is_some() => {

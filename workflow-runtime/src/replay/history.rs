@@ -387,7 +387,8 @@ impl History {
             Entry::Log { .. }
             | Entry::Underway { .. }
             | Entry::Delta { .. }
-            | Entry::Reset { .. } => {}
+            | Entry::Reset { .. }
+            | Entry::Continued { .. } => {}
             Entry::Turns { taken, dropped } => {
                 for token in taken {
                     self.turns_taken += 1;

@@ -1,6 +1,6 @@
 //! What a run reports as it goes.
 
-use super::{Changes, Decision, Error, Question, RunState, Usage, Usd};
+use super::{Changes, Decision, Error, Question, RunState, Spend, Usage, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::time::{Duration, SystemTime};
@@ -43,6 +43,9 @@ pub enum Event {
         directory: Option<String>,
         transcript: Vec<Value>,
     },
+    /// The agent that has just started goes on from the `Turn` with this cursor, which an edit may
+    /// have left under another key. Without this event it starts over.
+    Continued { key: Arc<str>, cursor: u64 },
     /// An agent's tool call begins, with a key under the agent's. Live only if it only reads and
     /// ends within 250 ms.
     ToolStarted { step: StepInfo, at: SystemTime },
@@ -105,6 +108,9 @@ pub struct StepReport {
     pub usage: Usage,
     /// Its cost, if that is known.
     pub cost: Option<Usd>,
+    /// What of that was spent before this execution, or by its tool calls. Leave it out of a sum
+    /// over events, since those have reports of their own.
+    pub carried: Spend,
     /// Calls to the executor: none for a `#[step]`, more than one after a repair.
     pub attempts: u32,
     /// The model that answered.

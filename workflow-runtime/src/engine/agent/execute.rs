@@ -6,7 +6,7 @@ use super::{Repair, Reply, Request, Session, StopReason, transcript::transcript}
 use crate::engine::limiter::{Limiter, Permit, Rank};
 use crate::engine::step::{ActiveStep, Cost, Execution, Meter, Performed};
 use crate::engine::{RemoteCall, StepCtx, trace};
-use crate::record::{Answer, Class, Finished, Worked, text::Chunks};
+use crate::record::{Answer, Class, Entry, Finished, Worked, text::Chunks};
 use crate::types::{Error, ErrorKind, Result, Schema};
 use std::{future::poll_fn, mem, pin::pin, sync::Arc};
 
@@ -165,8 +165,13 @@ pub(super) async fn execute(
 async fn take_up(meter: &Meter, request: &mut Request, carries_cost: bool) -> Result<()> {
     let (session, run) = (meter.agent(), &meter.run);
     let turns = session.turns(run);
-    if let Some((_, last)) = turns.last().filter(|_| carries_cost) {
-        meter.carry(last.usage, last.cost, last.spend);
+    if let Some((turn, last)) = turns.last() {
+        let entry = Entry::Continued { key: session.step.place.key.clone(), turn: *turn };
+        run.journal.note_entry(&entry);
+        run.announce(0, || entry);
+        if carries_cost {
+            meter.carry(last.usage, last.cost, last.spend);
+        }
     }
     for (entry, turn) in turns.iter().filter(|(_, turn)| turn.is_reply) {
         session.pass(*entry, turn);
