@@ -30,6 +30,27 @@ interface AgentOptions {
   agentType?: string;
   /** Tries a call that fails up to this many more times, after growing pauses. */
   retries?: number;
+  /** Gives a `Detailed` in place of the bare answer. */
+  detailed?: boolean;
+  /** Sends the prompt as the next message of that call's conversation. `null` throws. */
+  continuing?: Detailed<unknown>;
+  /** Starts from a conversation that the script has kept. It is part of the request. */
+  history?: readonly Message[];
+}
+
+interface Message {
+  role: "user" | "assistant";
+  content: string;
+}
+
+/** An answer that later calls can continue. Pass on the object itself, and not a copy. */
+interface Detailed<T = string> {
+  value: T;
+  /** The model that answered. */
+  model: string | null;
+  tokens: number;
+  /** In dollars, if the model has a price. */
+  cost: number | null;
 }
 
 /** An agent call as data. */
@@ -46,6 +67,15 @@ type Stage<Previous, Item, Next> = (
   index: number,
 ) => Next | Promise<Next>;
 
+/** Like the two forms below, with an answer that later calls can continue. */
+declare function agent<T = any>(
+  prompt: string,
+  options: AgentOptions & { detailed: true; schema: Schema },
+): Promise<Detailed<T> | null>;
+declare function agent(
+  prompt: string,
+  options: AgentOptions & { detailed: true },
+): Promise<Detailed | null>;
 /** Asks for a value that fits a schema. Gives `null` if the call fails; throws if none fits. */
 declare function agent<T = any>(
   prompt: string,

@@ -3,16 +3,40 @@
 use crate::ops::{Call, Work};
 use crate::role::{AgentTypes, Role};
 use crate::source::invalid;
-use serde_json::Value;
-use std::{borrow::Cow, time::Duration};
+use serde_json::{Value, json};
+use std::{borrow::Cow, mem, sync::Arc, time::Duration};
 use workflow_runtime::ext;
-use workflow_runtime::{Ctx, Error, ErrorKind, Result};
+use workflow_runtime::{Ctx, Detailed, Error, ErrorKind, Result};
 
 /// What a script's promise is fulfilled with.
 pub(crate) enum Answer {
     Value(Value),
+    /// That of a `detailed` call, which later calls may continue.
+    Detailed(Value, Arc<Conversation>),
     /// The script sees only `null`.
     Failed(Error),
+}
+
+/// A call that has been answered.
+pub(crate) enum Conversation {
+    Text(Detailed<String>),
+    Json(Detailed<Value>),
+}
+
+impl Answer {
+    fn of<T: Default + Into<Value>>(
+        mut answer: Detailed<T>,
+        keep: fn(Detailed<T>) -> Conversation,
+    ) -> Self {
+        let mut details = json!({
+            "value": null,
+            "model": answer.model,
+            "tokens": answer.usage.total(),
+            "cost": answer.cost,
+        });
+        details["value"] = mem::take(&mut answer.value).into();
+        Self::Detailed(details, Arc::new(keep(answer)))
+    }
 }
 
 impl Work {
@@ -29,10 +53,15 @@ impl Work {
         }
     }
 
-    /// An error rejects the script's promise.
-    pub async fn perform(self, ctx: &mut Ctx, agent_types: &AgentTypes) -> Result<Answer> {
+    /// An error rejects the script's promise. `earlier` is what an agent call continues.
+    pub async fn perform(
+        self,
+        ctx: &mut Ctx,
+        agent_types: &AgentTypes,
+        earlier: Option<&Conversation>,
+    ) -> Result<Answer> {
         let value = match self {
-            Self::Agent(call) => return call.perform(ctx, agent_types).await,
+            Self::Agent(call) => return call.perform(ctx, agent_types, earlier).await,
             Self::Sleep(millis) => ctx.sleep(Duration::from_millis(millis)).await.map(Value::from),
             Self::Approve(risk, action) => {
                 Ok(ctx.approve(risk, parse("the action", &action)?).await?.into_inner())
@@ -53,7 +82,12 @@ impl Work {
 }
 
 impl Call {
-    async fn perform(self, ctx: &mut Ctx, agent_types: &AgentTypes) -> Result<Answer> {
+    async fn perform(
+        self,
+        ctx: &mut Ctx,
+        agent_types: &AgentTypes,
+        earlier: Option<&Conversation>,
+    ) -> Result<Answer> {
         let role = Role::new(ctx, self.agent_type.as_deref(), self.model.as_deref(), self.isolated);
         let mut agent = agent_types(&role)?;
         agent.effort = self.effort.or(agent.effort);
@@ -62,7 +96,12 @@ impl Call {
         }
         let schema = self.schema.map(|schema| parse("the schema", &schema)).transpose()?;
 
-        let mut call = ctx.agent(&agent, self.prompt).retries(self.retries);
+        let mut call = ctx.agent(&agent, self.prompt).retries(self.retries).history(self.history);
+        call = match earlier {
+            Some(Conversation::Text(earlier)) => call.continuing(earlier),
+            Some(Conversation::Json(earlier)) => call.continuing(earlier),
+            None => call,
+        };
         call = self.label.into_iter().fold(call, |call, label| call.label(label));
         call = self.phase.into_iter().fold(call, |call, phase| call.phase(phase));
         if self.isolated {
@@ -72,11 +111,15 @@ impl Call {
         if self.agent_type.is_none() {
             call = ext::pure_if_no_tool_is_called(call);
         }
-        let answer = match schema {
-            Some(schema) => call.schema(schema).await,
-            None => call.await.map(Value::String),
+        let answer = match (schema, self.detailed) {
+            (Some(schema), false) => call.schema(schema).await.map(Answer::Value),
+            (None, false) => call.await.map(|text| Answer::Value(text.into())),
+            (Some(schema), true) => {
+                call.schema(schema).detailed().await.map(|it| Answer::of(it, Conversation::Json))
+            }
+            (None, true) => call.detailed().await.map(|it| Answer::of(it, Conversation::Text)),
         };
-        answer.map(Answer::Value).or_else(|error| {
+        answer.or_else(|error| {
             use ErrorKind::{Failed, Panicked, Refused, Timeout, Truncated};
             let failed = matches!(error.kind(), Failed | Panicked | Refused | Timeout | Truncated);
             if failed { Ok(Answer::Failed(error)) } else { Err(error) }

@@ -1,7 +1,7 @@
 //! Runs a script: its work on an open fan-out, and its own code on a thread that may block.
 
 use crate::Script;
-use crate::calls::{self, Answer};
+use crate::calls::{self, Answer, Conversation};
 use crate::engine::{Engine, News};
 use crate::lanes::{Lanes, confused};
 use crate::ops::{Op, Point, Work};
@@ -26,6 +26,8 @@ struct Drive<'c> {
     groups: HashMap<Point, (Group, String)>,
     /// The ends of the calls that gave `null`, and why.
     failures: HashMap<Point, Error>,
+    /// The `detailed` calls, by their ends.
+    conversations: HashMap<Point, Arc<Conversation>>,
     /// How many of the engine's scripts the run has stored.
     stored: usize,
 }
@@ -57,8 +59,17 @@ pub(crate) async fn run(script: Script, ctx: &mut Ctx, args: Value) -> Result<Va
         setting.to_string()
     };
 
-    let (lanes, (timers, groups, failures)) = (Lanes::new(start.clone()), Default::default());
-    let mut drive = Drive { script, fan, engine, lanes, timers, groups, failures, stored: 0 };
+    let mut drive = Drive {
+        script,
+        fan,
+        engine,
+        lanes: Lanes::new(start.clone()),
+        timers: HashMap::new(),
+        groups: HashMap::new(),
+        failures: HashMap::new(),
+        conversations: HashMap::new(),
+        stored: 0,
+    };
     match drive.until_done(News::Begin(setting)).await {
         Ok((value, end)) => {
             drive.fan.cancel(&end).await;
@@ -95,6 +106,10 @@ impl Drive<'_> {
                 self.lanes.ended(ended.id, ended.trail);
                 let result = ended.result.map(|answer| match answer {
                     Answer::Value(value) => value,
+                    Answer::Detailed(value, conversation) => {
+                        self.conversations.insert(ended.id, conversation);
+                        value
+                    }
                     Answer::Failed(error) => {
                         self.failures.insert(ended.id, error);
                         Value::Null
@@ -124,7 +139,7 @@ impl Drive<'_> {
         match op {
             Op::Start(at, end, work) => {
                 let trail = lanes.start(at, end, &work)?;
-                self.start(trail, end, work);
+                self.start(trail, end, work)?;
             }
             Op::Split(at, join, width, name) => {
                 let trail = lanes.split(at, join, width)?;
@@ -175,7 +190,10 @@ impl Drive<'_> {
         Ok(())
     }
 
-    fn start(&mut self, trail: Trail, end: Point, work: Work) {
+    fn start(&mut self, trail: Trail, end: Point, work: Work) -> Result<()> {
+        let continued = if let Work::Agent(call) = &work { call.continuing } else { None };
+        let earlier = continued.map(|it| self.conversations.get(&it).cloned().ok_or_else(confused));
+        let earlier = earlier.transpose()?;
         let (agent_types, identity) =
             (self.script.agent_types.clone(), work.identity().into_owned());
         let clearable = matches!(work, Work::Sleep(_)).then(|| {
@@ -184,7 +202,8 @@ impl Drive<'_> {
             clearable
         });
         self.fan.add(trail, end, identity.as_bytes(), move |mut ctx| {
-            let work = async move { work.perform(&mut ctx, &*agent_types).await };
+            let work =
+                async move { work.perform(&mut ctx, &*agent_types, earlier.as_deref()).await };
             match clearable {
                 Some(it) => {
                     let cleared = Ok(Answer::Value(Value::Null));
@@ -193,5 +212,6 @@ impl Drive<'_> {
                 None => work.boxed(),
             }
         });
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::sandbox::Thrown;
 use serde::Deserialize;
-use workflow_runtime::{Effort, ErrorKind, Risk};
+use workflow_runtime::{Effort, ErrorKind, Message, Risk};
 
 pub(crate) type Point = u64;
 
@@ -38,7 +38,7 @@ pub(crate) enum Op {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Work {
-    Agent(Call),
+    Agent(Box<Call>),
     /// Milliseconds.
     Sleep(u64),
     Approve(Risk, String),
@@ -63,4 +63,8 @@ pub(crate) struct Call {
     pub agent_type: Option<String>,
     pub isolated: bool,
     pub retries: u32,
+    pub detailed: bool,
+    /// The end of the call whose conversation it continues.
+    pub continuing: Option<Point>,
+    pub history: Vec<Message>,
 }

@@ -8,22 +8,25 @@ import { check, optional, show, toJson } from "./values.js";
 
 const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
 
-/** @type {Map<number, { end: Point, resolve: Settle, reject: Settle, origin?: Error }>} */
+/** @type {Map<number, { end: Point, resolve: Settle, reject: Settle, origin?: Error, isDetailed: boolean }>} */
 const pending = new Map();
+/** @type {WeakMap<object, number>} What `detailed` calls have given, each with the call's end. */
+export const conversations = new WeakMap();
 /** @type {Set<Promise<unknown>>} */
 export const emitting = new Set();
 /** The tokens of the calls that the script has heard of. */
 export const tokens = { output: 0, all: 0 };
 
 /**
- * @param {object} work
+ * @param {any} work
  * @param {Settle} resolve
  * @param {Settle} reject
  * @param {Error} [origin] Gives a rejection the place of the call.
  */
 function start(work, resolve, reject, origin) {
   const id = run.points++;
-  pending.set(id, { end: { id, dice: run.here.dice }, resolve, reject, origin });
+  const isDetailed = Boolean(work.agent?.detailed);
+  pending.set(id, { end: { id, dice: run.here.dice }, resolve, reject, origin, isDetailed });
   run.notes.push({ start: [run.here.id, id, work] });
   return id;
 }
@@ -66,11 +69,35 @@ export function agent(prompt, options) {
           type: optional(agentType),
           isolated: Boolean(isolation),
           retries: tries,
+          detailed: Boolean(options?.detailed),
+          continuing: endOf(options?.continuing),
+          history: messages(options?.history ?? []),
         },
       };
     },
-    Boolean(options?.schema || options?.agentType),
+    Boolean(options?.schema || options?.agentType || options?.continuing || options?.history),
   );
+}
+
+/** @param {any} earlier */
+function endOf(earlier) {
+  if (earlier === undefined) return undefined;
+  // To go on without it would lose the conversation in silence.
+  check(earlier !== null, "continuing is null, as after a call that has failed");
+  const end = conversations.get(earlier);
+  check(end !== undefined, "continuing takes what a call with { detailed: true } has given");
+  return end;
+}
+
+/** @param {any} history */
+function messages(history) {
+  const form = "history is a list of { role: 'user' or 'assistant', content: a string }";
+  check(Array.isArray(history), form);
+  return Array.from(history, (/** @type {any} */ message) => {
+    const { role, content } = message ?? {};
+    check((role === "user" || role === "assistant") && typeof content === "string", form);
+    return { role, content };
+  });
 }
 
 /**
@@ -153,6 +180,7 @@ export function hear(id, fulfilled, value, output, all) {
   run.turn++;
   tokens.output += output;
   tokens.all += all;
+  if (fulfilled && value && work.isDetailed) conversations.set(value, id);
   if (fulfilled) work.resolve(value);
   else work.reject(Object.assign(work.origin ?? new Error(), value));
 }

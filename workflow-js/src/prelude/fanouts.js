@@ -1,6 +1,6 @@
 // The globals that do several things at once.
 
-import { agent } from "./calls.js";
+import { agent, conversations } from "./calls.js";
 import { mix } from "./chance.js";
 import { run } from "./state.js";
 import { check, describe, show } from "./values.js";
@@ -128,7 +128,7 @@ function toStage(stage) {
     // Data can have a `goal` too. A descriptor has options beside it, and nothing else.
     const others = Object.keys(value).filter((key) => key !== "goal");
     const isCall = others.length > 0 && others.every((key) => OPTIONS.includes(key));
-    return isCall ? agent(value.goal, value) : value;
+    return isCall || conversations.has(/** @type {object} */ (value.continuing)) ? agent(value.goal, value) : value;
   };
 }
 
