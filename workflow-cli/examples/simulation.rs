@@ -9,7 +9,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 use workflow_agents::worktree::Worktrees;
 use workflow_runtime::prelude::*;
-use workflow_runtime::{Executor, Isolation, Quote, Reply, Request, Usage, Usd, serde_json::json};
+use workflow_runtime::{Executor, Isolation, Quote, Reply, Request, ToolCall};
+use workflow_runtime::{Usage, Usd, serde_json::json};
 
 /// Audits some files, and asks before it files each serious bug.
 #[workflow]
@@ -86,6 +87,34 @@ async fn wide(ctx: &mut Ctx, items: usize) -> Result<usize> {
     Ok(counted.await?.all()?.len())
 }
 
+/// Has an agent look an order up, pay it back once a person approves, and slowly write this letter.
+#[workflow]
+async fn support(ctx: &mut Ctx, letter: String) -> Result<String> {
+    let clerk = Agent::new("clerk").model("sim/small").permissions(Permissions::Write);
+    ctx.agent(&clerk, letter).cwd(".").await
+}
+
+async fn serve_customer(letter: &str, ctx: &StepCtx) -> Result<Reply> {
+    let charge = || ctx.charge(Usage::new(900, 100), Some(Usd::new(0.01)));
+    for (tool, risk) in [("lookup", Risk::G0), ("refund", Risk::G3)] {
+        let arguments = json!({ "order": 7 });
+        if ctx.next_turn::<String>().await?.is_none() {
+            charge();
+            ctx.transcribe("call", Some(tool), &arguments.to_string());
+            ctx.record_turn(tool).await?;
+        }
+        let call = ToolCall::new(tool, arguments, |_| async { Ok(json!(letter.lines().next())) });
+        ctx.call_tools(vec![call.approve(risk)]).await?;
+    }
+    ctx.next_turn::<String>().await?;
+    for word in letter.split_inclusive(' ') {
+        ctx.stream(word);
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    charge();
+    Ok(Reply::new(letter))
+}
+
 fn file_name(index: usize) -> String {
     const AREAS: [&str; 6] = ["api", "auth", "billing", "cache", "mail", "search"];
     const PARTS: [&str; 6] = ["client", "config", "limits", "retry", "session", "store"];
@@ -105,6 +134,9 @@ impl Executor for Simulated {
     }
 
     async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
+        if request.agent.name == "clerk" {
+            return serve_customer(&request.goal, ctx).await;
+        }
         let (Request { agent, goal, .. }, mut hasher) = (request, DefaultHasher::new());
         (&agent.name, goal).hash(&mut hasher);
         let dice = hasher.finish() % 1000;
@@ -142,5 +174,5 @@ fn main() -> std::process::ExitCode {
     let program = workflow_cli::Program::new().executor(Simulated);
     let program = program.workflow(audit::workflow()).workflow(edit::workflow());
     let program = program.workflow(announce::workflow()).workflow(board::workflow());
-    program.workflow(wide::workflow()).main()
+    program.workflow(wide::workflow()).workflow(support::workflow()).main()
 }

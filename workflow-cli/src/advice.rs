@@ -3,8 +3,10 @@
 use crate::directory::Whereabouts;
 use crate::hint::{Hints, quote};
 use crate::text::{line, number};
+use crate::tree::{Row, Tree};
 use serde::Serialize;
-use workflow_runtime::{Budget, ErrorKind, Failure, RetriedBy, RunInfo, RunState, Runner};
+use workflow_runtime::{Budget, ErrorKind, Failure, Key, RetriedBy, RunError};
+use workflow_runtime::{RunInfo, RunState, Runner};
 
 /// A command, and what it is for.
 #[derive(Clone, Serialize)]
@@ -29,7 +31,8 @@ pub(crate) async fn about(
     // A record that cannot be read must not keep the rest from being shown.
     let failures =
         if has_failures { runner.failures(&run.id).await.unwrap_or_default() } else { Vec::new() };
-    let retries = retries(run, &failures);
+    let mut retries = retries(run, &failures);
+    retries.extend(redo(runner, run, &failures).await);
     let go_on = go_on(run, asks).filter(|_| !run.has_returned() || retries.is_empty());
     let cwd = if matches!(Whereabouts::of(run), Whereabouts::Gone(_)) { " --cwd DIR" } else { "" };
     let advice = |(purpose, options): Resume| Advice {
@@ -61,7 +64,8 @@ pub(crate) fn is_halted(run: &RunInfo) -> bool {
     is_halt && run.state == RunState::Failed
 }
 
-/// For each sort of failure that the run has, the least that tries it again.
+/// For each sort of failure that the run has, the least that tries it again. With these, an agent
+/// goes on from its last turn.
 fn retries(run: &RunInfo, failures: &[Failure]) -> Vec<Resume> {
     let of = |by| failures.iter().filter(move |it| it.retried_by == by);
     let has = |by| of(by).next().is_some();
@@ -81,16 +85,39 @@ fn retries(run: &RunInfo, failures: &[Failure]) -> Vec<Resume> {
         let purpose = "To retry what failed even where an effect rests on it";
         all.push((purpose.into(), "--redo failed".into()));
     }
-    if let Some(Failure { step, .. }) = of(RetriedBy::Redo).next() {
-        let others = match of(RetriedBy::Redo).count() as u64 - 1 {
-            0 => String::new(),
-            others => format!(" (and on {} more)", number(others)),
-        };
-        let key = line(&step.key, 200);
-        let purpose = format!("To retry {key} although the run has acted on that failure{others}");
-        all.push((purpose, format!("--redo {}", quote(&step.key))));
-    }
     all
+}
+
+/// For the first of the failures that nothing but a redo of their key tries again.
+async fn redo(runner: &Runner, run: &RunInfo, failures: &[Failure]) -> Option<Resume> {
+    let mut all = failures.iter().filter(|it| it.retried_by == RetriedBy::Redo);
+    let key = &all.next()?.step.key;
+    let others = match all.count() as u64 {
+        0 => String::new(),
+        others => format!(" (and on {} more)", number(others)),
+    };
+    let agents = started_over(runner, &run.id, &[key.to_string()]).await.unwrap_or_default();
+    let how = if agents.is_empty() { "" } else { ", which only starting the agent over can do" };
+    let name = line(key, 200);
+    let purpose =
+        format!("To retry {name} although the run has acted on that failure{others}{how}");
+    Some((purpose, format!("--redo {}", quote(key))))
+}
+
+/// The agents whose recorded turns a redo of these keys throws away.
+pub(crate) async fn started_over(
+    runner: &Runner,
+    id: &str,
+    keys: &[String],
+) -> Result<Vec<Row>, RunError> {
+    let mut tree = Tree::default();
+    tree.update(runner, id).await?;
+    if !tree.has_turns() {
+        return Ok(Vec::new());
+    }
+    let mut rows = tree.rows("", false, &[]);
+    rows.retain(|row| row.turns > 0 && keys.iter().any(|key| Key::new(&row.key).is_under(key)));
+    Ok(rows)
 }
 
 /// The option that doubles the cap which ended the run, and no other. For dollars it doubles what

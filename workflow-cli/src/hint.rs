@@ -2,6 +2,7 @@
 
 use crate::args::{self, Place};
 use crate::text::{block, line, number};
+use crate::tree::call_numbers;
 use workflow_runtime::{Question, QuestionKind, RuntimeId, Why};
 
 /// Questions that are printed in full at a time.
@@ -112,6 +113,10 @@ pub(crate) fn describe(question: &Question) -> String {
         }
         _ if question.may_repeat => {
             asked += "\nIt was approved before and may have been carried out. A yes may repeat it.";
+        }
+        QuestionKind::InDoubt { .. } if call_numbers(&question.key).is_some() => {
+            asked += "\nIf it did, answer with the result for the agent as JSON (null for none).\n\
+                 If not, reject it and the agent is told so, or redo this one call.";
         }
         QuestionKind::InDoubt { .. } => {
             asked += "\nIf it did, answer with its result as JSON (null for none).\n\

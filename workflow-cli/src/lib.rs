@@ -34,6 +34,7 @@ mod session;
 mod signals;
 mod store;
 mod text;
+mod transcript;
 mod tree;
 #[cfg(feature = "ui")]
 mod ui;

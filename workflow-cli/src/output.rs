@@ -17,12 +17,17 @@ pub(crate) fn note(line: impl fmt::Display) {
 
 /// Writes to stdout. A reader that leaves early, like `head`, has what it wanted.
 pub(crate) fn print(text: &str) -> Outcome {
+    print_part(text).map(|_| Exit::Done)
+}
+
+/// Like [`print`], and gives whether the reader is there for more.
+pub(crate) fn print_part(text: &str) -> Outcome<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(format_args!("cannot write to stdout: {error}")))
         }
-        _ => Ok(Exit::Done),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -33,14 +38,18 @@ pub(crate) fn json(value: &impl Serialize) -> Outcome {
 /// Prints JSON: on one line, or indented on a terminal.
 pub(crate) fn json_text(json: &str) -> Outcome {
     let indented = io::stdout().is_terminal().then(|| indent(json)).flatten();
-    let json = indented.as_deref().unwrap_or(json);
+    print(&json_line(indented.as_deref().unwrap_or(json)))
+}
+
+/// The same JSON with nothing in it that a terminal acts on, and a line break after it.
+pub(crate) fn json_line(json: &str) -> String {
     let (mut safe, mut copied) = (String::with_capacity(json.len() + 1), 0);
     // JSON has escaped the ASCII controls already. The others can stand only in strings.
     for (at, c) in json.char_indices().filter(|&(_, c)| c > '~' && is_harmful(c)) {
         let _ = write!(safe, "{}\\u{:04x}", &json[copied..at], c as u32);
         copied = at + c.len_utf8();
     }
-    print(&(safe + &json[copied..] + "\n"))
+    safe + &json[copied..] + "\n"
 }
 
 /// Indents JSON and keeps the order of its fields.

@@ -6,6 +6,7 @@ mod decide;
 #[cfg(feature = "models")]
 mod doctor;
 mod drive;
+mod follow;
 mod launch;
 mod limits;
 mod list;
@@ -49,7 +50,7 @@ pub(crate) enum Command {
     Ops(ops::Operations),
     /// List runs, newest first
     List(list::List),
-    /// Show a run's steps, or one step in full
+    /// Show a run's steps or one step in full, or follow what its agents write
     Show(show::Show),
     /// Stop a run, and return once it has stopped
     Stop(decide::Stop),

@@ -2,9 +2,9 @@
 
 use super::decide::require_person;
 use crate::exit::Outcome;
-use crate::output;
 use crate::session::Session;
-use crate::text::{line, listed};
+use crate::text::{count, line, listed};
+use crate::{advice, output};
 use std::path::PathBuf;
 use workflow_runtime::{Launch, RetriedBy, Runner};
 
@@ -14,7 +14,7 @@ const WORDS: [&str; 3] = ["all", "changed", "failed"];
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Going on with a stored run")]
 pub(super) struct Orders {
-    /// Execute again the steps at or under KEY; or those that have `changed`, the `failed` ones even
+    /// Execute again the steps at or under KEY, agents from their first turn; or those that have `changed`, the `failed` ones even
     /// if an effect rests on them, or `all` that wait to be told
     #[arg(long, value_name = "KEY|changed|failed|all")]
     redo: Vec<String>,
@@ -63,10 +63,19 @@ impl Orders {
         Ok(())
     }
 
-    /// Names the effects that rest on what is to be redone, since nothing takes them back.
+    /// Names the effects that rest on what is to be redone, since nothing takes them back, and the
+    /// agents that lose their turns.
     pub async fn warn(&self, runner: &Runner, id: &str) -> Outcome<()> {
         let keys = self.redo.iter().filter(|key| !WORDS.contains(&key.as_str()));
         let mut keys = Vec::from_iter(keys.cloned());
+        if !keys.is_empty() {
+            let agents = advice::started_over(runner, id, &keys).await?;
+            let lines = agents.iter().map(|it| {
+                let label = line(it.label.as_deref().unwrap_or_default(), 60);
+                format!("{} {label}, after {}", it.key, count(it.turns.into(), "turn"))
+            });
+            output::progress(&listed("These agents start over, and may repeat tool calls", lines));
+        }
         if self.redo.iter().any(|key| key == "failed") {
             let failures = runner.failures(id).await?.into_iter();
             let redone = failures.filter(|it| it.retried_by == RetriedBy::RedoFailed);

@@ -1,7 +1,7 @@
 //! `show`: a run's tree, or one step of it.
 
-use super::{Format, closing, step};
-use crate::exit::{Failure, Outcome};
+use super::{Format, closing, follow, step};
+use crate::exit::{Exit, Failure, Outcome};
 use crate::session::Session;
 use crate::text::{self, count, line, number};
 use crate::tree::{Kind, Origin, Row, State, Tree};
@@ -23,6 +23,12 @@ pub(crate) struct Show {
     /// Do not fold a large tree
     #[arg(long)]
     all: bool,
+    /// Print what the run's agents write, as they write it; with --json, every event
+    #[arg(long, short, conflicts_with = "all")]
+    follow: bool,
+    /// Follow from after the event with this cursor
+    #[arg(long, value_name = "CURSOR", requires = "follow")]
+    after: Option<u64>,
     #[command(flatten)]
     format: Format,
 }
@@ -40,22 +46,30 @@ struct Report<'a> {
 impl Show {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let (id, runner, mut tree) = (&self.id, session.reader()?, Tree::default());
+        let key = self.key.as_deref().map(|key| session.key(id, key));
+        let no_step = |key: &str| {
+            let all = session.hints.command("show", &[id], "--all");
+            Failure::usage(format_args!("run {id} has no step {key:?}; to list them: {all}"))
+        };
+        if self.follow {
+            let after = self.after.unwrap_or_default();
+            let is_found = follow::follow(&runner, id, key, after, self.format.json).await?;
+            let unknown = key.filter(|_| !is_found && after == 0);
+            return unknown.map_or(Ok(Exit::Done), |key| Err(no_step(key)));
+        }
         let (run, questions) = (runner.status(id).await?, runner.questions(id).await?);
         tree.update(&runner, id).await?;
-        let key = self.key.as_deref().map(|key| session.key(id, key));
         let rows = tree.rows(key.unwrap_or_default(), run.state.is_owned(), &questions);
 
         let mut steps = rows.as_slice();
         if let Some(key) = key {
-            let at = rows.iter().position(|row| &*row.key == key).ok_or_else(|| {
-                let all = session.hints.command("show", &[id], "--all");
-                Failure::usage(format_args!("run {id} has no step {key:?}; to list them: {all}"))
-            })?;
-            if !rows[at].is_group() {
-                let detail = step::Detail::read(&runner, id, &tree, &rows[at]).await?;
-                return self.format.print(&detail, || detail.text(&session.hints));
-            }
+            let at = rows.iter().position(|row| &*row.key == key).ok_or_else(|| no_step(key))?;
             steps = &rows[at..=at + rows[at].descendants];
+            if !rows[at].is_group() {
+                let mut detail = step::Detail::read(&runner, id, &tree, &rows[at], None).await?;
+                detail.steps = &steps[1..];
+                return self.format.print(&detail, || detail.text(&session.hints, self.all));
+            }
         }
         let report = Report {
             run: &run,
@@ -76,9 +90,7 @@ impl Show {
             false => closing::next(&runner, &session.hints, &run, &questions).await,
         };
         self.format.print(&report, || {
-            let mut lines = Vec::new();
-            add(&mut lines, steps, !self.all && steps.len() > UNFOLDED, 0);
-            let tree = text::table(&lines);
+            let tree = table(steps, self.all);
             match self.key {
                 Some(_) => tree,
                 None => {
@@ -107,6 +119,13 @@ fn page(run: &RunInfo, tree: &str) -> String {
     format!("{page}\n{tree}\n{summary}")
 }
 
+/// Sibling rows and those under them, folded if they are many unless `all` are wanted.
+pub(super) fn table(rows: &[Row], all: bool) -> String {
+    let mut lines = Vec::new();
+    add(&mut lines, rows, !all && rows.len() > UNFOLDED, 0);
+    text::table(&lines)
+}
+
 /// Adds sibling rows and those under them.
 fn add(lines: &mut Vec<[String; 6]>, mut rows: &[Row], fold: bool, depth: usize) {
     let (indent, mut seen) = ("  ".repeat(depth), [0; 2]);
@@ -117,8 +136,7 @@ fn add(lines: &mut Vec<[String; 6]>, mut rows: &[Row], fold: bool, depth: usize)
         if fold && *seen > CHILDREN {
             continue;
         }
-        // A branch of one step says nothing that the step does not.
-        let shown = !(row.kind == Kind::Branch && under.len() == 1);
+        let shown = !row.is_needless(under);
         lines.extend(shown.then(|| cells(row, &indent)));
         add(lines, under, fold, depth + usize::from(shown));
     }
@@ -145,8 +163,17 @@ fn cells(row: &Row, indent: &str) -> [String; 6] {
         row.duration.map(text::duration).unwrap_or_default(),
         if row.tokens > 0 { count(row.tokens, "token") } else { String::new() },
         row.cost.map(|cost| cost.to_string()).unwrap_or_default(),
-        line(&remarks(row).join("; "), 200),
+        line(&[remarks(row), status(row)].concat().join("; "), 400),
     ]
+}
+
+/// Where an agent that has not ended is.
+fn status(row: &Row) -> Vec<String> {
+    let Some(agent) = &row.agent else { return Vec::new() };
+    let turn = (row.turns > 0).then(|| format!("turn {}", number(row.turns.into())));
+    let call = agent.call.as_deref().map(|call| line(call, 80));
+    let directory = agent.directory.as_ref().map(|directory| format!("in {directory}"));
+    [turn, call, directory].into_iter().flatten().collect()
 }
 
 pub(super) fn mark(state: State) -> StyledObject<&'static str> {
@@ -163,6 +190,8 @@ pub(super) fn mark(state: State) -> StyledObject<&'static str> {
 pub(super) fn remarks(row: &Row) -> Vec<String> {
     let origin = match (row.origin, row.why) {
         _ if row.kept => Some(text::kept(row.kept_by.as_deref())),
+        // Its agent's row says as much.
+        (Some(Origin::Replayed | Origin::Earlier), _) if row.kind == Kind::Tool => None,
         (Some(Origin::Replayed), _) => Some("replayed".into()),
         (Some(Origin::Earlier), _) => Some("from an earlier attempt".into()),
         (_, Some(why)) if why != Why::New => Some(format!("ran again: {why}")),

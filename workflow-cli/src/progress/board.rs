@@ -1,7 +1,8 @@
 //! What is going on in a run, kept up to date by its events.
 
-use super::running::Running;
+use super::{activity::Activity, running::Running};
 use crate::text::{self, count, line};
+use crate::{transcript, tree::agent_around};
 use console::style;
 use foldhash::{HashMap, HashSet};
 use std::fmt::{Display, Write};
@@ -22,6 +23,8 @@ pub(super) struct Board {
     pub phases: Vec<Phase>,
     fan_outs: HashMap<Arc<str>, FanOut>,
     pub running: Running,
+    /// Of the agents among those.
+    pub activities: HashMap<Arc<str>, Activity>,
     /// The steps whose last try in this attempt failed. With `retries`, another may follow.
     failed: HashSet<Arc<str>>,
     /// The models that are being waited for, and until when.
@@ -62,6 +65,9 @@ impl Board {
     }
 
     pub fn apply(&mut self, run: &str, event: &Event) {
+        if self.has_panel {
+            self.watch(event);
+        }
         match event {
             Event::Began { .. } => self.begin(run),
             Event::Phase { title } => {
@@ -79,6 +85,7 @@ impl Board {
             Event::BranchEnded { key, .. } => self.end_branch(key),
             Event::StepStarted { step, at } if self.has_panel => self.running.start(step, *at),
             Event::StepFinished(report) => self.finish(report),
+            Event::ToolFinished(call) => self.counted = self.counted + spend(call),
             Event::StepReplayed(report) => self.count(report, true),
             Event::BackingOff { model, wait, .. } => {
                 let now = Instant::now();
@@ -126,6 +133,36 @@ impl Board {
             }
         }
         mem::take(&mut self.lines)
+    }
+
+    /// Keeps up with what happens inside agents.
+    fn watch(&mut self, event: &Event) {
+        let activities = &mut self.activities;
+        let mut set_call = |key: &str, call: Option<String>| {
+            if let Some(agent) = agent_around(key) {
+                activities.entry(agent.into()).or_default().call = call;
+            }
+        };
+        match event {
+            Event::ToolStarted { step, .. } => set_call(&step.key, Some(step.label.to_string())),
+            Event::ToolFinished(call) => set_call(&call.step.key, None),
+            Event::Asked(question) => set_call(&question.key, Some("waits for a person".into())),
+            Event::Turn { key, turn, cost, transcript, .. } => {
+                let activity = activities.entry(key.clone()).or_default();
+                (activity.turn, activity.cost) = (*turn, *cost);
+                transcript::follow_call(&mut activity.call, transcript);
+            }
+            Event::Delta { key, text } => activities.entry(key.clone()).or_default().write(text),
+            Event::Reset { key } => {
+                activities.get_mut(key).into_iter().for_each(|it| it.text.clear())
+            }
+            Event::StepFinished(report) if !activities.is_empty() => {
+                activities.remove(&report.step.key);
+            }
+            // An agent that waits for a person has not finished, and starts again with the next attempt.
+            Event::Ended { .. } => (self.running, *activities) = Default::default(),
+            _ => {}
+        }
     }
 
     fn tell(&mut self, text: impl Display) {
@@ -179,9 +216,10 @@ impl Board {
 
     fn finish(&mut self, report: &StepReport) {
         self.running.end(&report.step.key);
-        let (agents, usd) = (u64::from(report.attempts > 0), report.cost.unwrap_or_default());
-        let spend = Spend { agents, tokens: report.usage.total(), usd };
-        self.counted = self.counted + spend;
+        let (spend, mut carried) = (spend(report), report.carried);
+        // Another try is another agent call, and going on after an interruption is not.
+        carried.agents *= u64::from(report.why == Why::Interrupted);
+        self.counted = self.counted + (spend - carried);
         match report.error.as_ref().map(|error| error.kind()) {
             // A step that was cancelled has not failed; it is still to do.
             Some(ErrorKind::Interrupted | ErrorKind::Stopped) => return,
@@ -210,6 +248,11 @@ impl Board {
             self.say(step_line(report, replayed));
         }
     }
+}
+
+fn spend(report: &StepReport) -> Spend {
+    let (agents, usd) = (u64::from(report.attempts > 0), report.cost.unwrap_or_default());
+    Spend { agents, tokens: report.usage.total(), usd }
 }
 
 fn step_line(report: &StepReport, replayed: bool) -> String {

@@ -3,6 +3,7 @@
 //! Events only update a [`Board`] in memory. The command's own thread writes it out ten times a
 //! second, so a slow terminal never slows the run.
 
+mod activity;
 mod board;
 mod keyboard;
 mod panel;
@@ -88,11 +89,12 @@ impl Progress {
     pub fn draw(&mut self, prompt: Option<&str>) {
         let mut panel = Vec::new();
         if let Some((rows, columns)) = self.terminal.as_ref().map(Term::size) {
+            let width = usize::from(columns).saturating_sub(1);
             if !self.quiet {
                 // A panel that scrolls off the screen could not be erased.
-                panel = panel::lines(&self.board.lock(), self.elapsed(), usize::from(rows) / 2);
+                let rows = usize::from(rows) / 2;
+                panel = panel::lines(&self.board.lock(), self.elapsed(), rows, width);
             }
-            let width = usize::from(columns).saturating_sub(1);
             panel.iter_mut().for_each(|line| *line = truncate_str(line, width, "…").into_owned());
             panel.extend(prompt.map(|line| panel::tail(line, width)));
         }

@@ -1,5 +1,6 @@
 //! The part of the screen that is redrawn.
 
+use super::activity::Activity;
 use super::board::{Board, Phase};
 use crate::text::{self, count, line, number};
 use console::{measure_text_width, style};
@@ -9,9 +10,11 @@ use workflow_runtime::{Budget, Spend, Usd};
 const BAR: u64 = 20;
 const PHASES: usize = 6;
 const RUNNING: usize = 8;
+/// The most lines of text that the agents in flight share.
+const TEXT: usize = 8;
 
 /// At most `rows` lines: phases, the steps longest in flight, back-offs and the totals.
-pub(super) fn lines(board: &Board, elapsed: Duration, rows: usize) -> Vec<String> {
+pub(super) fn lines(board: &Board, elapsed: Duration, rows: usize, width: usize) -> Vec<String> {
     let Some(run) = &board.run else { return Vec::new() };
     let shown = board.phases.iter().rev().filter(|it| it.branches > 0 || it.title.is_some());
     let mut phases: Vec<_> = shown.take(PHASES).map(phase).collect();
@@ -26,19 +29,39 @@ pub(super) fn lines(board: &Board, elapsed: Duration, rows: usize) -> Vec<String
         lines.push(style(wait).for_stderr().yellow().to_string());
     }
 
-    let room = rows.saturating_sub(lines.len() + 1).min(RUNNING);
-    let steps = board.running.oldest(room).into_iter().map(|(at, key, label)| {
-        let time = text::duration(at.elapsed().unwrap_or_default());
-        [format!("  {}", line(label, 40)), line(key, 60), time]
-    });
-    let steps = text::table(&steps.collect::<Vec<_>>());
-    lines.extend(steps.lines().map(|step| style(step).for_stderr().dim().to_string()));
+    lines.extend(in_flight(board, rows.saturating_sub(lines.len() + 1), width));
 
     let (run, running) =
         (style(line(run, 40)).for_stderr().bold(), number(board.running.count() as u64));
     let (time, spent) = (text::duration(elapsed), against(board.spent(), board.budget));
     lines.push(format!("{run}  {time}  {running} running  {spent}"));
     lines.split_off(lines.len().saturating_sub(rows))
+}
+
+/// The steps longest in flight, each with the end of what it is writing.
+fn in_flight(board: &Board, room: usize, width: usize) -> Vec<String> {
+    let mut steps = board.running.oldest(room.min(RUNNING));
+    let writing = |steps: &[(_, &str, _)]| {
+        let activities = steps.iter().filter_map(|step| board.activities.get(step.1));
+        activities.filter(|it| !it.text.is_empty()).count()
+    };
+    while steps.len() > 1 && steps.len() + writing(&steps) > room {
+        steps.pop();
+    }
+    let each = (room - steps.len()).min(TEXT) / writing(&steps).max(1);
+    let cells = steps.iter().map(|&(at, key, label)| {
+        let time = text::duration(at.elapsed().unwrap_or_default());
+        let status = board.activities.get(key).map(Activity::status).unwrap_or_default();
+        [format!("  {}", line(label, 40)), line(key, 60), time, status]
+    });
+    let mut lines = Vec::new();
+    for (row, (_, key, _)) in text::table(&Vec::from_iter(cells)).lines().zip(&steps) {
+        lines.push(style(row).for_stderr().dim().to_string());
+        let text =
+            board.activities.get(*key).map(|it| it.last_lines(each, width.saturating_sub(4)));
+        lines.extend(text.into_iter().flatten().map(|line| format!("  │ {line}")));
+    }
+    lines
 }
 
 fn phase(phase: &Phase) -> [String; 4] {

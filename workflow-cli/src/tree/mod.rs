@@ -5,14 +5,17 @@
 
 mod rows;
 mod site;
+mod work;
 
 pub(crate) use rows::{Kind, Origin, Row, State};
 #[cfg(feature = "ui")]
 pub(crate) use site::Site;
+pub(crate) use work::{agent_around, call_numbers};
 
 use foldhash::HashMap;
 use futures_util::TryStreamExt;
 use std::{sync::Arc, time::SystemTime};
+use work::{Work, sum};
 use workflow_runtime::{
     Decision, Event, Question, RunError, RunState, Runner, StepInfo, StepReport, Usd, Why,
 };
@@ -33,6 +36,13 @@ pub(crate) struct Tree {
     asked_at: HashMap<String, u64>,
     /// The tries of each step whose last one in the latest attempt failed.
     failed: HashMap<Arc<str>, Tries>,
+    works: Vec<Work>,
+    /// The cursor of each turn, in order, and the index of its work.
+    turns: Vec<(u64, usize)>,
+    /// Whether the latest attempt has ended to wait for a person.
+    waits: bool,
+    /// What the agents that have not ended have streamed since their last reset.
+    pub texts: HashMap<Arc<str>, String>,
     /// What `ctx.log` said: the step or the branch, and the text.
     pub logs: Vec<(Arc<str>, String)>,
 }
@@ -45,6 +55,10 @@ struct Item {
     is_placed: bool,
     /// `None` for the start of a step that has since ended or begun again.
     what: Option<Box<What>>,
+    /// The index of its work, if it is an agent that has recorded any.
+    work: Option<usize>,
+    /// That of the agent whose tool call it is or lies in. It comes and goes with that agent.
+    within: Option<usize>,
 }
 
 enum What {
@@ -80,13 +94,20 @@ struct Tries {
 impl Tries {
     fn after(earlier: Option<Self>, report: &StepReport) -> Self {
         let (tokens, &StepReport { why, started, cost, .. }) = (report.usage.total(), report);
-        let Some(earlier) = earlier else { return Self { count: 1, why, started, tokens, cost } };
+        let Some(mut all) = earlier else { return Self { count: 1, why, started, tokens, cost } };
+        // An agent's try reports the turns that it went on from too.
+        let carried = report.carried;
+        all.add(tokens.saturating_sub(carried.tokens), cost.map(|cost| cost - carried.usd));
         Self {
-            count: earlier.count + 1,
-            tokens: earlier.tokens.saturating_add(tokens),
-            cost: earlier.cost.into_iter().chain(cost).reduce(|a, b| a + b),
-            ..earlier
+            count: all.count + 1,
+            tokens: all.tokens.max(tokens),
+            cost: all.cost.max(cost),
+            ..all
         }
+    }
+
+    fn add(&mut self, tokens: u64, cost: Option<Usd>) {
+        (self.tokens, self.cost) = (self.tokens.saturating_add(tokens), sum(self.cost, cost));
     }
 }
 
@@ -103,9 +124,11 @@ impl Tree {
     pub fn apply(&mut self, cursor: u64, event: Event) {
         self.cursor = cursor;
         match event {
-            Event::Began { .. } => (self.began, self.failed) = (cursor, HashMap::default()),
+            Event::Began { .. } => {
+                (self.began, self.failed, self.waits) = (cursor, HashMap::default(), false);
+            }
             Event::FanOut { key, width, phase } => self.add(key, What::FanOut { width, phase }),
-            Event::StepStarted { step, at } => {
+            Event::StepStarted { step, at } | Event::ToolStarted { step, at } => {
                 self.add(step.key.clone(), What::Started { step, at })
             }
             Event::StepFinished(report) => {
@@ -115,6 +138,17 @@ impl Tree {
                 self.failed.extend(report.error.as_ref().map(|_| (key.clone(), tries)));
                 self.add(key, What::Finished(report, tries))
             }
+            Event::ToolFinished(report) => {
+                self.end_call(&report);
+                let tries = Tries::after(None, &report);
+                self.add(report.step.key.clone(), What::Finished(report, tries))
+            }
+            Event::Turn { key, turn, usage, cost, directory, transcript } => {
+                self.add_turn(&key, turn, (usage, cost), directory, &transcript)
+            }
+            Event::Continued { key, cursor } => self.go_on(&key, cursor),
+            Event::Delta { key, text } => *self.texts.entry(key).or_default() += &text,
+            Event::Reset { key } => _ = self.texts.remove(&key),
             Event::Kept { cursor, by } => {
                 let item = self.index_of(cursor).and_then(|at| self.items[at].what.as_deref_mut());
                 if let Some(What::Finished(report, _)) = item {
@@ -136,29 +170,30 @@ impl Tree {
                     question.key = key.to_string();
                     return self.ask(question);
                 }
-                let Some(index) = self.index_of(cursor) else { return };
-                let item = &mut self.items[index];
-                if std::mem::take(&mut item.is_placed) {
-                    self.places.remove(&item.key);
+                if let Some(index) = self.index_of(cursor) {
+                    self.move_item(index, key);
                 }
-                item.key = key;
-                self.place(index);
             }
             Event::Replayed { cursors } => {
                 for range in cursors {
                     let [first, end] = [range.start, range.end]
                         .map(|cursor| self.items.partition_point(|it| it.cursor < cursor));
-                    (first..end).for_each(|index| _ = self.place(index));
+                    for index in first..end {
+                        if self.items[index].within.is_none() {
+                            self.place(index);
+                        }
+                    }
                 }
             }
             // Only an attempt that reached the end shows what the workflow no longer does.
             Event::Ended { state: RunState::Completed, .. } => {
-                for item in self.items.iter_mut().filter(|it| it.is_placed && it.used != self.began)
-                {
-                    item.is_placed = false;
-                    self.places.remove(&item.key);
+                for index in 0..self.items.len() {
+                    if self.items[index].used != self.began && self.items[index].within.is_none() {
+                        self.unplace(index);
+                    }
                 }
             }
+            Event::Ended { state, .. } => self.waits = state == RunState::Waiting,
             _ => {}
         }
     }
@@ -173,10 +208,37 @@ impl Tree {
     }
 
     fn add(&mut self, key: Arc<str>, what: What) {
-        let what = Some(Box::new(what));
-        self.items.push(Item { cursor: self.cursor, key, used: 0, is_placed: false, what });
-        if let Some(earlier) = self.place(self.items.len() - 1) {
-            earlier.what.take_if(|it| matches!(**it, What::Started { .. }));
+        if !self.texts.is_empty() {
+            self.texts.remove(&key);
+        }
+        let (has_ended, is_kept) = match &what {
+            What::Finished(report, _) => (true, report.kept && report.attempts > 0),
+            _ => (false, false),
+        };
+        let (cursor, what, index) = (self.cursor, Some(Box::new(what)), self.items.len());
+        let item = Item { cursor, key, used: 0, is_placed: false, what, work: None, within: None };
+        self.items.push(item);
+        self.nest(index);
+        if let Some(earlier) = self.place(index) {
+            let start = earlier.what.take_if(|it| matches!(**it, What::Started { .. }));
+            let work = earlier.work.filter(|_| (has_ended && start.is_some()) || is_kept);
+            self.items[index].work = work;
+        }
+    }
+
+    fn move_item(&mut self, index: usize, key: Arc<str>) {
+        self.unplace(index);
+        self.items[index].key = key.clone();
+        self.place(index);
+        if let Some(work) = self.items[index].work {
+            self.move_work(work, &key);
+        }
+    }
+
+    fn unplace(&mut self, index: usize) {
+        let item = &mut self.items[index];
+        if std::mem::take(&mut item.is_placed) {
+            self.places.remove(&item.key);
         }
     }
 

@@ -1,11 +1,13 @@
 //! The tree laid out: each node before its children, with sums over them.
 
+use super::work::{Status, call_numbers, is_turn, sum};
 use super::{Item, Tree, What, site::Site};
 use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use workflow_runtime::{Changes, Decision, Error, ErrorKind, Key, Question, Usd, Why};
+use workflow_runtime::{Changes, Decision, Error, ErrorKind, Key, Question, QuestionKind};
+use workflow_runtime::{Usd, Why};
 
 /// A node of the tree.
 #[derive(Clone, Debug, Serialize)]
@@ -35,9 +37,14 @@ pub(crate) struct Row {
     pub started: Option<SystemTime>,
     /// Of a group, from the first start to the last end among what the latest attempt executed.
     pub duration: Option<Duration>,
+    /// Those of an agent include its tool calls', but not those of a workflow that it has called.
     pub tokens: u64,
     pub cost: Option<Usd>,
     pub model: Option<String>,
+    /// Of an agent that has recorded turns and has no outcome.
+    pub agent: Option<Box<Status>>,
+    /// The turns that an agent has recorded.
+    pub turns: u32,
     /// The branches of a fan-out.
     pub width: Option<u64>,
     /// What `Runner::transcript` and `Runner::step_output` know the step by.
@@ -64,6 +71,8 @@ pub(crate) enum Kind {
     /// A workflow that another one called.
     Call,
     Step,
+    /// An agent's tool call.
+    Tool,
     Gate,
 }
 
@@ -76,6 +85,12 @@ pub(crate) enum State {
     Failed,
     Waiting,
     Running,
+}
+
+impl State {
+    fn is_open(self) -> bool {
+        !matches!(self, Self::Done | Self::Failed)
+    }
 }
 
 /// What the latest attempt had to do with a step.
@@ -94,7 +109,10 @@ struct Node<'t> {
     /// The last segment of its key.
     name: &'t str,
     fans_out: bool,
+    is_call: bool,
     item: Option<&'t Item>,
+    /// The start of the last attempt that made or reused the item, or the agent that it is in.
+    used: u64,
     question: Option<&'t Question>,
     children: Vec<usize>,
 }
@@ -112,12 +130,14 @@ impl Tree {
     pub fn rows(&self, prefix: &str, running: bool, questions: &[Question]) -> Vec<Row> {
         let is_wanted = |key: &str| key.starts_with(prefix) || prefix.starts_with(key);
         let items =
-            Vec::from_iter(self.items.iter().filter(|it| it.is_placed && is_wanted(&it.key)));
+            self.items.iter().enumerate().filter(|(_, it)| it.is_placed && is_wanted(&it.key));
+        let items = Vec::from_iter(items.filter_map(|(at, it)| Some((it, self.outermost(at)?))));
         let (nodes, by_key) = (vec![Node::default()], HashMap::with_capacity(items.len() * 2));
         let mut layout = Layout { tree: self, running, nodes, by_key };
-        for item in items {
+        for (item, outermost) in items {
             let index = layout.node(&item.key);
-            layout.nodes[index].item = Some(item);
+            (layout.nodes[index].item, layout.nodes[index].used) =
+                (Some(item), self.items[outermost].used);
         }
         for question in questions.iter().filter(|it| is_wanted(&it.key)) {
             let index = layout.node(&question.key);
@@ -133,12 +153,19 @@ impl Tree {
 
 impl<'t> Layout<'t> {
     fn node(&mut self, key: &'t str) -> usize {
-        Key::new(key).segments().fold(0, |parent, segment| {
+        // A turn has no row: its calls stand right under their agent.
+        let mut segments = Key::new(key).segments();
+        let segments = std::iter::from_fn(|| match segments.next()? {
+            turn if is_turn(&turn) => Some((segments.next()?, true)),
+            other => Some((other, false)),
+        });
+        segments.fold(0, |parent, (segment, is_call)| {
             *self.by_key.entry(segment.key).or_insert_with(|| {
                 let index = self.nodes.len();
-                self.nodes.push(Node { key: segment.key, name: segment.name, ..Node::default() });
+                let (key, name) = (segment.key, segment.name);
+                self.nodes.push(Node { key, name, is_call, ..Node::default() });
                 self.nodes[parent].children.push(index);
-                self.nodes[parent].fans_out = segment.is_branch;
+                self.nodes[parent].fans_out = segment.is_branch && !is_call;
                 index
             })
         })
@@ -148,6 +175,10 @@ impl<'t> Layout<'t> {
     fn children(&mut self, index: usize, are_branches: bool) -> Vec<usize> {
         let mut children = std::mem::take(&mut self.nodes[index].children);
         if children.len() < 2 {
+            return children;
+        }
+        if self.nodes[children[0]].is_call {
+            children.sort_by_cached_key(|child| call_numbers(self.nodes[*child].key));
             return children;
         }
         let name = |child: &usize| self.nodes[*child].name;
@@ -168,62 +199,137 @@ impl<'t> Layout<'t> {
         children.iter().filter_map(|child| self.first_cursor(*child)).chain(own).min()
     }
 
-    /// Adds a node and all under it, and gives the span of what the latest attempt executed there.
-    fn add(&mut self, index: usize, kind: Kind, depth: usize, rows: &mut Vec<Row>) -> Option<Span> {
+    /// Adds a node and all under it, and gives their sums.
+    fn add(&mut self, index: usize, kind: Kind, depth: usize, rows: &mut Vec<Row>) -> Sums {
         let (at, row) = (rows.len(), self.row(&self.nodes[index], kind, depth));
         let executed = row.started.filter(|_| row.origin == Some(Origin::Executed));
-        let mut span = executed.map(|start| (start, start + row.duration.unwrap_or_default()));
+        let span = executed.map(|start| (start, start + row.duration.unwrap_or_default()));
+        let mut sums = match row.kind {
+            Kind::Tool => Sums { span, tokens: 0, cost: None },
+            _ => Sums { span, tokens: row.tokens, cost: row.cost },
+        };
         let (is_group, fans_out) = (row.is_group(), row.kind == Kind::FanOut);
         rows.push(row);
+        // The row of the most pressing child, and among equals the last.
+        let mut pressing = None::<usize>;
         for child in self.children(index, fans_out) {
             let (first, kind) = (rows.len(), if fans_out { Kind::Branch } else { Kind::Call });
-            let inner = self.add(child, kind, depth + 1, rows);
-            span = span.into_iter().chain(inner).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-            let Row { state, tokens, cost, .. } = rows[first];
-            let row = &mut rows[at];
-            if is_group {
-                (row.state, row.tokens) = (row.state.max(state), row.tokens.saturating_add(tokens));
-                row.cost = row.cost.into_iter().chain(cost).reduce(|a, b| a + b);
+            sums.add(self.add(child, kind, depth + 1, rows));
+            // An agent is not at a call that has failed.
+            let rank = |at: usize| (is_group || rows[at].state.is_open(), rows[at].state);
+            pressing = pressing.filter(|it| rank(*it) > rank(first)).or(Some(first));
+        }
+        let inner = pressing.map(|it| (rows[it].state, rows[it].label.clone()));
+        let descendants = rows.len() - at - 1;
+        let row = &mut rows[at];
+        row.descendants = descendants;
+        match inner {
+            Some((state, _)) if is_group => {
+                (row.state, row.tokens, row.cost) = (state, sums.tokens, sums.cost);
             }
+            Some((state, label)) => row.follow(state, label),
+            None => {}
         }
-        rows[at].descendants = rows.len() - at - 1;
-        if let Some((start, end)) = span.filter(|_| is_group) {
-            (rows[at].started, rows[at].duration) = (Some(start), end.duration_since(start).ok());
+        if let Some((start, end)) = sums.span.filter(|_| is_group) {
+            (row.started, row.duration) = (Some(start), end.duration_since(start).ok());
         }
-        span
+        sums
     }
 
     fn row(&self, node: &Node<'_>, kind: Kind, depth: usize) -> Row {
+        let tree = self.tree;
         // A script's fan-outs have no entry of their own, so only their keys tell.
         let mut row = Row::new(node.key, if node.fans_out { Kind::FanOut } else { kind }, depth);
-        if let Some(&Item { cursor, used, what: Some(ref what), .. }) = node.item {
-            let origin = match (cursor > self.tree.began, used == self.tree.began) {
+        if let Some(&Item { cursor, work, what: Some(ref what), .. }) = node.item {
+            let origin = match (cursor > tree.began, node.used == tree.began) {
                 (true, _) => Origin::Executed,
                 (false, true) => Origin::Replayed,
                 (false, false) => Origin::Earlier,
             };
             row.fill(what, self.running && origin == Origin::Executed);
-            // A kept outcome may have an entry of this attempt, but nothing was executed for it.
-            let origin =
-                if row.kept && origin == Origin::Executed { Origin::Replayed } else { origin };
+            let has_ended = !matches!(**what, What::Started { .. });
+            if !has_ended && tree.waits && origin == Origin::Executed {
+                row.state = State::Waiting;
+            }
+            let work = work.map(|work| &tree.works[work]);
+            row.turns = work.map_or(0, |work| work.turns);
+            if let Some(work) = work.filter(|_| !has_ended) {
+                (row.tokens, row.cost) = (work.tokens, work.cost);
+                row.agent = Some(work.status.clone().into());
+            }
+            let origin = match origin {
+                // A kept outcome may have an entry of this attempt, but nothing was executed for it.
+                Origin::Executed if row.kept => Origin::Replayed,
+                // A call that was cut off, under an agent that has gone on.
+                Origin::Replayed if !has_ended && node.is_call => Origin::Earlier,
+                origin => origin,
+            };
             (row.cursor, row.origin) = (Some(cursor), (!row.is_group()).then_some(origin));
         }
         if let Some(question) = node.question {
             if row.kind != Kind::Step {
                 row =
                     Row { started: Some(question.asked), ..Row::new(node.key, Kind::Gate, depth) };
+                row.label = node.is_call.then(|| label_of_call(question));
             }
             (row.state, row.question) = (State::Waiting, Some(question.clone().into()));
+        }
+        if node.is_call {
+            row.kind = Kind::Tool;
         }
         row
     }
 }
 
-type Span = (SystemTime, SystemTime);
+/// A call that has not begun is known only by its question.
+fn label_of_call(question: &Question) -> Arc<str> {
+    match &question.kind {
+        QuestionKind::Approval { action, .. } => {
+            let tool = action["tool"].as_str().unwrap_or_default();
+            format!("{tool} {}", action["arguments"]).into()
+        }
+        QuestionKind::Rerun { label, .. } | QuestionKind::InDoubt { label, .. } => {
+            (&**label).into()
+        }
+        QuestionKind::Answer { question, .. } => (&**question).into(),
+    }
+}
+
+/// Over a row and all under it.
+struct Sums {
+    /// From the first start to the last end among what the latest attempt executed.
+    span: Option<(SystemTime, SystemTime)>,
+    tokens: u64,
+    cost: Option<Usd>,
+}
+
+impl Sums {
+    fn add(&mut self, Self { span, tokens, cost }: Self) {
+        self.span = self.span.into_iter().chain(span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        (self.tokens, self.cost) = (self.tokens.saturating_add(tokens), sum(self.cost, cost));
+    }
+}
 
 impl Row {
     pub fn is_group(&self) -> bool {
         matches!(self.kind, Kind::FanOut | Kind::Branch | Kind::Call)
+    }
+
+    /// Whether it is a branch of one step, and so says nothing that the step does not. `under` are
+    /// the rows that follow it.
+    pub fn is_needless(&self, under: &[Row]) -> bool {
+        let is_all = |it: &Row| !it.is_group() && it.descendants + 1 == self.descendants;
+        self.kind == Kind::Branch && under.first().is_some_and(is_all)
+    }
+
+    /// An agent, or its call of a workflow, is at the most pressing thing under it until it ends.
+    fn follow(&mut self, inner: State, label: Option<Arc<str>>) {
+        if self.state.is_open() && inner == State::Waiting {
+            self.state = State::Waiting;
+        }
+        if let Some(agent) = self.agent.as_mut().filter(|_| inner.is_open()) {
+            agent.call = label.map(|label| label.to_string());
+        }
     }
 
     fn new(key: &str, kind: Kind, depth: usize) -> Self {
@@ -247,6 +353,8 @@ impl Row {
             tokens: 0,
             cost: None,
             model: None,
+            agent: None,
+            turns: 0,
             width: None,
             cursor: None,
             error: None,

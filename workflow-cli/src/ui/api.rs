@@ -69,7 +69,7 @@ struct Target {
     run: String,
     #[serde(default)]
     key: String,
-    /// The version of the steps that the page has already.
+    /// What the page has already: a version of the steps, or the cursor of a step's last turn.
     known: Option<String>,
 }
 
@@ -128,9 +128,10 @@ async fn steps(app: App, Query(Target { run, known, .. }): Query<Target>) -> Rep
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-async fn step(app: App, Query(Target { run, key, .. }): Query<Target>) -> Reply {
+async fn step(app: App, Query(Target { run, key, known }): Query<Target>) -> Reply {
     let steps = app.cache.read(&app.runner, &run).await?;
-    Ok(Json(json!(Detail::read(&app.runner, &run, &steps.tree, steps.row(&key)?).await?)))
+    let known = known.and_then(|cursor| cursor.parse().ok());
+    Ok(Json(json!(Detail::read(&app.runner, &run, &steps.tree, steps.row(&key)?, known).await?)))
 }
 
 #[cfg(feature = "models")]

@@ -81,23 +81,30 @@ impl Steps {
             };
             *numbers.entry(parts).or_insert_with_key(add)
         };
-        let kept = Vec::from_iter(
-            self.rows.iter().map(|row| row.kept.then(|| text::kept(row.kept_by.as_deref()))),
-        );
+        let notes = Vec::from_iter(self.rows.iter().map(note));
         let mut rows = Vec::with_capacity(self.rows.len());
-        let mut lifted = false;
-        for (row, kept) in self.rows.iter().zip(&kept) {
-            let depth = row.depth - usize::from(lifted);
-            lifted = row.kind == Kind::Branch && row.descendants == 1;
-            if lifted {
+        // The depths of the branches around a row that are left out.
+        let mut lifted = Vec::new();
+        for (index, (row, note)) in self.rows.iter().zip(&notes).enumerate() {
+            lifted.retain(|depth| *depth < row.depth);
+            let depth = row.depth - lifted.len();
+            if row.is_needless(&self.rows[index + 1..]) {
+                lifted.push(row.depth);
                 continue;
             }
             let (mut name, mut around) = ("", "");
             for segment in Key::new(&row.key).segments() {
                 (around, name) = (name, segment.name);
             }
-            let site =
-                if row.kind == Kind::Branch { 0 } else { joined(Site::of(name).without_visit()) };
+            let site = match row.kind {
+                Kind::Branch => 0,
+                // All calls of one tool are one site.
+                Kind::Tool => {
+                    let tool = row.label.as_deref().and_then(|label| label.split(' ').next());
+                    joined([tool.unwrap_or_default(), ""])
+                }
+                _ => joined(Site::of(name).without_visit()),
+            };
             let mut text = |text: Option<_>| text.map_or(0, |text| joined([text, ""]));
             rows.push((
                 &*row.key,
@@ -114,12 +121,21 @@ impl Steps {
                 row.cost,
                 row.width.unwrap_or_default(),
                 u8::from(row.origin.is_some_and(|origin| origin != Origin::Executed)),
-                text(kept.as_deref()),
+                text(note.as_deref()),
                 (site, around.parse::<u32>().unwrap_or_default()),
             ));
         }
         serde_json::to_vec(&(&self.version, millis(epoch), texts, rows)).expect("it is plain data")
     }
+}
+
+/// That a step is kept, or where an agent is.
+fn note(row: &Row) -> Option<String> {
+    let Some(agent) = &row.agent else {
+        return row.kept.then(|| text::kept(row.kept_by.as_deref()));
+    };
+    let turn = (row.turns > 0).then(|| format!("turn {}", row.turns));
+    Some(Vec::from_iter(turn.into_iter().chain(agent.call.clone())).join(" · "))
 }
 
 fn millis(time: SystemTime) -> f64 {

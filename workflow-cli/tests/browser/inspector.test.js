@@ -314,6 +314,49 @@ for (const colorScheme of ["light", "dark"]) {
   });
 }
 
+scenario("an agent's calls nest under it, and its text is shown as it is written, as text", async (folder) => {
+  const markup = '<img src=x onerror="document.title=1"><b>Dear</b>\x1b[2J\u202e';
+  const spelled = '<img src=x onerror="document.title=1"><b>Dear</b>\\u{1b}[2J\\u{202e}';
+  const letter = `${markup}\n${Array.from({ length: 2000 }, (_, n) => `w${n}`).join(" ")}`;
+  assert.equal((await folder.run("support", "s", { letter })).code, 3);
+  const page = await folder.open(browser);
+  const drawer = page.locator("#step");
+  await counted(page, "waiting", 1).waitFor();
+  assert.deepEqual(await rows(page), ["a0", "a0/t1/0", "a0/t2/0"]);
+  assert.match(await page.locator(".row").first().innerText(), /clerk.*turn 2 · refund.*\$0\.02/s);
+  await page.locator(".row .twist").first().click();
+  assert.deepEqual(await rows(page), ["a0"]);
+  await page.locator("#rows").press("ArrowRight");
+  await page.locator('.row[data-key="a0/t1/0"] .label').click();
+  await drawer.getByText(spelled).waitFor();
+
+  await page.locator('.row[data-key="a0"] .label').click();
+  await drawer.locator("h2", { hasText: "clerk" }).waitFor();
+  assert.match(await drawer.innerText(), /waiting.*Turn\s+2\s+At\s+refund.*Directory.*\$0\.02.*call lookup.*Dear/s);
+  await page.locator(".primary[aria-disabled=false]").click();
+  await page.locator("#next").waitFor();
+
+  const run = folder.start("resume", "s");
+  const text = drawer.locator("section:has(h3:text('Text so far')) pre");
+  await text.getByText("w0").waitFor();
+  const call = drawer.locator("details").first();
+  await call.locator("summary").click();
+  const next = (await text.innerText()).split(" ").length + 5;
+  await text.getByText(`w${next} `).waitFor();
+  assert.equal(await call.getAttribute("open"), null);
+  assert.ok((await text.innerText()).startsWith(`${spelled}\nw0 w1 `));
+  assert.equal(await page.locator("#step img, #step b").count(), 0);
+  await page.evaluate(axe.source);
+  assert.deepEqual((await page.evaluate(() => globalThis.axe.run({ preload: false }))).violations, []);
+
+  run.kill("SIGKILL");
+  await counted(page, "interrupted", 1).waitFor();
+  await drawer.locator("dd", { hasText: "interrupted" }).waitFor();
+  assert.match(await drawer.innerText(), /Text so far.*w0.*Transcript.*call refund/s);
+  await tab(page, "Cost");
+  assert.deepEqual((await page.locator("tr:has-text('clerk') td").allInnerTexts()).slice(-3), ["1", "2K", "$0.02"]);
+});
+
 scenario("only the rows in view exist, and they are the right ones", async (folder) => {
   await folder.run("wide", "wide", { items: 3000 }, "--max-agents", "6000", "--concurrency", "256");
   const page = await folder.open(browser);

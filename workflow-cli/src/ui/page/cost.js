@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, number, tokens, usd } from "./format.js";
-import { add, emptyTally, siteLabel } from "./model.js";
+import { add, emptyTally, isCounted, siteLabel } from "./model.js";
 
 /** @import { Model, Row, Run, Tally } from "./types" */
 
@@ -13,7 +13,7 @@ function table(title, { leaves, tally: all }, nameOf) {
   /** @type {Map<string, Tally>} */
   const groups = new Map();
   for (const row of leaves) {
-    if (row.tokens === 0 && row.cost === null) continue;
+    if (!isCounted(row) || (row.tokens === 0 && row.cost === null)) continue;
     const name = nameOf(row);
     const tally = groups.get(name) ?? emptyTally();
     groups.set(name, tally);

@@ -38,6 +38,8 @@ function morph(element, wanted) {
     const there = old[index];
     if (!there) element.append(node);
     else if (there instanceof Element && node instanceof Element && isSame(there, node)) {
+      // Whether it is open is for the reader to say.
+      if (there instanceof HTMLDetailsElement) node.toggleAttribute("open", there.open);
       for (const { name } of [...there.attributes]) {
         if (!node.hasAttribute(name)) there.removeAttribute(name);
       }
@@ -105,7 +107,7 @@ export function mark(state) {
 }
 
 /** The characters of one text that are shown before a click: laying out megabytes takes seconds. */
-const SHOWN = 50_000;
+export const SHOWN = 50_000;
 
 /** Text as it is, and any other value as JSON. @param {unknown} value */
 export function block(value) {

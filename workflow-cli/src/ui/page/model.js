@@ -23,9 +23,14 @@ export function add(tally, row) {
   if (row.cost === null && row.tokens > 0) tally.unpriced += 1;
 }
 
-/** @param {Row} row */
-export function isLeaf(row) {
-  return row.kind === "step" || row.kind === "gate";
+/** Whether it has an outcome of its own. An agent or a tool call may have rows under it too. @param {{kind: string}} row */
+export function isLeaf({ kind }) {
+  return kind === "step" || kind === "tool" || kind === "gate";
+}
+
+/** A tool call is part of its agent's step, which has its cost and says if it waits. @param {Row} row */
+export function isCounted(row) {
+  return row.kind !== "tool";
 }
 
 /** What to call a site: its steps know the agent's name, and the plan only the variable's. @param {Site} site */
@@ -36,7 +41,15 @@ export function siteLabel(site) {
 /** @param {string} name @param {string} path @returns {Site} */
 function newSite(name, path) {
   const kind = KINDS[name.charAt(name.lastIndexOf("~") + 1)] ?? "call";
-  return { name, path, kind, label: "", line: 0, levels: [], tally: emptyTally(), shared: null, hue: 0 };
+  const [levels, tools] = [[], new Map()];
+  return { name, path, kind, label: "", line: 0, levels, tools, tally: emptyTally(), shared: null, hue: 0 };
+}
+
+/** @param {Site} agent @param {string} name @returns {Site} */
+function siteOfTool(agent, name) {
+  const site = agent.tools.get(name) ?? { ...newSite(name, `${agent.path}/t/${name}`), kind: "tool", label: name };
+  agent.tools.set(name, site);
+  return site;
 }
 
 /** @param {Site} parent @param {number} branch @param {string} name */
@@ -70,7 +83,7 @@ function siteOf(around, name, branch) {
 
 /** @param {Site} site @returns {Site[]} */
 function stagesOf(site) {
-  const inner = site.levels.flatMap((level) => [...level.values()].flatMap(stagesOf));
+  const inner = [...site.levels, site.tools].flatMap((level) => [...level.values()].flatMap(stagesOf));
   return site.tally.steps > 0 && site.kind !== "gate" ? [site, ...inner] : inner;
 }
 
@@ -78,6 +91,7 @@ function stagesOf(site) {
 function count(model, row) {
   const { site, phase, start, end } = row;
   model.leaves.push(row);
+  if (!isCounted(row)) return;
   add(model.tally, row);
   add(site.tally, row);
   site.shared = site.shared === null || site.shared === row.label ? row.label : "";
@@ -115,12 +129,13 @@ export function buildModel([, epoch, texts, wire], plan) {
   /** @type {Row[]} */
   const path = [];
   for (const sent of wire) {
-    const [key, depth, kind, state, label, phase, by, error, at, micros, tokens, cost, width, reused, kept, place] =
+    const [key, depth, kind, state, label, phase, by, error, at, micros, tokens, cost, width, reused, note, place] =
       sent;
     const parent = path[depth - 1] ?? null;
-    const timed = at !== null && (kind === "step" || kind === "gate");
+    const timed = at !== null && isLeaf({ kind });
     const start = timed ? epoch + at / 1000 : Infinity;
     const goesOn = state === "running" || (state === "waiting" && kind === "gate");
+    const [around, name] = [parent?.site ?? root, texts[place[0]] ?? ""];
     /** @type {Row} */
     const row = {
       key,
@@ -141,8 +156,8 @@ export function buildModel([, epoch, texts, wire], plan) {
       cost,
       width,
       reused: reused === 1,
-      kept: texts[kept] ?? "",
-      site: parent && kind === "branch" ? parent.site : siteOf(parent?.site ?? root, texts[place[0]] ?? "", place[1]),
+      note: texts[note] ?? "",
+      site: kind === "branch" ? around : kind === "tool" ? siteOfTool(around, name) : siteOf(around, name, place[1]),
     };
     path[depth] = row;
     if (parent) parent.children += 1;
@@ -150,7 +165,7 @@ export function buildModel([, epoch, texts, wire], plan) {
     if (isLeaf(row)) count(model, row);
     for (let group = parent; group; group = group.parent) {
       group.after = row.after;
-      stretch(group, row);
+      if (!isLeaf(group)) stretch(group, row);
     }
   }
   model.stages = stagesOf(root);

@@ -1,7 +1,7 @@
 // One step in full: its answer, request, transcript and diff.
 
 import { get, messageOf } from "./api.js";
-import { block, byId, fill, h, mark } from "./dom.js";
+import { block, byId, fill, h, mark, SHOWN, update } from "./dom.js";
 import { count, date, duration, number, usd, words } from "./format.js";
 import { asked } from "./questions.js";
 import { go } from "./route.js";
@@ -13,8 +13,14 @@ import { go } from "./route.js";
 const COLOURED = 3000;
 
 const drawer = byId("step");
+/** What changes while a step runs, and what changes only with its turns. */
+const [head, rest] = [h("div"), h("div")];
+drawer.append(head, rest);
 /** What is shown or being fetched. */
 let showing = "";
+let isFetching = false;
+/** The step in the drawer, and if it has not ended the cursor of its last turn. @type {{name: string, turn?: number}} */
+let drawn = { name: "" };
 
 export function closeStep() {
   if (drawer.contains(document.activeElement)) byId("rows").focus();
@@ -40,6 +46,9 @@ function facts(step) {
   const keeper = kept && (by ? `Kept by ${by}` : "kept");
   const all = {
     State: [state, keeper || from].filter(Boolean).join(", "),
+    [step.agent ? "Turn" : "Turns"]: step.turns > 0 && number(step.turns),
+    At: step.agent?.call,
+    Directory: step.agent?.directory,
     Tries: step.tries > 1 && number(step.tries),
     Repairs: step.repairs > 0 && number(step.repairs),
     Model: model,
@@ -85,27 +94,33 @@ async function diff(run, { key, changes }) {
   return section(`Diff · ${count(changes.files.length, "file")} · ${changes.commit.slice(0, 10)}`, ...patch);
 }
 
-/** @param {string} run @param {string} key @returns {Promise<Child[]>} */
-async function body(run, key) {
+/** @param {string} run @param {string} key @param {number} [known] the turn whose transcript is shown */
+async function read(run, key, known) {
   /** @type {Detail} */
-  const step = await get("step", { run, key });
+  const step = await get("step", { run, key, known: String(known ?? "") });
+  const turn = step.agent?.cursor ?? undefined;
+  const isKnown = turn !== undefined && turn === known;
+  return { turn, head: [facts(step), writing(step)], rest: isKnown ? null : await body(run, step) };
+}
+
+/** @param {string} run @param {Detail} step @returns {Promise<Child[]>} */
+async function body(run, step) {
   const { exchange, error, question, decision, output, state } = step;
-  const repairs = exchange?.repairs.flatMap(({ reply, message }) => [
+  const repairs = exchange?.repairs?.flatMap(({ reply, message }) => [
     ...turns(reply.transcript),
     part("An answer that did not fit", reply.text),
     part("Repair", message),
   ]);
   const [title, subject] = question ? asked(question) : [];
   return [
-    facts(step),
-    state === "running" && h("p", "muted", "Its request and transcript are stored when it ends."),
+    state === "running" && h("p", "muted", "Its request and answer are stored when it ends."),
     error && section(`Error · ${words(error.kind)}`, h("div", "why", block(error.message))),
     section("Question", title && h("p", "", title), subject),
     decision && section(`Decision${decision.by && ` by ${decision.by}`}`, block(decision.decision ?? "None in time")),
     output !== null && section("Answer", block(output)),
     output === null && section("Last reply", exchange?.reply?.text && block(exchange.reply.text)),
     await diff(run, step),
-    exchange &&
+    exchange?.agent &&
       section(
         "Request",
         part("Goal", exchange.goal),
@@ -120,17 +135,36 @@ async function body(run, key) {
   ];
 }
 
+/** The end of what an agent is writing, or was. @param {Detail} step */
+function writing({ text }) {
+  return text && section("Text so far", block(text.length > SHOWN ? `…${text.slice(1 - SHOWN)}` : text));
+}
+
 /** @param {string} run @param {Row | undefined} row */
 export async function showStep(run, row) {
-  const wanted = row ? [run, row.key, row.state, row.start, row.reused, row.kept].join("\n") : "";
-  if (wanted === showing) return;
-  showing = wanted;
-  drawer.hidden = !row;
-  if (!row) return;
-  const content = await body(run, row.key).catch((error) => [h("p", "why", messageOf(error))]);
+  const name = row ? [run, row.key].join("\n") : "";
+  const wanted = row ? [name, row.state, row.start, row.reused, row.note, row.tokens].join("\n") : "";
+  if (wanted === showing && (row?.state !== "running" || isFetching)) return;
+  const known = drawn.name === name && wanted === showing ? drawn.turn : undefined;
+  [showing, drawer.hidden] = [wanted, !row];
+  if (!row) {
+    drawn = { name };
+    return;
+  }
+  isFetching = true;
+  const parts = await read(run, row.key, known).catch((error) => ({
+    turn: undefined,
+    head: [h("p", "why", messageOf(error))],
+    rest: [],
+  }));
   if (wanted !== showing) return;
+  isFetching = false;
   const close = h("button", { type: "button", class: "close", "aria-label": "Close", click: closeStep }, "×");
   const title = h("div", "title", mark(row.state), h("h2", "", row.label || row.kind), close);
-  fill(drawer, title, h("p", "key", row.key), ...content);
-  drawer.scrollTop = 0;
+  // What an agent adds as it works must move neither the reader nor what they have opened.
+  const isNew = drawn.name !== name;
+  update(head, title, h("p", "key", row.key), ...parts.head);
+  if (parts.rest) (isNew || parts.turn === undefined ? fill : update)(rest, ...parts.rest);
+  if (isNew) drawer.scrollTop = 0;
+  drawn = { name, turn: parts.turn };
 }

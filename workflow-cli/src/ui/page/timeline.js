@@ -4,7 +4,7 @@
 import { overview } from "./activity.js";
 import { byId, field, h, harmless, mark, update } from "./dom.js";
 import { count, duration, number, usd } from "./format.js";
-import { isLeaf, siteLabel } from "./model.js";
+import { isCounted, isLeaf, siteLabel } from "./model.js";
 import { go, link, route } from "./route.js";
 import { Scale } from "./scale.js";
 
@@ -37,8 +37,15 @@ let selected = "";
 
 /** @param {Row} row */
 function isOpen(row) {
-  const byDefault = row.kind !== "branch" || row.after - row.index > MOST_BARS;
-  return !isLeaf(row) && byDefault !== toggled.has(row.key);
+  const byDefault = isLeaf(row)
+    ? row.state === "waiting" || row.parent?.kind !== "fan_out"
+    : row.kind !== "branch" || row.after - row.index > MOST_BARS;
+  return canOpen(row) && byDefault !== toggled.has(row.key);
+}
+
+/** @param {Row} row */
+function canOpen(row) {
+  return !isLeaf(row) || (row.children > 0 && !filter);
 }
 
 /** @param {Model} model */
@@ -49,8 +56,10 @@ function visibleRows({ rows, leaves }) {
   if (filter !== before) list.scrollTop = 0;
   if (filter) {
     /** @param {Row} row */
-    const says = (row) => [row.key, row.label, row.phase, row.model, row.error, row.kept].join("\n").toLowerCase();
-    const chosen = leaves.filter((row) => (!state || row.state === state) && (!site || row.site.path === site));
+    const says = (row) => [row.key, row.label, row.phase, row.model, row.error, row.note].join("\n").toLowerCase();
+    // The counts are of steps.
+    const counted = state ? leaves.filter((row) => row.state === state && isCounted(row)) : leaves;
+    const chosen = counted.filter((row) => !site || row.site.path === site);
     return (text ? chosen.filter((row) => says(row).includes(text)) : chosen).sort(byStart);
   }
   /** @type {Row[]} */
@@ -77,20 +86,25 @@ function byStart(a, b) {
 
 /** @param {Row} row */
 function bar(row) {
-  const style = scale.over(row);
-  const classes = `bar hue-${row.site.hue} ${row.kind} ${row.state}${row.reused ? " reused" : ""}`;
-  const title = harmless(`${row.label || row.kind} · ${row.state}\n${row.key}\n${row.error || row.kept}`.trim());
+  const [style, { hue }] = [scale.over(row), (row.kind === "tool" ? (row.parent ?? row) : row).site];
+  const classes = `bar hue-${hue} ${row.kind} ${row.state}${row.reused ? " reused" : ""}`;
+  const title = harmless(`${row.label || row.kind} · ${row.state}\n${row.key}\n${row.error || row.note}`.trim());
   const className = row.key === selected ? `${classes} chosen` : classes;
   return style && h("i", { class: className, style, title, "data-key": row.key });
 }
 
 /** The row's bars, and the first failure among them. @param {Row} row */
 function track(row) {
-  if (isOpen(row) || row.after - row.index > MOST_BARS) {
+  if (!isLeaf(row) && (isOpen(row) || row.after - row.index > MOST_BARS)) {
     const style = scale.over(row);
     return h("div", "track", style && h("i", { class: "span", style }));
   }
-  const leaves = model?.rows.slice(row.index, row.after).filter(isLeaf) ?? [];
+  // An agent's bar covers what is under it.
+  const leaves = [];
+  for (let next = model?.rows[row.index]; next && next.index < row.after; ) {
+    if (isLeaf(next)) leaves.push(next);
+    next = model?.rows[isLeaf(next) ? next.after : next.index + 1];
+  }
   const error = leaves.find((leaf) => leaf.state === "failed")?.error;
   const [before, after] = [scale.at(row.start), 1 - scale.at(row.end)];
   const room = Math.min(Math.max(before, after), 1) * 100;
@@ -113,7 +127,7 @@ function naming(row) {
   // A branch of one step is that step's row, and is named like the branches around it.
   const isBranch = !filter && row.parent?.kind === "fan_out";
   const [name, note] = isBranch ? [own.slice(0, own.indexOf("/")), label] : [label, own];
-  return [name, row.kept ? `${row.kept} · ${note}` : note];
+  return [name, row.note ? `${row.note} · ${note}` : note];
 }
 
 /** @param {Row} row @param {number} position */
@@ -127,7 +141,7 @@ function line(row, position) {
     style: `transform:translateY(${position * HEIGHT}px)`,
     "data-key": row.key,
     "aria-level": depth + 1,
-    "aria-expanded": isLeaf(row) ? undefined : isOpen(row),
+    "aria-expanded": canOpen(row) ? isOpen(row) : undefined,
     "aria-selected": row.key === selected,
   };
   const name = { class: "name", style: `padding-left:${Math.min(depth, 8) * 14}px`, title: row.key };
@@ -199,7 +213,7 @@ export function showTimeline(next) {
     [zoom, cursor, search.value] = [null, "", ""];
     toggled.clear();
   }
-  if (next !== model || next?.tally.running) scale = new Scale(next?.leaves ?? [], Date.now());
+  if (next !== model || next?.tally.running) scale = new Scale(next?.leaves.filter(isCounted) ?? [], Date.now());
   [model, selected] = [next, route().step];
   draw();
 }
@@ -220,7 +234,12 @@ function zoomBy(factor, row) {
 
 /** @param {Row} row */
 function activate(row) {
-  if (isLeaf(row)) return go({ step: row.key });
+  if (isLeaf(row)) go({ step: row.key });
+  else toggle(row);
+}
+
+/** @param {Row} row */
+function toggle(row) {
   if (!toggled.delete(row.key)) toggled.add(row.key);
   layOut();
 }
@@ -247,8 +266,8 @@ list.addEventListener("keydown", (event) => {
     PageUp: () => moveTo(at - page),
     Home: () => moveTo(0),
     End: () => moveTo(Infinity),
-    ArrowRight: () => row && !isLeaf(row) && (isOpen(row) ? moveTo(at + 1) : activate(row)),
-    ArrowLeft: () => row && (isOpen(row) ? activate(row) : row.parent && !filter && moveTo(shown.indexOf(row.parent))),
+    ArrowRight: () => row && canOpen(row) && (isOpen(row) ? moveTo(at + 1) : toggle(row)),
+    ArrowLeft: () => row && (isOpen(row) ? toggle(row) : row.parent && !filter && moveTo(shown.indexOf(row.parent))),
     Enter: () => row && activate(row),
     "+": () => zoomBy(0.5, row),
     "-": () => zoomBy(2, row),
@@ -265,7 +284,8 @@ list.addEventListener("click", ({ target }) => {
   const key = keyAt("[data-key]");
   const row = model?.rows.find((it) => it.key === key);
   cursor = keyAt(".row") ?? cursor;
-  if (row) activate(row);
+  if (row && canOpen(row) && /** @type {Element} */ (target).matches(".twist")) toggle(row);
+  else if (row) activate(row);
 });
 
 head.addEventListener("pointerdown", (press) => {

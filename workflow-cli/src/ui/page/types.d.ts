@@ -4,7 +4,7 @@ export type Time = { secs_since_epoch: number; nanos_since_epoch: number };
 export type Failure = { kind: string; message: string };
 export type Spend = { agents: number; tokens: number; usd: number };
 export type State = "done" | "interrupted" | "failed" | "waiting" | "running";
-export type Kind = "fan_out" | "branch" | "call" | "step" | "gate";
+export type Kind = "fan_out" | "branch" | "call" | "step" | "tool" | "gate";
 
 export type Run = {
   id: string;
@@ -54,7 +54,7 @@ export type Steps = [
     cost: number | null,
     width: number,
     reused: 0 | 1,
-    kept: number,
+    note: number,
     /** Its site's name, and the index of the branch that it is in. */
     place: [site: number, branch: number],
   ][],
@@ -85,15 +85,21 @@ export type Detail = {
   changes: { files: string[]; commit: string } | null;
   question: Question | null;
   decision: { decision: unknown; by: string } | null;
+  turns: number;
+  /** Of an agent that has recorded turns and has no outcome. */
+  agent: { call: string | null; directory: string | null; cursor: number | null } | null;
+  /** What it has written since its last turn. */
+  text: string | null;
   output: unknown;
   logs: string[];
+  /** Until the step ends, it has only the reply's transcript. */
   exchange: {
-    agent: { instructions: string; tools: string[] };
+    agent?: { instructions: string; tools: string[] };
     goal: string;
     attachments: unknown[];
     cwd: string | null;
     schema: unknown;
-    repairs: { reply: Reply; message: string }[];
+    repairs?: { reply: Reply; message: string }[];
     reply: Reply | null;
   } | null;
 };
@@ -111,6 +117,8 @@ export type Site = {
   /** One for a call or a fan-out over items, and one for each branch of a tuple. */
   levels: Map<string, Site>[];
   tally: Tally;
+  /** Of an agent: the sites of its tools, which are no part of the plan. */
+  tools: Map<string, Site>;
   /** The label that all its steps have, or "" if they differ. */
   shared: string | null;
   /** Its colour in the timeline, once it has a step. */
@@ -138,14 +146,14 @@ export type Row = {
   cost: number | null;
   width: number;
   reused: boolean;
-  /** "kept" or "Kept by NAME", if it is. */
-  kept: string;
+  /** "kept" or "Kept by NAME", if it is; or the turn and the call that an agent is at. */
+  note: string;
   site: Site;
 };
 
 export type Model = {
   rows: Row[];
-  /** The rows that are steps or gates. */
+  /** The rows that are steps, tool calls or gates. */
   leaves: Row[];
   root: Site;
   /** The sites that have steps, in the order of the code. */
