@@ -1,8 +1,11 @@
 //! The commands, tested by running real programs.
 
+#[cfg(unix)]
+mod agents;
 mod check;
 #[cfg(all(unix, feature = "temporal"))]
 mod cluster;
+mod conversations;
 #[cfg(unix)]
 mod damage;
 #[cfg(unix)]

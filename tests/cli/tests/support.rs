@@ -126,7 +126,7 @@ impl Started {
     }
 
     /// Its stdout so far.
-    #[allow(dead_code, reason = "only the tests with servers need it")]
+    #[cfg_attr(not(unix), allow(dead_code))]
     pub fn printed(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.files[0]).unwrap()).into()
     }

@@ -132,3 +132,55 @@ fn a_doubt_is_rejected_in_place() {
     run.shows("mail:1 failed").exits(1);
     assert_eq!(folder.log("sent"), ["void"]);
 }
+
+#[test]
+fn the_panel_has_an_agents_text_and_turn_and_its_call_is_approved_in_place() {
+    let (folder, input) = (Folder::new(), goals(&["do pay think refund stall"]));
+    let mut run = Terminal::start(&folder, &["run", "desk", "--args", &input]);
+    run.shows("turn 1, $0.01").shows(r"  │ <b>Well</b>\u{1b}[2J\u{1b}]0;title\u{7}");
+    run.shows("  │ ✓ a0 done");
+    folder.write("think.go", "");
+    run.shows("p0/0/a1/t3/0 (yes, no").types("y\n");
+    run.shows(r#"turn 4, $0.05, stall {"order":7}"#).shows("1 running");
+    folder.write("stall.go", "");
+    run.shows("90 tokens, $0.06").shows("spent: $0.06, 90 tokens, 1 agent call").exits(0);
+}
+
+#[test]
+fn the_panel_counts_an_agents_earlier_turns_once() {
+    let (folder, input) = (Folder::new(), goals(&["do look pay slip", "hold x"]));
+    let mut run = Terminal::start(&folder, &["run", "desk", "--args", &input]);
+    run.shows("✓ p0/0/a1").shows("1 running  $0.06, 90 tokens");
+    folder.write("x.go", "");
+    run.exits(0);
+}
+
+#[test]
+fn a_wide_fan_out_keeps_its_text_within_the_panel() {
+    let (folder, input) = (Folder::new(), goals(&["do think"; 40]));
+    let mut run = Terminal::start(&folder, &["run", "desk", "--args", &input, "--concurrency=40"]);
+    until(|| folder.log("turns").len() == 40);
+    run.shows("│ ✓ a0 done").shows("40 running").shows("\x1b[J");
+    let end = || {
+        String::from_utf8_lossy(&run.screen.lock())
+            .split_once("40 running")
+            .map(|it| it.0.to_owned())
+    };
+    until(|| end().is_some());
+    let panel = end().unwrap();
+    assert!(panel.lines().count() <= 12 && panel.contains("│ ✓ a0 done"), "{panel}");
+    folder.write("think.go", "");
+    run.exits(0);
+}
+
+#[test]
+fn a_terminal_that_is_stopped_holds_up_no_agent() {
+    let (folder, input) = (Folder::new(), goals(&["do think flood pay"]));
+    let mut run = Terminal::start(&folder, &["run", "desk", "--id", "r", "--args", &input]);
+    // Ctrl-S, and later Ctrl-Q.
+    run.shows("│ ✓ a0 done").types("\x13");
+    folder.write("think.go", "");
+    until(|| folder.state("r") == "completed");
+    assert!(run.child.try_wait().unwrap().is_none());
+    run.types("\x11").exits(0);
+}
