@@ -64,9 +64,10 @@ fn calls_their_questions_and_a_workflows_steps_nest_under_one_row() {
             format!("  p0/0/a1 step {agent}"),
             "   p0/0/a1/t1/0 tool done".into(),
             "   p0/0/a1/t2/0 tool done".into(),
-            "    p0/0/a1/t2/0/p0 fan_out done".into(),
-            "     p0/0/a1/t2/0/p0/0 branch done".into(),
-            "      p0/0/a1/t2/0/p0/0/a0 step done".into(),
+            "    p0/0/a1/t2/0/~c0 call done".into(),
+            "     p0/0/a1/t2/0/~c0/p0 fan_out done".into(),
+            "      p0/0/a1/t2/0/~c0/p0/0 branch done".into(),
+            "       p0/0/a1/t2/0/~c0/p0/0/a0 step done".into(),
             format!("   p0/0/a1/t3/0 tool {refund}"),
         ]
     };

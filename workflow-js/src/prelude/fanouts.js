@@ -128,7 +128,9 @@ function toStage(stage) {
     // Data can have a `goal` too. A descriptor has options beside it, and nothing else.
     const others = Object.keys(value).filter((key) => key !== "goal");
     const isCall = others.length > 0 && others.every((key) => OPTIONS.includes(key));
-    return isCall || conversations.has(/** @type {object} */ (value.continuing)) ? agent(value.goal, value) : value;
+    return isCall || conversations.has(/** @type {object} */ (value.continuing))
+      ? agent(value.goal, value)
+      : value;
   };
 }
 

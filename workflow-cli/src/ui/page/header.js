@@ -58,13 +58,15 @@ export function showHeader(status, { tally, fresh }) {
   update(byId("about"), h("span", { title: date(created) }, about.filter(Boolean).join(" · ")));
   byId("stop").hidden = !isOwned(state) && state !== "waiting" && state !== "interrupted";
 
-  // The stored summary of a running run lags behind its steps.
+  // The stored summary of a run that is running or was killed lags behind its steps. Any other is
+  // exact, whereas a step of a fork may have the cost of turns that the original paid for.
   const { spent } = summary;
+  const least = isOwned(state) || state === "interrupted" ? fresh : { cost: 0, tokens: 0 };
   update(
     byId("figures"),
     ...STATES.map((it) => (it !== "interrupted" || tally[it] > 0) && counter(it, tally[it])),
-    gauge("spent", Math.max(spent.usd, fresh.cost), budget.usd, usd),
-    gauge("tokens", Math.max(spent.tokens, fresh.tokens), budget.tokens, tokens),
+    gauge("spent", Math.max(spent.usd, least.cost), budget.usd, usd),
+    gauge("tokens", Math.max(spent.tokens, least.tokens), budget.tokens, tokens),
     budget.agents !== null && gauge("agents", spent.agents, budget.agents, number),
     gauge("elapsed", (isOwned(state) ? Date.now() : millis(updated)) - millis(created), null, duration),
   );
