@@ -170,8 +170,7 @@ impl Finished {
     /// What the step counts beyond its known bill.
     pub fn written_off(&self) -> Spend {
         let (tokens, usd) = (self.usage.total(), self.cost.unwrap_or_default());
-        let known = Spend { agents: self.spend.agents, tokens, usd };
-        self.whole_spend() - known
+        Spend { agents: 0, ..self.whole_spend() - Spend { agents: 0, tokens, usd } }
     }
 }
 
