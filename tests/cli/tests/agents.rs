@@ -77,7 +77,10 @@ fn calls_their_questions_and_a_workflows_steps_nest_under_one_row() {
 
     folder.paste(&waiting.hint("approve")).exits(0);
     let ended = folder.paste(&waiting.hint("resume")).exits(0).says("spent: $0.06, 90 tokens");
+    assert!(!ended.err.contains("written off"), "{}", ended.err);
     assert_eq!(ended.json(), json!([r#"[1 ["HI"] 1]"#]));
+    folder.line("show r").prints("went on: interrupted before");
+    folder.line("resume r --redo p0/0/a1/t1/0").exits(2).says("over with --redo p0/0/a1");
     assert_eq!(folder.log("turns"), ["ask", "pay", "refund"]);
     assert_eq!(folder.log("sent"), ["pay", "refund"]);
     // Four model calls and a tool are the agent's, and the workflow's step is beside that.

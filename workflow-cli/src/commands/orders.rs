@@ -1,12 +1,14 @@
 //! What a person tells a stored run as it goes on: what to redo or keep, and what has moved.
 
 use super::decide::require_person;
-use crate::exit::Outcome;
+use crate::exit::{Failure, Outcome};
+use crate::hint::quote;
 use crate::session::Session;
 use crate::text::{count, line, listed};
+use crate::tree::{agent_around, call_numbers};
 use crate::{advice, output};
 use std::path::PathBuf;
-use workflow_runtime::{Launch, RetriedBy, Runner};
+use workflow_runtime::{Key, Launch, RetriedBy, Runner};
 
 /// What `--redo` takes besides keys.
 const WORDS: [&str; 3] = ["all", "changed", "failed"];
@@ -44,7 +46,7 @@ impl Orders {
     pub fn check_stored(&self) -> Outcome<()> {
         let redoes_many = self.redo.iter().any(|key| key == "all" || key == "changed");
         match redoes_many || !self.keep.is_empty() || self.cwd.is_some() {
-            true => Err(crate::exit::Failure::usage(
+            true => Err(Failure::usage(
                 "workers cannot be given --keep, --cwd, --redo all or --redo changed; use `resume`",
             )),
             false => Ok(()),
@@ -64,10 +66,19 @@ impl Orders {
     }
 
     /// Names the effects that rest on what is to be redone, since nothing takes them back, and the
-    /// agents that lose their turns.
+    /// agents that lose their turns. Refuses a tool call that is not in question.
     pub async fn warn(&self, runner: &Runner, id: &str) -> Outcome<()> {
         let keys = self.redo.iter().filter(|key| !WORDS.contains(&key.as_str()));
         let mut keys = Vec::from_iter(keys.cloned());
+        for key in keys.iter().filter(|key| call_numbers(key).is_some()) {
+            if !runner.questions(id).await?.iter().any(|it| Key::new(&it.key).is_under(key)) {
+                let (call, agent) = (line(key, 200), quote(agent_around(key).unwrap_or_default()));
+                return Err(Failure::usage(format_args!(
+                    "{call} is a tool call, which can be redone only while the run asks about it; \
+                     resume without --redo to go on, or start its agent over with --redo {agent}"
+                )));
+            }
+        }
         if !keys.is_empty() {
             let agents = advice::started_over(runner, id, &keys).await?;
             let lines = agents.iter().map(|it| {

@@ -194,6 +194,7 @@ pub(super) fn remarks(row: &Row) -> Vec<String> {
         (Some(Origin::Replayed | Origin::Earlier), _) if row.kind == Kind::Tool => None,
         (Some(Origin::Replayed), _) => Some("replayed".into()),
         (Some(Origin::Earlier), _) => Some("from an earlier attempt".into()),
+        (_, Some(why)) if why != Why::New && row.went_on => Some(format!("went on: {why}")),
         (_, Some(why)) if why != Why::New => Some(format!("ran again: {why}")),
         _ => None,
     };

@@ -45,6 +45,8 @@ pub(crate) struct Row {
     pub agent: Option<Box<Status>>,
     /// The turns that an agent has recorded.
     pub turns: u32,
+    /// Whether it went on from the turns of an earlier execution.
+    pub went_on: bool,
     /// The branches of a fan-out.
     pub width: Option<u64>,
     /// What `Runner::transcript` and `Runner::step_output` know the step by.
@@ -252,7 +254,7 @@ impl<'t> Layout<'t> {
                 row.state = State::Waiting;
             }
             let work = work.map(|work| &tree.works[work]);
-            row.turns = work.map_or(0, |work| work.turns);
+            (row.turns, row.went_on) = work.map_or((0, false), |it| (it.turns, it.went_on));
             if let Some(work) = work.filter(|_| !has_ended) {
                 (row.tokens, row.cost) = (work.tokens, work.cost);
                 row.agent = Some(work.status.clone().into());
@@ -355,6 +357,7 @@ impl Row {
             model: None,
             agent: None,
             turns: 0,
+            went_on: false,
             width: None,
             cursor: None,
             error: None,

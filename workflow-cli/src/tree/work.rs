@@ -14,6 +14,8 @@ pub(super) struct Work {
     pub key: Arc<str>,
     pub status: Status,
     pub turns: u32,
+    /// Whether more than one execution has done it.
+    pub went_on: bool,
     pub tokens: u64,
     pub cost: Option<Usd>,
     /// The indexes of the items under it, but for those under another agent there.
@@ -111,6 +113,7 @@ impl Tree {
             self.unplace(former);
         }
         (self.items[index].work, self.works[work].status.cursor) = (Some(work), Some(turn));
+        self.works[work].went_on = true;
         self.move_work(work, key);
     }
 

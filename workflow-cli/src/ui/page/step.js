@@ -41,7 +41,7 @@ function part(title, value, open = true) {
 /** @param {Detail} step */
 function facts(step) {
   const { state, origin, why, kept, kept_by: by, model, phase, started, duration: took, tokens, cost } = step;
-  const again = why && why !== "new" && `ran again: ${words(why)}`;
+  const again = why && why !== "new" && `${step.went_on ? "went on" : "ran again"}: ${words(why)}`;
   const from = origin === "replayed" ? "replayed" : origin === "earlier" ? "from an earlier attempt" : again;
   const keeper = kept && (by ? `Kept by ${by}` : "kept");
   const all = {
@@ -100,12 +100,13 @@ async function read(run, key, known) {
   const step = await get("step", { run, key, known: String(known ?? "") });
   const turn = step.agent?.cursor ?? undefined;
   const isKnown = turn !== undefined && turn === known;
-  return { turn, head: [facts(step), writing(step)], rest: isKnown ? null : await body(run, step) };
+  const later = step.state === "running" && h("p", "muted", "Its request and answer are stored when it ends.");
+  return { turn, head: [facts(step), later, writing(step)], rest: isKnown ? null : await body(run, step) };
 }
 
 /** @param {string} run @param {Detail} step @returns {Promise<Child[]>} */
 async function body(run, step) {
-  const { exchange, error, question, decision, output, state } = step;
+  const { exchange, error, question, decision, output } = step;
   const repairs = exchange?.repairs?.flatMap(({ reply, message }) => [
     ...turns(reply.transcript),
     part("An answer that did not fit", reply.text),
@@ -113,7 +114,6 @@ async function body(run, step) {
   ]);
   const [title, subject] = question ? asked(question) : [];
   return [
-    state === "running" && h("p", "muted", "Its request and answer are stored when it ends."),
     error && section(`Error · ${words(error.kind)}`, h("div", "why", block(error.message))),
     section("Question", title && h("p", "", title), subject),
     decision && section(`Decision${decision.by && ` by ${decision.by}`}`, block(decision.decision ?? "None in time")),

@@ -86,6 +86,7 @@ export type Detail = {
   question: Question | null;
   decision: { decision: unknown; by: string } | null;
   turns: number;
+  went_on: boolean;
   /** Of an agent that has recorded turns and has no outcome. */
   agent: { call: string | null; directory: string | null; cursor: number | null } | null;
   /** What it has written since its last turn. */
