@@ -16,6 +16,9 @@ mod coding_agents {}
 #[doc = include_str!("../../docs/commands.md")]
 mod commands {}
 
+#[doc = include_str!("../../docs/conversations.md")]
+mod conversations {}
+
 #[doc = include_str!("../../docs/edits.md")]
 mod edits {}
 

@@ -1,7 +1,7 @@
 //! The settings of [`Models`](crate::Models) as data.
 
 use crate::{PriceTable, Program};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, fmt, num::NonZeroU32};
 
@@ -24,7 +24,9 @@ use std::{collections::BTreeMap, fmt, num::NonZeroU32};
 pub struct Config {
     /// The model of an agent for which neither it nor its run names one.
     pub model: Option<String>,
-    /// The models that take over, in order, from one that is down, for agents that name none.
+    /// The models that take over, in order, from one that is down, for agents that name none. One
+    /// may stand without a list.
+    #[serde(deserialize_with = "one_or_more")]
     pub fallback: Vec<String>,
     /// Short names for models.
     pub aliases: BTreeMap<String, String>,
@@ -44,6 +46,20 @@ pub struct Config {
     pub idle_timeout: Option<NonZeroU32>,
 }
 
+fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a model's name, or a list of them")]
+    enum Names {
+        Line(String),
+        List(Vec<String>),
+    }
+    Ok(match Names::deserialize(deserializer)? {
+        // As in an agent file.
+        Names::Line(line) => line.split(',').map(|name| name.trim().into()).collect(),
+        Names::List(names) => names,
+    })
+}
+
 /// The price and limits of one model.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -57,8 +73,9 @@ pub struct ModelSettings {
     pub tokens_per_minute: Option<NonZeroU32>,
     /// The output limit of agents that set none.
     pub max_tokens: Option<NonZeroU32>,
-    /// The most input tokens that it takes, in place of the bundled table's figure. A budget
-    /// reserves that many for a call with a PDF, audio or video, and Ollama loads that context.
+    /// The most input tokens that it takes, in place of the bundled table's figure. A conversation
+    /// is compacted to fit it, a budget reserves that many for a PDF, audio, video or a web search,
+    /// and Ollama loads that context.
     pub context_window: Option<NonZeroU32>,
 }
 
@@ -212,6 +229,8 @@ pub struct McpServer {
     pub key_env: Option<String>,
     /// Tools that change nothing, besides those that the server marks so.
     pub read_only: Vec<String>,
+    /// Tools whose every call waits for a person, as with [`Risk::G3`](workflow_runtime::Risk::G3).
+    pub approve: Vec<String>,
 }
 
 impl McpServer {
@@ -240,6 +259,13 @@ impl McpServer {
     #[must_use]
     pub fn read_only(mut self, tools: impl IntoIterator<Item: Into<String>>) -> Self {
         self.read_only.extend(tools.into_iter().map(Into::into));
+        self
+    }
+
+    /// Has every call of these tools wait for a person. A name that the server lacks ends the run.
+    #[must_use]
+    pub fn approve(mut self, tools: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.approve.extend(tools.into_iter().map(Into::into));
         self
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{Config, Program, api::VENDORS, coding};
 use parking_lot::RwLock;
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// Local servers are given keys such as `none`. Masking those would mangle ordinary text.
@@ -81,12 +82,44 @@ impl Keys {
 
     /// Masks every known key in `text`.
     pub fn redact(&self, mut text: String) -> String {
+        self.mask(&mut text);
+        text
+    }
+
+    /// The same in place.
+    pub fn mask(&self, text: &mut String) {
         for secret in self.secrets.read().iter() {
             if text.contains(secret) {
-                text = text.replace(secret, "[key]");
+                *text = text.replace(secret, "[key]");
             }
         }
-        text
+    }
+
+    /// The same in all of a value's strings and names.
+    pub fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.mask(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.mask_json(field));
+                let has_key =
+                    |name: &String| self.secrets.read().iter().any(|it| name.contains(it));
+                if fields.keys().any(has_key) {
+                    let all = std::mem::take(fields).into_iter();
+                    fields.extend(all.map(|(name, field)| (self.redact(name), field)));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// How many bytes at the end of an unfinished text may be the start of a key.
+    pub fn possible_start(&self, text: &str) -> usize {
+        let overlap = |secret: &String| {
+            let mut ends = (1..secret.len().min(text.len() + 1)).rev();
+            ends.find(|&end| secret.get(..end).is_some_and(|start| text.ends_with(start)))
+        };
+        self.secrets.read().iter().filter_map(overlap).max().unwrap_or(0)
     }
 }
 

@@ -51,6 +51,9 @@ pub use tools::{StepDir, Tool};
 /// | Option | Meaning |
 /// |---|---|
 /// | `read_only` | The tool changes nothing. Without it, a step that has the tool is a writing step. |
+/// | `once = KEY` | [Its effect happens once](Tool::once) for each value of this expression of its parameters. |
+/// | `idempotent` | A call that was cut off [runs again](Tool::idempotent), and nobody is asked. |
+/// | `approve = RISK` | Each call [waits for an approval](Tool::approve), as with `approve = Risk::G3`. |
 /// | `name = "..."` | The name that agents and models use, if not the function's. |
 /// | `crate = path` | The path of this crate, if it is renamed. |
 pub use workflow_macros::tool;

@@ -161,7 +161,8 @@ impl Models {
     }
 
     /// Sets the most input tokens that a model takes, in place of the bundled table's figure. A
-    /// budget reserves that many for a call with a PDF, audio or video. Zero restores the default.
+    /// conversation is compacted to fit it, and a budget reserves that many for a PDF, audio, video
+    /// or a web search. Zero restores the default.
     #[must_use]
     pub fn context_window(self, model: impl Into<String>, tokens: u32) -> Self {
         self.set(model, |settings| settings.context_window = NonZeroU32::new(tokens))
@@ -189,9 +190,11 @@ impl Models {
     }
 
     /// Offers a tool to the agents that name it. It replaces any other of that name.
+    ///
+    /// It takes `NAME::tool()` of a [`#[tool]`](macro@crate::tool), and `NAME::workflow().tool()`.
     #[must_use]
-    pub fn tool(mut self, tool: Tool) -> Self {
-        self.tools.add(tool);
+    pub fn tool(mut self, tool: impl Into<Tool>) -> Self {
+        self.tools.add(tool.into());
         self
     }
 
@@ -264,7 +267,7 @@ impl Executor for Models {
             let message = format_args!("{name} cannot continue a coding agent's conversation");
             return Err(invalid(message));
         }
-        check_attachments(&request.attachments)?;
+        check_attachments(request)?;
         self.tools.prepare(request, self.keys()).await
     }
 
@@ -291,8 +294,16 @@ impl Executor for Models {
             (self.api.model(name, &self.config)?, self.fallbacks(request, name)?);
         let Self { policy, vendor_env, .. } = *self;
         let keys = self.keys();
-        let tools = self.tools.select(&request.agent.tools, keys).await?;
+        // A history is not there yet when a request is prepared.
+        if !request.history.is_empty() {
+            check_attachments(request)?;
+        }
+        let tools = self.tools.defined(request, keys).await?;
         Step { policy, keys, vendor_env, tools: &tools, request, ctx }.run(&model, &fallbacks).await
+    }
+
+    fn takes_history(&self, request: &Request) -> bool {
+        self.model_name(request).is_ok_and(|name| self.coder(name).is_none())
     }
 
     fn isolation(&self) -> Option<&dyn Isolation> {

@@ -83,8 +83,11 @@ fn startable(function: &Function) -> Starters {
     let (callee, args, ctx) = (&sig.ident, local("__args"), local("__ctx"));
     let ours = function.returns("ours");
     let package = quote!(::core::option_env!("CARGO_PKG_NAME").unwrap_or_default());
+    let schemas = quote! {
+        || #private::vec![#(#private::SchemaOf::<#types>(::core::marker::PhantomData).describe()),*]
+    };
     let workflow = quote! {
-        #private::workflow(&Self::PLAN, #package, |#args: &mut #private::Args| {
+        #private::workflow(&Self::PLAN, #package, #schemas, |#args: &mut #private::Args| {
             #(let #taken: #types = #args.take(#keys)?;)*
             ::core::result::Result::Ok(#private::body(move |#ctx| {
                 #private::Box::pin(async move { #ours(#callee #generics(#ctx, #(#taken),*).await) })

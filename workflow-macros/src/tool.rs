@@ -1,10 +1,11 @@
 //! `#[tool]`: an async function as a tool of workflow-agents.
 
+use crate::syntax::blame;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
-    Attribute, Error, FnArg, Ident, ItemFn, LitStr, Meta, Pat, Path, Result, Type, ext::IdentExt,
-    parse::Parser, parse_quote, spanned::Spanned,
+    Attribute, Error, Expr, FnArg, Ident, ItemFn, LitStr, Meta, Pat, Path, Result, Type,
+    ext::IdentExt, parse::Parser, parse_quote, spanned::Spanned,
 };
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -12,8 +13,14 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
         Ok(function) => function,
         Err(error) => return [item, error.into_compile_error()].into_iter().collect(),
     };
-    let mut settings =
-        Options { read_only: false, name: None, krate: parse_quote!(::workflow_agents) };
+    let mut settings = Options {
+        read_only: false,
+        once: None,
+        idempotent: false,
+        approve: None,
+        name: None,
+        krate: parse_quote!(::workflow_agents),
+    };
     let attributes = take_parameter_attributes(&mut function);
     let body = settings.parse(options).and_then(|()| body(&settings, &function, attributes));
     // `NAME::tool()` exists even after a mistake, so that its callers draw no second error.
@@ -41,6 +48,9 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
 
 struct Options {
     read_only: bool,
+    once: Option<Expr>,
+    idempotent: bool,
+    approve: Option<Expr>,
     name: Option<LitStr>,
     krate: Path,
 }
@@ -48,14 +58,27 @@ struct Options {
 impl Options {
     fn parse(&mut self, tokens: TokenStream) -> Result<()> {
         let parser = syn::meta::parser(|option| {
+            let value = |example: &str| {
+                let advice = |_| option.error(format_args!("give it a value, as in `{example}`"));
+                option.value().map_err(advice)?.parse::<Expr>()
+            };
             if option.path.is_ident("read_only") {
                 self.read_only = true;
+            } else if option.path.is_ident("once") {
+                self.once = Some(value("once = order")?);
+            } else if option.path.is_ident("idempotent") {
+                self.idempotent = true;
+            } else if option.path.is_ident("approve") {
+                self.approve = Some(value("approve = Risk::G3")?);
             } else if option.path.is_ident("name") {
                 self.name = Some(option.value()?.parse()?);
             } else if option.path.is_ident("crate") {
                 self.krate = option.value()?.parse()?;
             } else {
-                return Err(option.error("unknown option; `#[tool]` takes `read_only`, `name = \"..\"` and `crate = path`"));
+                return Err(option.error("unknown option; `#[tool]` takes `read_only`, `once = key`, `idempotent`, `approve = Risk::G3`, `name = \"..\"` and `crate = path`"));
+            }
+            if self.read_only && (self.once.is_some() || self.idempotent) {
+                return Err(option.error("a `read_only` tool has no effect, which `once` and `idempotent` are about; remove one"));
             }
             Ok(())
         });
@@ -107,7 +130,7 @@ fn body(
 
     let [arguments, ctx, dir] =
         ["arguments", "_ctx", "_dir"].map(|name| Ident::new(name, Span::mixed_site()));
-    let (mut fields, mut passed) = (Vec::new(), Vec::new());
+    let (mut fields, mut passed, mut bound) = (Vec::new(), Vec::new(), Vec::new());
     for (input, attributes) in signature.inputs.iter().zip(attributes) {
         let FnArg::Typed(input) = input else {
             return Err(Error::new_spanned(
@@ -132,11 +155,13 @@ fn body(
                 let name = &pattern.ident;
                 fields.push(quote!(#(#attributes)* #name: <#ty as ::std::borrow::ToOwned>::Owned));
                 passed.push(quote!(&#arguments.#name));
+                bound.push(quote!(let #name: &#ty = &#arguments.#name; let _ = #name;));
             }
             (None, Pat::Ident(pattern)) => {
                 let (name, ty) = (&pattern.ident, &input.ty);
                 fields.push(quote!(#(#attributes)* #name: #ty));
                 passed.push(quote!(#arguments.#name));
+                bound.push(quote!(let #name = #arguments.#name; let _ = &#name;));
             }
             (_, pattern) => {
                 return Err(Error::new_spanned(
@@ -151,6 +176,12 @@ fn body(
     let private = quote!(#krate::__private).to_string();
     let (serde, schemars) = (format!("{private}::serde"), format!("{private}::schemars"));
     let read_only = options.read_only.then(|| quote!(.read_only()));
+    let idempotent = options.idempotent.then(|| quote!(.idempotent()));
+    let approve = options.approve.as_ref().map(|risk| quote!(.approve(#risk)));
+    let once = options.once.as_ref().map(|key| {
+        let key = quote_spanned!(blame(key.span())=> ::std::string::ToString::to_string(&(#key)));
+        quote!(.once(|#arguments: __ToolArguments| { let _ = &#arguments; #(#bound)* #key }))
+    });
     let call = quote_spanned!(signature.output.span()=> ::std::boxed::Box::pin(async move {
         #ident(#(#passed),*).await
     }));
@@ -165,7 +196,7 @@ fn body(
             [#(#docs),*].map(<::core::primitive::str>::trim).join("\n"),
             |#[allow(unused_variables)] #arguments: __ToolArguments, #ctx, #dir| #call,
         )
-        #read_only
+        #read_only #once #idempotent #approve
     })
 }
 
@@ -186,6 +217,9 @@ mod tests {
             ("", "/** A. */ async fn f(&self) {}", "cannot take `self`"),
             ("", "/** A. */ async fn f(ctx: &mut Ctx) {}", "take `&StepCtx`"),
             ("", "/** A. */ async fn f((a, b): (u8, u8)) {}", "a plain name"),
+            ("once", "/** A. */ async fn f() {}", "as in `once = order`"),
+            ("approve", "/** A. */ async fn f() {}", "as in `approve = Risk::G3`"),
+            ("once = 1, read_only", "/** A. */ async fn f() {}", "remove one"),
             ("pure", "/** A. */ async fn f() {}", "takes `read_only`"),
         ] {
             let expanded = expand(options.parse().unwrap(), item.parse().unwrap()).to_string();

@@ -53,6 +53,7 @@ pub use engine::private as __private;
 // So that the macros work inside this crate.
 extern crate self as workflow_runtime;
 
+pub use engine::WorkflowTool;
 pub use engine::{
     AgentCall, AgentRuntime, AgentRuntimes, Approve, Approved, Ask, Attachment, Ctx, Detailed,
     Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Repair, Reply,

@@ -3,17 +3,17 @@
 use super::{
     Conversation,
     fault::{Cause, Fault},
-    prompt::BYTES_PER_TOKEN,
-    protocol::{Query, Reading, merge},
+    protocol::{Query, Reading},
+    relay::Relay,
+    size::BYTES_PER_TOKEN,
     span,
     stream::Stream,
-    turn::Turn,
+    turn::{THINK, Turn},
 };
 use parking_lot::Mutex;
-use reqwest::header::HeaderMap;
-use serde_json::{Value, json};
-use std::{mem, sync::Arc};
-use tokio_util::task::AbortOnDropHandle;
+use reqwest::{Method, Request, header::HeaderMap};
+use std::{mem, sync::Arc, sync::atomic::Ordering::Relaxed};
+use tokio_util::{bytes::Bytes, task::AbortOnDropHandle};
 use tracing::Span;
 use workflow_runtime::{StopReason, Usage};
 
@@ -27,6 +27,8 @@ pub(super) struct Answer {
     pub usage: Usage,
     /// Whether the usage is the provider's count, and not an estimate.
     pub counted: bool,
+    /// Whether the model searched the web, so that the usage counts its input several times.
+    pub has_searched: bool,
 }
 
 /// One request. It is charged when dropped, so a step that is stopped or times out still counts.
@@ -48,10 +50,20 @@ impl<'a> Attempt<'a> {
         Self { conversation, query, input, reading, may_have_run: false, complete: false, span }
     }
 
-    pub async fn send(&mut self, headers: HeaderMap) -> Result<Answer, Fault> {
-        let answer = self.stream(headers).await.and_then(|()| self.answer());
+    /// Has the run's readers get the text as it arrives.
+    pub fn relay(&self) {
+        let Conversation { ctx, keys, model, .. } = *self.conversation;
+        let relay = Relay::new(ctx.clone(), keys.clone(), model.begins_in_thought.load(Relaxed));
+        self.reading.lock().relay = Some(relay);
+    }
+
+    pub async fn send(&mut self, headers: HeaderMap, body: Bytes) -> Result<Answer, Fault> {
+        let answer = self.stream(headers, body).await.and_then(|()| self.answer());
         span::ended(&self.span, &answer);
         answer.map_err(|fault| {
+            if let Some(relay) = &mut self.reading.lock().relay {
+                relay.void();
+            }
             self.may_have_run =
                 matches!(fault.cause, Cause::Broken | Cause::Silence | Cause::Malformed);
             fault.masked(|text| self.conversation.keys.redact(text))
@@ -69,13 +81,11 @@ impl<'a> Attempt<'a> {
 
     /// Reads the stream on a task of its own. All branches of a run share one task, which would
     /// otherwise parse every stream on one core, and read none while the workflow computes.
-    async fn stream(&self, headers: HeaderMap) -> Result<(), Fault> {
+    async fn stream(&self, headers: HeaderMap, body: Bytes) -> Result<(), Fault> {
         let Conversation { connection, protocol, policy, .. } = *self.conversation;
-        let mut body = protocol.body(self.query);
-        if self.conversation.model.provider.name == "openrouter" {
-            self.route(&mut body);
-        }
-        let request = connection.request(protocol, self.query.model, headers, body);
+        let mut request = Request::new(Method::POST, connection.url(protocol, self.query.model));
+        *request.headers_mut() = headers;
+        *request.body_mut() = Some(body.into());
         let stream = Stream {
             client: connection.client.clone(),
             protocol,
@@ -94,31 +104,24 @@ impl<'a> Attempt<'a> {
         let stop = reading.stop.take().ok_or_else(ended_early)?;
         self.complete = true;
         let (stop, mut turn) = (stop?, mem::take(&mut reading.turn));
+        let Conversation { model, keys, .. } = self.conversation;
+        let (whole, has_tag) = (turn.text.len(), turn.text.trim_start().starts_with(THINK));
         if !turn.separate_reasoning() && stop == StopReason::Completed && turn.calls.is_empty() {
             return Err(Fault::new(Cause::Malformed, "the model stopped inside `<think>`"));
         }
+        if whole > 0 && stop == StopReason::Completed {
+            model.begins_in_thought.store(!has_tag && turn.text.len() < whole, Relaxed);
+        }
+        turn.mask(keys);
         Ok(Answer {
             turn,
             stop,
             is_paused: reading.is_paused,
-            model: reading.model.take(),
+            model: reading.model.take().map(|name| keys.redact(name)),
             usage: self.usage(&reading),
             counted: reading.usage.is_some(),
+            has_searched: reading.bill.searches > 0,
         })
-    }
-
-    /// Adds OpenRouter's own fields.
-    fn route(&self, body: &mut Value) {
-        let Conversation { model, request, ctx, .. } = self.conversation;
-        if model.name.starts_with("anthropic/") && !self.query.tools.is_empty() {
-            merge(body, json!({ "cache_control": { "type": "ephemeral" } }));
-        }
-        let is_limited = ctx.has_dollar_cap() || request.agent.max_usd.is_some();
-        if let Some(price) = is_limited.then(|| model.tariff.dearest_route()).flatten() {
-            let [prompt, completion] = [price.input, price.output].map(|rate| format!("{rate:.6}"));
-            let most = json!({ "prompt": prompt, "completion": completion, "request": "0" });
-            merge(body, json!({ "provider": { "max_price": most } }));
-        }
     }
 
     /// What the provider reported, with an estimate of whatever it did not get to report.
@@ -137,6 +140,8 @@ impl<'a> Attempt<'a> {
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
+        // The reading task may still be running on another thread.
+        self.reading.lock().relay = None;
         if self.is_billed() {
             let reading = self.reading.lock();
             let usage = self.usage(&reading);

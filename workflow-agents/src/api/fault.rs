@@ -42,6 +42,22 @@ const MALFORMED: &[&str] = &[
     "failed to parse tool call",
 ];
 
+/// Those with which they say that a prompt does not fit.
+const TOO_LONG: &[&str] = &[
+    "context length",
+    "context_length",
+    "context window",
+    "context size",
+    "context limit",
+    "prompt is too long",
+    "input is too long",
+    "maximum prompt length",
+    "exceeds the maximum number of tokens",
+    "max_model_len",
+    "reduce the length",
+    "`inputs` tokens",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Cause {
@@ -109,6 +125,12 @@ impl Fault {
     pub fn names(&self, name: &str) -> bool {
         let mut words = self.body.split(|c: char| !c.is_alphanumeric() && c != '_');
         words.any(|word| word.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a shorter prompt may be taken.
+    pub fn is_overflow(&self) -> bool {
+        matches!(self.cause, Cause::Rejected | Cause::Final)
+            && (self.mentions(TOO_LONG) || self.message.starts_with("HTTP 413"))
     }
 
     pub fn is_busy(&self) -> bool {
@@ -313,6 +335,21 @@ mod tests {
         assert_eq!(fault(402, "", &[("retry-after", "1")]).cause, RateLimit);
         assert_eq!(fault(500, "", &[("x-should-retry", "false")]).cause, Final);
         assert_eq!(fault(400, "", &[("x-should-retry", "true")]).cause, Passing);
+    }
+
+    #[test]
+    fn a_prompt_that_is_too_long_is_known_in_each_servers_words() {
+        for (status, body) in [
+            (400, r#"{"error":{"code":"context_length_exceeded"}}"#),
+            (400, "prompt is too long: 210000 tokens > 200000 maximum"),
+            (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+            (400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
+            (400, "the input length exceeds the context length"),
+            (413, "<html>"),
+        ] {
+            assert!(fault(status, body, &[]).is_overflow(), "{body}");
+        }
+        assert!(!fault(400, "`temperature` is deprecated", &[]).is_overflow());
     }
 
     #[test]

@@ -6,9 +6,9 @@
 
 use super::{
     fault::Fault,
-    prompt::Size,
     protocol::{Query, Thinking},
-    turn::Message,
+    size::Size,
+    thread::Thread,
 };
 use crate::Protocol;
 use parking_lot::Mutex;
@@ -130,10 +130,11 @@ impl Trial {
         &mut self,
         fault: &Fault,
         sent: &Query<'_>,
+        thread: &Thread<'_>,
         protocol: Protocol,
         input: Size,
     ) -> bool {
-        let change = if let Some(field) = self.refused_field(fault, sent, protocol) {
+        let change = if let Some(field) = self.refused_field(fault, sent, thread, protocol) {
             let change = match field.as_str() {
                 "max_tokens" => "`max_completion_tokens` is sent for `max_tokens`".into(),
                 _ => format!("`{field}` is left out"),
@@ -155,7 +156,13 @@ impl Trial {
         true
     }
 
-    fn refused_field(&self, fault: &Fault, sent: &Query<'_>, protocol: Protocol) -> Option<String> {
+    fn refused_field(
+        &self,
+        fault: &Fault,
+        sent: &Query<'_>,
+        thread: &Thread<'_>,
+        protocol: Protocol,
+    ) -> Option<String> {
         let mut fields = Vec::new();
         if sent.temperature.is_some() && fault.mentions(&["temperature"]) {
             fields.push("temperature");
@@ -171,9 +178,8 @@ impl Trial {
                 fields.push("max_tokens");
             }
             // Some servers refuse a field that they have written themselves.
-            for message in sent.messages {
-                let Message::Round(round) = message else { continue };
-                let names = round.turn.items.iter().filter_map(|it| it.as_object()).flatten();
+            for round in thread.rounds().filter(|it| it.written.protocol == protocol) {
+                let names = round.written.items.iter().filter_map(|it| it.as_object()).flatten();
                 fields.extend(names.map(|(name, _)| name.as_str()).filter(|name| {
                     !["role", "content", "tool_calls"].contains(name) && fault.names(name)
                 }));

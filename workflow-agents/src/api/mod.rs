@@ -1,14 +1,17 @@
 //! Model APIs.
 //!
-//! A [`Step`] asks its model, and a `fallback` if that is down. Each holds a `conversation` of
-//! turns. A turn is one answer, retried until it arrives (`retry`), and each try is one streamed
-//! request (`attempt`) in the provider's `protocol`. All calls to a model share its `throttle`, its
-//! `breaker` and the `lessons` of its refusals.
+//! A [`Step`] rebuilds its `thread` from the record, and then asks its model, and a fallback if
+//! that is down. Each holds a `conversation` of turns, with a `compaction` whenever the thread
+//! outgrows it. A turn is one answer to a `prompt`, retried until it arrives (`retry`), and each try
+//! is one streamed request (`attempt`) in the provider's `protocol`. All calls to a model share its
+//! `throttle`, its `breaker` and the `lessons` of its refusals.
 
+mod attachment;
 mod attempt;
+mod bounds;
 mod breaker;
+mod compaction;
 mod conversation;
-mod fallback;
 mod fault;
 mod headers;
 mod lessons;
@@ -16,19 +19,24 @@ mod price;
 mod prompt;
 mod protocol;
 mod provider;
+mod relay;
 mod retry;
 mod schema;
+mod size;
 mod span;
+mod step;
 mod stream;
+mod thread;
 mod throttle;
 mod tool_schema;
 mod turn;
+mod view;
 
-pub(crate) use fallback::{Step, unpriced};
-pub(crate) use prompt::check_attachments;
+pub(crate) use attachment::check_attachments;
 pub(crate) use provider::VENDORS;
 pub(crate) use retry::Policy;
 pub(crate) use schema::Format;
+pub(crate) use step::{Step, unpriced};
 
 use crate::{Config, ModelSettings, coding, error::unavailable};
 use breaker::Breaker;
@@ -36,21 +44,17 @@ use conversation::Conversation;
 use lessons::Learnt;
 use parking_lot::Mutex;
 use price::{Bill, Tariff};
-use prompt::Size;
-use protocol::SEARCHES;
 use provider::Provider;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use throttle::Throttle;
-use workflow_runtime::{Agent, Error, Quote, Request, Result, Usage, Usd};
+use workflow_runtime::{Agent, Error, Result, Usage, Usd};
 
 /// Room for a long answer, yet small enough that a budget can reserve it for many calls at once.
 const DEFAULT_MAX_TOKENS: u32 = 16_000;
 /// Reasoning comes out of the same limit, and may be given up to 24,000 tokens.
 const DEFAULT_MAX_TOKENS_WITH_EFFORT: u32 = 32_000;
-/// What one web search is taken to add to the input at most. No provider states a bound.
-const SEARCH_TOKENS: u64 = 32_000;
 /// The steps in which Ollama's context grows.
 const CONTEXT_STEP: u64 = 8_192;
 
@@ -79,6 +83,7 @@ impl Api {
             given_window: settings.context_window.map(|tokens| tokens.get().into()),
             listed_window: OnceLock::new(),
             context: AtomicU64::new(0),
+            begins_in_thought: AtomicBool::new(false),
             breaker: Breaker::default(),
             learnt: Learnt::default(),
             full_name: full_name.to_owned(),
@@ -108,9 +113,11 @@ pub(crate) struct Model {
     max_tokens: Option<u32>,
     /// The most input that it takes, by the settings and by the table, which is slow to ask.
     given_window: Option<u64>,
-    listed_window: OnceLock<u64>,
+    listed_window: OnceLock<Option<u64>>,
     /// The largest context that Ollama has been asked for.
     context: AtomicU64,
+    /// Whether its latest answer closed a `<think>` that its chat template had opened.
+    begins_in_thought: AtomicBool,
     tariff: Tariff,
     throttle: Throttle,
     breaker: Breaker,
@@ -118,26 +125,10 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    /// What the first request of a step can cost.
-    pub fn quote(&self, request: &Request) -> Quote {
-        let (size, searches) = (prompt::size(request), prompt::has_web_search(request));
-        let wanted = self.wanted_output(&request.agent, false);
-        self.bounds(
-            size,
-            searches,
-            self.affordable(&request.agent, size, searches, wanted, Usd::ZERO),
-        )
-    }
-
-    /// What one request can cost. A provider refuses one that overflows the model's context, which
-    /// so bounds any input that its bytes do not.
-    fn bounds(&self, input: Size, web_search: bool, output: u32) -> Quote {
-        let listed = || *self.listed_window.get_or_init(|| self.tariff.context_window());
-        let most = input.most.or(self.given_window).unwrap_or_else(listed);
-        // After each search the model reads all again, with what it has found so far.
-        let searches = if web_search { SEARCHES } else { 0 };
-        let readings = (0..=searches).map(|done| most.saturating_add(done * SEARCH_TOKENS));
-        self.tariff.quote(readings.fold(0, u64::saturating_add), input.has_audio, output, searches)
+    /// The most input tokens that it takes, if that is known.
+    fn window(&self) -> Option<u64> {
+        self.given_window
+            .or_else(|| *self.listed_window.get_or_init(|| self.tariff.context_window()))
     }
 
     pub fn cost(&self, usage: Usage) -> Option<Usd> {
@@ -146,9 +137,12 @@ impl Model {
 
     /// The output limit that is set, or else the default for a model that `reasons` unasked or not.
     fn wanted_output(&self, agent: &Agent, reasons: bool) -> u32 {
-        let reasons = reasons || agent.effort.is_some();
+        agent.max_tokens.unwrap_or_else(|| self.usual_output(reasons || agent.effort.is_some()))
+    }
+
+    fn usual_output(&self, reasons: bool) -> u32 {
         let default = if reasons { DEFAULT_MAX_TOKENS_WITH_EFFORT } else { DEFAULT_MAX_TOKENS };
-        agent.max_tokens.or(self.max_tokens).unwrap_or(default)
+        self.max_tokens.unwrap_or(default)
     }
 
     /// The context that a request of this many tokens has Ollama load. It never shrinks, since each
@@ -156,28 +150,6 @@ impl Model {
     fn context_for(&self, tokens: u64) -> u64 {
         let needed = tokens.div_ceil(CONTEXT_STEP).saturating_mul(CONTEXT_STEP);
         self.given_window.unwrap_or_else(|| self.context.fetch_max(needed, Relaxed).max(needed))
-    }
-
-    /// Lowers an output limit to what the agent's dollar limit still pays for.
-    fn affordable(
-        &self,
-        agent: &Agent,
-        input: Size,
-        web_search: bool,
-        limit: u32,
-        spent: Usd,
-    ) -> u32 {
-        let Some(left) = agent.max_usd.map(|most| most - spent) else { return limit };
-        // Media and searches are taken at a guess: their bounds cost more than most agents' limits.
-        let searches = u64::from(web_search);
-        let tokens = input.most.unwrap_or(input.likely).saturating_add(searches * SEARCH_TOKENS);
-        let fits = |output| {
-            self.tariff.quote(tokens, input.has_audio, output, searches).max_usd <= Some(left)
-        };
-        let bits = (0..u32::BITS).rev().map(|bit| 1 << bit);
-        bits.fold(0, |output, bit| {
-            if output | bit <= limit && fits(output | bit) { output | bit } else { output }
-        })
     }
 }
 

@@ -16,7 +16,7 @@ const FRESH: Duration = Duration::from_secs(1);
 /// many times as much, which is then what is reserved.
 const ROUTE_MARGIN: f64 = 2.0;
 /// The context of a model of which nothing is known: over that of any of the vendors' own.
-const LARGEST_WINDOW: u64 = 2 << 20;
+pub(super) const LARGEST_WINDOW: u64 = 2 << 20;
 /// Dollars for a web search that has no listed price: the most that any model in the table asks.
 const SEARCH_DOLLARS: f64 = 0.035;
 
@@ -94,11 +94,10 @@ impl Tariff {
         })
     }
 
-    /// The most input tokens that the model takes.
-    pub fn context_window(&self) -> u64 {
+    /// The most input tokens that the model takes, if a table says.
+    pub fn context_window(&self) -> Option<u64> {
         let Listing { provider, model, .. } = &self.listing;
-        let listed = self.listing.find(|table| table.context_window(provider, model));
-        listed.unwrap_or(LARGEST_WINDOW)
+        self.listing.find(|table| table.context_window(provider, model))
     }
 }
 
@@ -212,7 +211,7 @@ mod tests {
     fn a_quote_covers_every_mix_of_tokens_and_searches_for_every_model() {
         let mut random = fastrand::Rng::with_seed(2);
         for (model, tariff) in vendors_models() {
-            assert!(tariff.context_window() <= LARGEST_WINDOW, "{model}");
+            assert!(tariff.context_window() <= Some(LARGEST_WINDOW), "{model}");
             assert!(tariff.listing.searches(1) <= Usd::new(SEARCH_DOLLARS), "{model}");
             for most in [1_000, 300_000] {
                 let usage = random_usage(&mut random, most);

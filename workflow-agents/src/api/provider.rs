@@ -10,7 +10,7 @@ use crate::{
     http,
     keys::{Keys, expand, variable},
 };
-use reqwest::{Client, Method, Request, Url, header::HeaderMap};
+use reqwest::{Client, Url};
 use serde_json::Value;
 use std::sync::OnceLock;
 use workflow_runtime::{Error, Result};
@@ -117,29 +117,30 @@ impl Connection {
         if has_recording { self.protocol_of_recordings } else { self.protocol }
     }
 
-    pub fn request(
-        &self,
-        protocol: Protocol,
-        model: &str,
-        headers: HeaderMap,
-        mut body: Value,
-    ) -> Request {
+    /// Whether [`adjust`](Self::adjust) changes anything.
+    pub fn adjusts(&self) -> bool {
+        self.body.is_some() || self.url.path().contains(MODEL)
+    }
+
+    /// Makes the changes to a request's fields that the provider's settings ask for.
+    pub fn adjust(&self, fields: &mut Value) {
+        if self.url.path().contains(MODEL) {
+            fields.as_object_mut().and_then(|fields| fields.shift_remove("model"));
+        }
+        merge(fields, self.body.clone().unwrap_or_default());
+    }
+
+    pub fn url(&self, protocol: Protocol, model: &str) -> Url {
         let (mut url, base) = (self.url.clone(), self.url.path());
         if base.contains(MODEL) {
             url.set_path(&base.replace(MODEL, model));
-            body.as_object_mut().and_then(|fields| fields.shift_remove("model"));
         } else {
             url.set_path(&[base, &protocol.path(model)].concat());
         }
         if protocol == Protocol::Gemini {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
-        merge(&mut body, self.body.clone().unwrap_or_default());
-        let mut request = Request::new(Method::POST, url);
-        *request.headers_mut() = headers;
-        *request.body_mut() =
-            Some(serde_json::to_vec(&body).expect("a value is valid JSON").into());
-        request
+        url
     }
 }
 
@@ -208,7 +209,7 @@ impl Provider {
     }
 
     /// What it speaks, unless it is at OpenAI.
-    fn protocol(&self) -> Protocol {
+    pub(super) fn protocol(&self) -> Protocol {
         let vendors = self.vendor.map(|vendor| vendor.protocol);
         self.settings.protocol.or(vendors).unwrap_or(Protocol::ChatCompletions)
     }

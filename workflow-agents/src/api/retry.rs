@@ -6,10 +6,14 @@ use super::{
     breaker::{Patience, SHORT_TRIAL},
     fault::{Cause, Fault},
     lessons::Trial,
-    prompt::Prompt,
-    protocol::Query,
+    prompt::{Prompt, Setup},
+    protocol::{Query, merge},
+    size::Size,
+    thread::Thread,
 };
+use crate::Protocol;
 use futures_util::FutureExt;
+use serde_json::{Value, json};
 use std::{pin::pin, time::Duration};
 use workflow_runtime::{Error, ErrorKind, Quote, StopReason, Usd};
 
@@ -34,6 +38,9 @@ const CROWDED_RETRIES: u32 = 100;
 const SCHEMA_WORDS: &[&str] =
     &["schema", "response_format", "output_config", "output format", "text.format", "grammar"];
 
+/// Words with which they turn down a turn that was signed for another prompt or account.
+const SIGNATURE_WORDS: &[&str] = &["signature", "invalid_encrypted_content"];
+
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     pub retries: Option<u32>,
@@ -51,6 +58,8 @@ impl Default for Policy {
 pub(super) enum Failure {
     /// It is down, or will not serve this key. Another model may do.
     Outage(Error),
+    /// The prompt does not fit its context.
+    TooLong(Error),
     Other(Error),
 }
 
@@ -78,7 +87,8 @@ impl Conversation<'_> {
     /// billed is reserved here, so neither a tool loop nor a retry can pass a cap.
     pub(super) async fn turn(
         &self,
-        prompt: &mut Prompt,
+        prompt: &mut Prompt<'_>,
+        thread: &Thread<'_>,
         mut reserved: bool,
     ) -> Result<Option<Answer>, Failure> {
         let Self { model, ctx, request, .. } = *self;
@@ -87,11 +97,13 @@ impl Conversation<'_> {
         loop {
             let check = || model.breaker.check(self.patience()).map_err(|it| self.give_up(&it));
             let streak = check()?;
-            let query = self.query(prompt, &trial);
+            let size = prompt.size(thread);
+            let mut query = self.query(&prompt.setup, size, &trial);
             if query.max_tokens == 0 {
+                self.explain_dollar_limit(size, &query)?;
                 return Ok(None);
             }
-            let mut admit = pin!(model.throttle.admit(prompt.size.likely));
+            let mut admit = pin!(model.throttle.admit(size.likely));
             let ticket = match (&mut admit).now_or_never() {
                 Some(ticket) => ticket,
                 None => {
@@ -100,17 +112,23 @@ impl Conversation<'_> {
                 }
             };
             let ticket = ticket.map_err(Failure::Outage)?;
-            // A step's quote has the usual output limit.
-            if !reserved || trial.lessons.reasons {
-                let quote = model.bounds(prompt.size, query.web_search, query.max_tokens);
-                ctx.reserve_again(quote, Some(&model.full_name)).await?;
+            // A step's quote has the usual output limit, and one search.
+            if !reserved || trial.lessons.reasons || query.searches > 0 {
+                self.reserve(size, &mut query).await?;
             }
             let streak = if model.breaker.streak() == streak { streak } else { check()? };
             let (headers, issued) =
                 self.connection.headers.get(self.keys).await.map_err(Failure::Outage)?;
 
-            let mut attempt = Attempt::new(self, &query, prompt.size.likely);
-            let sent = attempt.send(headers).await;
+            let adjusts = self.connection.adjusts() || model.provider.name == "openrouter";
+            let adjust = adjusts.then_some(|fields: &mut Value| self.adjust(fields, &query));
+            let body = prompt.view.body(thread, &query, adjust);
+            let is_summary = prompt.setup.summary_tokens.is_some();
+            let mut attempt = Attempt::new(self, &query, size.likely);
+            if !is_summary {
+                attempt.relay();
+            }
+            let sent = attempt.send(headers, body).await;
             reserved = !attempt.is_billed();
             let was_cut_short = attempt.was_cut_short();
             drop(attempt);
@@ -124,6 +142,7 @@ impl Conversation<'_> {
                             "reasoning used up the output limit, which is doubled from now on"
                                 .into(),
                         );
+                        ctx.reset_stream();
                         continue;
                     }
                     if !answer.counted && !std::mem::replace(&mut trial.lessons.is_uncounted, true)
@@ -147,9 +166,23 @@ impl Conversation<'_> {
                     ctx.forfeit();
                     false
                 }
+                // A lower output limit would only leave a long conversation no room to answer in.
+                // Ollama's context is ours to choose, so a larger one is tried first.
+                _ if fault.is_overflow()
+                    && (is_summary || thread.has_past())
+                    && size.likely > query.max_tokens.into()
+                    && (self.protocol != Protocol::Ollama || trial.is_long) =>
+                {
+                    false
+                }
                 Cause::Rejected if tries.billed <= FEW_RETRIES => {
-                    trial.adapt(&fault, &query, self.protocol, prompt.size)
-                        || self.simplify(prompt, &fault)
+                    if fault.mentions(SIGNATURE_WORDS) && prompt.view.drop_signed(thread) {
+                        let (model, said) = (&model.full_name, &fault.message);
+                        ctx.log(format_args!("{model}: its turns are told in words, after {said}"));
+                        continue;
+                    }
+                    trial.adapt(&fault, &query, thread, self.protocol, size)
+                        || self.simplify(prompt, thread, &fault)
                 }
                 Cause::Key if !tries.renewed_key => {
                     tries.renewed_key = true;
@@ -183,21 +216,27 @@ impl Conversation<'_> {
         self.ctx.reserve_again(nothing, None).await
     }
 
-    fn query<'q>(&'q self, prompt: &'q Prompt, trial: &Trial) -> Query<'q> {
+    fn query<'q>(&'q self, setup: &'q Setup, size: Size, trial: &Trial) -> Query<'q> {
         let (model, agent) = (self.model, &self.request.agent);
-        let spent = self.ctx.cost().unwrap_or_default();
-        let wanted = model.wanted_output(agent, trial.lessons.reasons);
-        let limit = wanted.min(trial.most_output(prompt.size));
-        let max_tokens = model.affordable(agent, prompt.size, prompt.web_search, limit, spent);
-        let input = prompt.size.most.filter(|_| trial.is_long).unwrap_or(prompt.size.generous());
+        let reasons = trial.lessons.reasons;
+        // An agent's own limit is meant for its answers, and may be far too low for a summary.
+        let wanted = match setup.summary_tokens {
+            Some(tokens) => tokens.min(model.usual_output(reasons || agent.effort.is_some())),
+            None => model.wanted_output(agent, reasons),
+        };
+        let limit = wanted.min(trial.most_output(size));
+        let left = agent.max_usd.map(|most| most - self.ctx.cost().unwrap_or_default());
+        let (searches, max_tokens) = model.affordable(size, setup.web_search, limit, left);
+        let input = size.most.filter(|_| trial.is_long).unwrap_or(size.generous());
         let refused = &trial.lessons.refused;
         Query {
             model: &model.name,
-            system: &prompt.system,
-            messages: &prompt.messages,
-            tools: &prompt.tools,
-            web_search: prompt.web_search,
-            format: prompt.format(),
+            system: &setup.system,
+            tools: &setup.tools,
+            searches,
+            is_continued: !setup.tools.is_empty()
+                || !self.request.history.is_empty() && setup.summary_tokens.is_none(),
+            format: setup.format(),
             max_tokens,
             temperature: agent
                 .temperature
@@ -208,10 +247,27 @@ impl Conversation<'_> {
         }
     }
 
+    /// Adds OpenRouter's own fields, and those of the provider's settings.
+    fn adjust(&self, fields: &mut Value, query: &Query<'_>) {
+        let Self { model, request, ctx, .. } = self;
+        if model.provider.name == "openrouter" {
+            if model.name.starts_with("anthropic/") && query.is_continued {
+                merge(fields, json!({ "cache_control": { "type": "ephemeral" } }));
+            }
+            let is_limited = ctx.has_dollar_cap() || request.agent.max_usd.is_some();
+            if let Some(price) = is_limited.then(|| model.tariff.dearest_route()).flatten() {
+                let [prompt, completion] = [price.input, price.output].map(|it| format!("{it:.6}"));
+                let most = json!({ "prompt": prompt, "completion": completion, "request": "0" });
+                merge(fields, json!({ "provider": { "max_price": most } }));
+            }
+        }
+        self.connection.adjust(fields);
+    }
+
     /// Takes out of the prompt what a refusal may be about. Says whether there was anything.
-    fn simplify(&self, prompt: &mut Prompt, fault: &Fault) -> bool {
+    fn simplify(&self, prompt: &mut Prompt<'_>, thread: &Thread<'_>, fault: &Fault) -> bool {
         // Servers have no common words for an image that they cannot take.
-        if prompt.drop_images() {
+        if !fault.is_overflow() && prompt.view.drop_images(thread) {
             let (model, said) = (&self.model.full_name, &fault.message);
             self.ctx.log(format_args!("{model}: a tool's images are left out, after {said}"));
             return true;
@@ -323,7 +379,11 @@ impl Conversation<'_> {
             _ => (ErrorKind::Failed, said.clone()),
         };
         let error = Error::new(kind, message).context(&self.model.full_name);
-        if fault.is_outage() { Failure::Outage(error) } else { Failure::Other(error) }
+        match fault {
+            _ if fault.is_outage() => Failure::Outage(error),
+            _ if fault.is_overflow() => Failure::TooLong(error),
+            _ => Failure::Other(error),
+        }
     }
 }
 

@@ -58,12 +58,19 @@ impl Stream {
             if reading.frames == 0 && total <= ERROR_BYTES {
                 unframed.extend_from_slice(bytes);
             }
+            if let Some(relay) = &mut reading.relay {
+                relay.update(&reading.turn.text);
+            }
             if reading.is_over || chunk.is_none() {
                 self.reader.finish(reading);
+                reading.turn.calls = self.protocol.calls(&reading.turn.items);
                 break;
             }
         }
         let _ = timeout(LINGER, response.chunk()).await;
+        if unframed.is_empty() {
+            return Ok(());
+        }
         // OpenRouter may answer 200 with a plain error.
         match serde_json::from_slice::<serde_json::Value>(&unframed) {
             Ok(body) if !body["error"].is_null() => Err(Fault::in_stream(&body)),

@@ -1,7 +1,7 @@
 //! Tools from Model Context Protocol servers.
 
 use super::{
-    Output, StepDir, Tool, mcp_result,
+    Body, Origin, Output, StepDir, Tool, mcp_result,
     toolbox::{NAME_BYTES, is_name_char},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     keys::{Keys, variable},
 };
 use rmcp::{
-    Peer, RoleClient,
+    Peer, RoleClient, ServiceError,
     model::{CallToolRequestParams, ProtocolVersion},
     service::{ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{
@@ -19,7 +19,8 @@ use rmcp::{
         streamable_http_client::StreamableHttpClientTransportConfig,
     },
 };
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use std::{sync::Arc, time::Duration};
 use tokio::{
     process::Command,
@@ -27,7 +28,7 @@ use tokio::{
     time::timeout,
 };
 use workflow_runtime::ext::AGENT_MARKER;
-use workflow_runtime::{Error, Result};
+use workflow_runtime::{Error, Request, Result, Risk};
 
 /// `npx` and `uvx` may have to download the server first.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -36,8 +37,17 @@ type Session = RunningService<RoleClient, ()>;
 
 pub(super) struct Server {
     link: Arc<Link>,
-    /// By the server's names for them. Listed once, so that every step hashes the same definitions.
-    tools: OnceCell<Vec<(String, Tool)>>,
+    /// Listed once, so that every step hashes the same definitions.
+    tools: OnceCell<Vec<Listed>>,
+}
+
+/// What a server says of a tool. Runs store it.
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    name: String,
+    description: String,
+    schema: Map<String, Value>,
+    read_only: bool,
 }
 
 impl Server {
@@ -48,21 +58,40 @@ impl Server {
         }
     }
 
-    /// All of the server's tools, or `only` one.
-    pub async fn tools(&self, only: Option<&str>, keys: &Keys) -> Result<Vec<Tool>> {
-        let tools = self.tools.get_or_try_init(|| self.list(keys)).await?;
-        let chosen = tools.iter().filter(|(name, _)| only.is_none_or(|only| only == name));
-        let chosen: Vec<_> = chosen.map(|(_, tool)| tool.clone()).collect();
-        match only {
-            Some(only) if chosen.is_empty() => {
-                let known: Vec<_> = tools.iter().map(|(name, _)| name.as_str()).collect();
-                let (server, known) = (&self.link.name, known.join(", "));
-                Err(invalid(format!(
-                    "the MCP server `{server}` has no tool `{only}`: use one of {known}"
-                )))
-            }
-            _ => Ok(chosen),
+    /// All of the server's tools, or `only` one, as the request's run first saw them. So a step
+    /// replays while the server is down, or has changed. Each comes with its `SERVER/TOOL`.
+    pub async fn remembered(
+        &self,
+        only: Option<&str>,
+        request: &mut Request,
+        keys: &Keys,
+    ) -> Result<Vec<(String, Arc<Tool>)>> {
+        let server = &self.link.name;
+        let adopt = |tool: &Listed| (format!("{server}/{}", tool.name), self.adopt(tool));
+        let name = format!("mcp {server}/{}", only.unwrap_or_default());
+        if let Some(json) = request.recall(&name) {
+            return Ok(serde_json::from_str::<Vec<Listed>>(&json)?.iter().map(adopt).collect());
         }
+        let all = self.list(keys).await?;
+        let chosen =
+            Vec::from_iter(all.iter().filter(|it| only.is_none_or(|name| name == it.name)));
+        if let Some(only) = only.filter(|_| chosen.is_empty()) {
+            let known = names(all);
+            return Err(invalid(format!(
+                "the MCP server `{server}` has no tool `{only}`: use one of {known}"
+            )));
+        }
+        request.remember(&name, &serde_json::to_string(&chosen)?);
+        Ok(chosen.into_iter().map(adopt).collect())
+    }
+
+    /// All of the tools that the server has now, or `only` one.
+    pub async fn live(&self, only: Option<&str>, keys: &Keys) -> Result<Vec<Arc<Tool>>> {
+        let all = self.list(keys).await?.iter();
+        Ok(all
+            .filter(|it| only.is_none_or(|name| name == it.name))
+            .map(|it| self.adopt(it))
+            .collect())
     }
 
     pub async fn close(&self) -> Result<()> {
@@ -72,31 +101,53 @@ impl Server {
         Ok(())
     }
 
-    async fn list(&self, keys: &Keys) -> Result<Vec<(String, Tool)>> {
-        let peer = self.link.peer(keys).await?;
-        let listed = async { Ok(timeout(START_TIMEOUT, peer.list_all_tools()).await??) }.await;
-        let listed = listed.map_err(|error| self.link.unusable(&error, keys))?;
-        Ok(listed.into_iter().map(|tool| (tool.name.to_string(), self.adopt(tool))).collect())
+    async fn list(&self, keys: &Keys) -> Result<&Vec<Listed>> {
+        let list = async || {
+            let peer = self.link.peer(keys).await?;
+            let listed = async { Ok(timeout(START_TIMEOUT, peer.list_all_tools()).await??) }.await;
+            let listed = listed.map_err(|error| self.link.unusable(&error, keys))?;
+            let tools = Vec::from_iter(listed.into_iter().map(|tool| Listed {
+                name: tool.name.into(),
+                description: tool.description.unwrap_or_default().into(),
+                schema: Arc::unwrap_or_clone(tool.input_schema),
+                read_only: tool.annotations.is_some_and(|it| it.read_only_hint == Some(true)),
+            }));
+            // With a slip of the pen, the tool that was meant would run unasked.
+            let is_unknown = |name: &&String| tools.iter().all(|tool| tool.name != **name);
+            if let Some(name) = self.link.settings.approve.iter().find(is_unknown) {
+                let known = names(&tools);
+                let error = format!("`approve` names `{name}`, but its tools are {known}");
+                return Err(self.link.unusable(&error.into(), keys));
+            }
+            Ok(tools)
+        };
+        self.tools.get_or_try_init(list).await
     }
 
-    fn adopt(&self, tool: rmcp::model::Tool) -> Tool {
+    fn adopt(&self, tool: &Listed) -> Arc<Tool> {
         let name = format!("{}__{}", self.link.name, tool.name);
         let name = name.chars().map(|c| if is_name_char(c) { c } else { '_' }).take(NAME_BYTES);
-        let read_only = tool.annotations.is_some_and(|hints| hints.read_only_hint == Some(true))
-            || self.link.settings.read_only.iter().any(|name| *name == tool.name);
-        let description = tool.description.unwrap_or_default().into_owned();
-        let mut schema = Arc::unwrap_or_clone(tool.input_schema);
+        let mut schema = tool.schema.clone();
         schema.entry("type").or_insert("object".into());
         schema.entry("properties").or_insert(Value::Object(Default::default()));
-        let link = self.link.clone();
-        let adopted =
-            Tool::untyped(name.collect(), description, schema.into(), move |arguments, _, dir| {
-                let mut call = CallToolRequestParams::new(tool.name.clone());
-                call.arguments = serde_json::from_value(arguments).ok();
-                Box::pin(link.clone().call(call, dir))
-            });
-        Tool { read_only, ..adopted }
+        let (link, own_name) = (self.link.clone(), tool.name.clone());
+        let body = Body::function(move |arguments, _, dir| {
+            let mut call = CallToolRequestParams::new(own_name.clone());
+            call.arguments = serde_json::from_value(arguments).ok();
+            Box::pin(link.clone().call(call, dir))
+        });
+        let McpServer { read_only, approve, .. } = &self.link.settings;
+        Arc::new(Tool {
+            origin: Origin::Server,
+            read_only: tool.read_only || read_only.contains(&tool.name),
+            approve: approve.contains(&tool.name).then_some(Risk::G3),
+            ..Tool::of(name.collect(), tool.description.clone(), Ok(schema.into()), body)
+        })
     }
+}
+
+fn names(tools: &[Listed]) -> String {
+    Vec::from_iter(tools.iter().map(|tool| tool.name.as_str())).join(", ")
 }
 
 /// The connection to a server, which its tools share.
@@ -107,13 +158,17 @@ struct Link {
 }
 
 impl Link {
-    /// A call is never repeated here: one that got no answer may have had its effect.
+    /// A call is never repeated here: one that got no answer may have had its effect. Any other
+    /// error is marked as not performed, which leaves it to the model.
     async fn call(self: Arc<Self>, call: CallToolRequestParams, dir: &StepDir) -> Result<Output> {
-        let peer = self.peer(&dir.keys).await?;
+        let peer = self.peer(&dir.keys).await.map_err(Error::not_performed)?;
         let result = timeout(dir.idle_timeout, peer.call_tool(call)).await;
-        let result = result.map_err(|_| format!("no answer within {:?}", dir.idle_timeout))??;
+        let result = match result.map_err(|_| format!("no answer within {:?}", dir.idle_timeout))? {
+            Err(error @ ServiceError::McpError(_)) => Err(Error::from(error).not_performed()),
+            result => result.map_err(|error| Error::from(error).context("no answer")),
+        }?;
         let (is_error, output) = (result.is_error == Some(true), mcp_result::output(result));
-        if is_error { Err(Error::msg(output.text)) } else { Ok(output) }
+        if is_error { Err(Error::msg(output.text).not_performed()) } else { Ok(output) }
     }
 
     /// Starts the server if it is not running: at first, and again if it has died.

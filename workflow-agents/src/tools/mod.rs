@@ -1,29 +1,32 @@
 //! Tools: what an agent can call, and which ones a request gets.
 
+mod call;
 mod dir;
 mod files;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "mcp")]
 mod mcp_result;
+mod output;
 mod search;
 mod shell;
 mod toolbox;
 
+pub(crate) use call::call;
 pub use dir::StepDir;
+pub(crate) use output::Output;
 pub(crate) use toolbox::Toolbox;
 
-use crate::excerpt::shorten;
 use futures_util::future::BoxFuture;
+use output::RESULT_BYTES;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{borrow::Cow, fmt, sync::Arc};
-use tracing::{Instrument, field::Empty, info_span};
-use workflow_runtime::{Attachment, Error, Result, StepCtx};
+use workflow_runtime::{Error, Result, Risk, StepCtx, Workflow, WorkflowTool};
 
-/// The most of one result that a model is shown. Every later turn pays for it again.
-const RESULT_BYTES: usize = 64 * 1024;
+/// Where among a request's `extra` the definitions of its tools are.
+pub(crate) const DEFINITIONS: &str = "tools";
 
 /// The provider's own web search. Claude Code has this name for its own.
 pub(crate) const WEB_SEARCH: &str = "WebSearch";
@@ -35,27 +38,37 @@ const PROVIDER_TOOLS: &[&str] =
 type Handler =
     dyn for<'a> Fn(Value, &'a StepCtx, &'a StepDir) -> BoxFuture<'a, Result<Output>> + Send + Sync;
 
-/// What a tool gives a model.
-pub(crate) struct Output {
-    /// It has `[NAME]` where each image stood.
-    pub text: String,
-    pub images: Vec<Attachment>,
-}
+type OnceKey = dyn Fn(&Value) -> Result<String> + Send + Sync;
 
-impl From<String> for Output {
-    fn from(text: String) -> Self {
-        Self { text, images: Vec::new() }
-    }
-}
-
-/// Something that a model can call. [`#[tool]`](macro@crate::tool) makes one from a function.
+/// Something that a model can call. [`#[tool]`](macro@crate::tool) makes one from a function, and
+/// `Tool::from(NAME::workflow().tool())` from a workflow.
 #[derive(Clone)]
 pub struct Tool {
     name: String,
-    pub(crate) description: String,
-    pub(crate) schema: Value,
+    description: String,
+    /// A workflow may have none, which fails the steps that name it.
+    schema: Result<Value>,
+    origin: Origin,
     read_only: bool,
-    handler: Arc<Handler>,
+    idempotent: bool,
+    once: Option<Arc<OnceKey>>,
+    approve: Option<Risk>,
+    /// Checks a function's arguments without calling it.
+    fits: fn(&Value) -> Result<()>,
+    body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Program,
+    BuiltIn,
+    Server,
+}
+
+#[derive(Clone)]
+enum Body {
+    Function(Arc<Handler>),
+    Workflow(Workflow),
 }
 
 impl Tool {
@@ -88,88 +101,105 @@ impl Tool {
         let mut schema = settings.into_generator().into_root_schema_for::<A>();
         schema.remove("title");
         schema.ensure_object().entry("properties").or_insert(Value::Object(Default::default()));
-        Self::untyped(name.into(), description.into(), schema.into(), move |arguments, ctx, dir| {
-            let running =
-                serde_path_to_error::deserialize(arguments).map(|parsed| run(parsed, ctx, dir));
-            Box::pin(async move {
-                let running =
-                    running.map_err(|error| Error::msg(error).context("wrong arguments"))?;
-                Ok(Output::from(match serde_json::to_value(running.await?)? {
-                    Value::String(text) => text,
-                    Value::Null => String::new(),
-                    other => other.to_string(),
-                }))
-            })
-        })
+        let body = Body::function(move |arguments, ctx, dir| {
+            let running = parse(&arguments).map(|parsed| run(parsed, ctx, dir));
+            Box::pin(async move { Ok(Output::plain(serde_json::to_value(running?.await?)?)) })
+        });
+        let fits = |arguments: &Value| parse::<A>(arguments).map(drop);
+        Self { fits, ..Self::of(name.into(), description.into(), Ok(schema.into()), body) }
     }
 
-    /// Declares that the tool changes nothing, so a step that has it is only a reading step.
+    /// Declares that the tool changes nothing, so a step that has it is only a reading step. Its
+    /// calls in one turn run together, and one that is cut off runs again.
     #[must_use]
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
     }
 
-    fn untyped<F>(name: String, description: String, schema: Value, handler: F) -> Self
+    /// Has the tool's effect once for each `key` of its arguments, in a run and its forks. A later
+    /// call with that key gets the first one's result. If a call fails, a person says what happened,
+    /// unless its error is [`not_performed`](Error::not_performed).
+    ///
+    /// ```
+    /// use workflow_agents::Tool;
+    /// use workflow_runtime::Risk;
+    ///
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Refund { order: u64, cents: u64 }
+    ///
+    /// let refund = Tool::new("refund", "Pays an order back.", |it: Refund, _ctx, _dir| {
+    ///     Box::pin(async move { Ok(format!("{} cents are on their way", it.cents)) })
+    /// })
+    /// .once(|it: Refund| it.order)
+    /// .approve(Risk::G3);
+    /// ```
+    #[must_use]
+    pub fn once<A: DeserializeOwned, K: ToString>(
+        self,
+        key: impl Fn(A) -> K + Send + Sync + 'static,
+    ) -> Self {
+        let key = move |arguments: &Value| Ok(key(parse(arguments)?).to_string());
+        Self { once: Some(Arc::new(key)), ..self }
+    }
+
+    /// Declares that a call which was cut off may simply run again, under the same
+    /// [idempotency key](StepCtx::idempotency_key). Otherwise a person says what happened.
+    #[must_use]
+    pub fn idempotent(self) -> Self {
+        Self { idempotent: true, ..self }
+    }
+
+    /// Has each call wait for an approval of its arguments. The model is told of a rejection.
+    #[must_use]
+    pub fn approve(self, risk: Risk) -> Self {
+        Self { approve: Some(risk), ..self }
+    }
+
+    fn of(name: String, description: String, schema: Result<Value>, body: Body) -> Self {
+        Self {
+            name,
+            description,
+            schema,
+            origin: Origin::Program,
+            read_only: false,
+            idempotent: false,
+            once: None,
+            approve: None,
+            fits: |_| Ok(()),
+            body,
+        }
+    }
+
+    pub(crate) fn wire_name(&self) -> Cow<'_, str> {
+        wire_name(&self.name)
+    }
+}
+
+impl Body {
+    fn function<F>(handler: F) -> Self
     where
         F: for<'a> Fn(Value, &'a StepCtx, &'a StepDir) -> BoxFuture<'a, Result<Output>>
             + Send
             + Sync
             + 'static,
     {
-        Self { name, description, schema, read_only: false, handler: Arc::new(handler) }
+        Self::Function(Arc::new(handler))
     }
+}
 
-    /// The name that the model sees.
-    pub(crate) fn wire_name(&self) -> Cow<'_, str> {
-        match PROVIDER_TOOLS.contains(&self.name.as_str()) {
-            true => format!("{}_", self.name).into(),
-            false => self.name.as_str().into(),
-        }
+impl From<WorkflowTool> for Tool {
+    fn from(WorkflowTool { workflow, description, schema, .. }: WorkflowTool) -> Self {
+        Self::of(workflow.name().into(), description, schema, Body::Workflow(workflow))
     }
+}
 
-    /// Runs the tool and gives what the model is to be told. Only a run-fatal error is an error.
-    pub(crate) async fn call(
-        &self,
-        arguments: Value,
-        ctx: &StepCtx,
-        dir: &StepDir,
-    ) -> Result<Output> {
-        // Arguments, results and messages are content, which stays out of spans.
-        let span = info_span!(
-            "tool",
-            otel.name = format!("execute_tool {}", self.name),
-            otel.status_code = Empty,
-            "error.type" = Empty,
-            gen_ai.operation.name = "execute_tool",
-            gen_ai.tool.name = self.name,
-            "gen_ai.tool.type" = "function",
-            workflow.run.id = ctx.run_id(),
-        );
-        let outcome = self.run(arguments, ctx, dir).instrument(span.clone()).await;
-        if outcome.is_err() && !ctx.is_cancelled() {
-            span.record("error.type", "tool_error").record("otel.status_code", "error");
-        }
-        let mut output = match outcome {
-            Ok(output) if output.text.is_empty() => "(no output)".to_owned().into(),
-            Ok(output) => output,
-            Err(error) if error.kind().is_run_fatal() => {
-                return Err(Error::new(error.kind(), dir.keys.redact(error.to_string())));
-            }
-            Err(error) => format!("Error: {error}").into(),
-        };
-        output.text = shorten(&dir.keys.redact(output.text), RESULT_BYTES / 2).into_owned();
-        Ok(output)
-    }
+/// The name by which a model knows a tool.
+pub(crate) fn wire_name(name: &str) -> Cow<'_, str> {
+    if PROVIDER_TOOLS.contains(&name) { format!("{name}_").into() } else { name.into() }
+}
 
-    async fn run(&self, arguments: Value, ctx: &StepCtx, dir: &StepDir) -> Result<Output> {
-        match arguments {
-            Value::Object(_) => (self.handler)(arguments, ctx, dir).await,
-            _ if arguments.is_null() || arguments == "" => {
-                (self.handler)(Value::Object(Default::default()), ctx, dir).await
-            }
-            _ => Err(Error::msg("the arguments are not a JSON object")),
-        }
-    }
+fn parse<A: DeserializeOwned>(arguments: &Value) -> Result<A> {
+    serde_path_to_error::deserialize(arguments).map_err(Error::msg)
 }
 
 impl fmt::Debug for Tool {

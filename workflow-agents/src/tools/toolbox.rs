@@ -1,9 +1,10 @@
 //! Resolves an agent's tool names.
 
-use super::{Tool, WEB_SEARCH, files, search, shell};
+use super::{DEFINITIONS, Origin, Tool, WEB_SEARCH, files, search, shell};
 use crate::{McpServer, error::invalid, keys::Keys};
-use serde_json::json;
-use std::{collections::BTreeMap, sync::LazyLock};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 use workflow_runtime::{Permissions, Request, Result};
 
 #[cfg(feature = "mcp")]
@@ -12,7 +13,7 @@ use super::mcp::Server;
 /// The longest name that every provider takes.
 pub(super) const NAME_BYTES: usize = 64;
 
-static BUILT_IN: LazyLock<[Tool; 6]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Tool>; 6]> = LazyLock::new(|| {
     [
         files::read::tool(),
         search::list::tool(),
@@ -21,18 +22,19 @@ static BUILT_IN: LazyLock<[Tool; 6]> = LazyLock::new(|| {
         files::edit::tool(),
         shell::shell::tool(),
     ]
+    .map(|tool| Tool { origin: Origin::BuiltIn, ..tool }.into())
 });
 
 /// The tools that an executor offers.
 #[derive(Default)]
 pub(crate) struct Toolbox {
-    own: BTreeMap<String, Tool>,
+    own: BTreeMap<String, Arc<Tool>>,
     servers: BTreeMap<String, Server>,
 }
 
 impl Toolbox {
     pub fn add(&mut self, tool: Tool) {
-        self.own.insert(tool.name.clone(), tool);
+        self.own.insert(tool.name.clone(), tool.into());
     }
 
     pub fn add_server(&mut self, name: String, settings: McpServer) {
@@ -41,14 +43,14 @@ impl Toolbox {
 
     /// Puts the definitions of the agent's tools, and the permissions they imply, in the request.
     pub async fn prepare(&self, request: &mut Request, keys: &Keys) -> Result<()> {
-        let tools = self.select(&request.agent.tools, keys).await?;
+        let tools = self.select(request, keys).await?;
         let searches = request.agent.tools.iter().any(|name| self.is_web_search(name));
         if searches {
             request.extra.insert(WEB_SEARCH.into(), true.into());
             request.agent.permissions = request.agent.permissions.max(Permissions::Read);
         }
         let implied =
-            |tool: &Tool| if tool.read_only { Permissions::Read } else { Permissions::Write };
+            |tool: &Arc<Tool>| if tool.read_only { Permissions::Read } else { Permissions::Write };
         let Some(needed) = tools.iter().map(implied).max() else {
             // With no tool it can read nothing, whatever it may.
             if request.agent.permissions == Permissions::Read && !searches {
@@ -58,30 +60,52 @@ impl Toolbox {
         };
         request.agent.permissions = request.agent.permissions.max(needed);
         let definitions = tools.iter().map(|tool| {
-            json!({ "name": tool.name, "description": tool.description, "parameters": tool.schema })
+            let schema = checked_schema(tool)?;
+            Ok(json!({ "name": tool.name, "description": tool.description, "parameters": schema }))
         });
-        request.extra.insert("tools".into(), definitions.collect());
+        request.extra.insert(DEFINITIONS.into(), definitions.collect::<Result<_>>()?);
         Ok(())
     }
 
-    /// The tools with these names, each once and in the order of their own names.
-    pub async fn select(&self, names: &[String], keys: &Keys) -> Result<Vec<Tool>> {
-        let mut chosen = BTreeMap::<String, Tool>::new();
-        for name in names.iter().filter(|name| !self.is_web_search(name)) {
-            for tool in self.find(name, keys).await? {
-                check(&tool)?;
-                let handler = tool.handler.clone();
-                if let Some(other) = chosen.insert(tool.wire_name().into_owned(), tool)
-                    && !std::sync::Arc::ptr_eq(&other.handler, &handler)
-                {
-                    return Err(invalid(format!(
-                        "two of the agent's tools are named `{}`",
-                        other.name
-                    )));
+    /// The tools that a prepared request defines. A server may have gained or lost some since.
+    pub async fn defined(&self, request: &Request, keys: &Keys) -> Result<Vec<Arc<Tool>>> {
+        let Some(Value::Array(definitions)) = request.extra.get(DEFINITIONS) else {
+            return Ok(Vec::new());
+        };
+        let mut tools = Vec::new();
+        for name in request.agent.tools.iter().filter(|name| !self.is_web_search(name)) {
+            match self.find(name)? {
+                Found::Tool(tool) => tools.push(tool.clone()),
+                Found::Server(server, only) => {
+                    tools.extend(Box::pin(server.live(only, keys)).await?)
                 }
             }
         }
-        Ok(chosen.into_values().collect())
+        tools.retain(|tool| definitions.iter().any(|it| it["name"] == *tool.name));
+        Ok(tools)
+    }
+
+    /// The agent's tools, each once and in the order of their own names.
+    async fn select(&self, request: &mut Request, keys: &Keys) -> Result<Vec<Arc<Tool>>> {
+        let mut chosen = BTreeMap::new();
+        for name in request.agent.tools.clone().iter().filter(|name| !self.is_web_search(name)) {
+            let tools = match self.find(name)? {
+                Found::Tool(tool) => vec![(name.clone(), tool.clone())],
+                Found::Server(server, only) => {
+                    Box::pin(server.remembered(only, request, keys)).await?
+                }
+            };
+            for (path, tool) in tools {
+                let wire_name = tool.wire_name().into_owned();
+                if let Some((other, tool)) = chosen.insert(wire_name, (path.clone(), tool))
+                    && other != path
+                {
+                    let name = &tool.name;
+                    return Err(invalid(format!("two of the agent's tools are named `{name}`")));
+                }
+            }
+        }
+        Ok(chosen.into_values().map(|(_, tool)| tool).collect())
     }
 
     pub async fn close(&self) -> Result<()> {
@@ -94,16 +118,16 @@ impl Toolbox {
         name == WEB_SEARCH && !self.own.contains_key(name) && !self.servers.contains_key(name)
     }
 
-    async fn find(&self, name: &str, keys: &Keys) -> Result<Vec<Tool>> {
+    fn find<'a>(&'a self, name: &'a str) -> Result<Found<'a>> {
         if let Some(tool) = self.own.get(name) {
-            return Ok(vec![tool.clone()]);
+            return Ok(Found::Tool(tool));
         }
         let (server, only) = name.split_once('/').map_or((name, None), |(a, b)| (a, Some(b)));
         if let Some(server) = self.servers.get(server) {
-            return server.tools(only, keys).await;
+            return Ok(Found::Server(server, only));
         }
         if let Some(tool) = BUILT_IN.iter().find(|tool| tool.name == name) {
-            return Ok(vec![tool.clone()]);
+            return Ok(Found::Tool(tool));
         }
         let built_in = BUILT_IN.iter().map(|tool| tool.name.as_str()).chain([WEB_SEARCH]);
         let added = self.own.keys().chain(self.servers.keys()).map(String::as_str);
@@ -112,23 +136,36 @@ impl Toolbox {
     }
 }
 
+enum Found<'a> {
+    Tool(&'a Arc<Tool>),
+    /// All of its tools, or only one.
+    Server(&'a Server, Option<&'a str>),
+}
+
 pub(super) fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
 }
 
-fn check(tool: &Tool) -> Result<()> {
+fn checked_schema(tool: &Tool) -> Result<&Value> {
     let name = &tool.name;
     if !(1..=NAME_BYTES).contains(&name.len()) || !name.chars().all(is_name_char) {
         return Err(invalid(format!(
             "the tool name `{name}` must be 1 to {NAME_BYTES} ASCII letters, digits, `_` or `-`"
         )));
     }
-    if tool.schema["type"] != "object" {
+    if tool.read_only && tool.once.is_some() {
+        return Err(invalid(format!(
+            "the tool `{name}` is either `read_only` (it has no effect) or `once` (it has one that \
+             must not repeat); remove one"
+        )));
+    }
+    let schema = tool.schema.as_ref().map_err(Clone::clone)?;
+    if schema["type"] != "object" {
         return Err(invalid(format!(
             "the arguments of tool `{name}` must be a struct with named fields"
         )));
     }
-    Ok(())
+    Ok(schema)
 }
 
 /// Keeps a configured server's name, so that using it gives an error that says what to do.
@@ -141,7 +178,20 @@ impl Server {
         Self(name)
     }
 
-    async fn tools(&self, _: Option<&str>, _: &Keys) -> Result<Vec<Tool>> {
+    async fn remembered(
+        &self,
+        _: Option<&str>,
+        _: &mut Request,
+        _: &Keys,
+    ) -> Result<Vec<(String, Arc<Tool>)>> {
+        self.refuse()
+    }
+
+    async fn live(&self, _: Option<&str>, _: &Keys) -> Result<Vec<Arc<Tool>>> {
+        self.refuse()
+    }
+
+    fn refuse<T>(&self) -> Result<T> {
         Err(crate::error::unavailable(format_args!(
             "the MCP server `{}` needs the `mcp` feature of workflow-agents",
             self.0

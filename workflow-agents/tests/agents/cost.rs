@@ -191,6 +191,20 @@ async fn media_cannot_pass_a_cap() {
     }
 }
 
+#[tokio::test]
+async fn media_cannot_pass_an_agents_dollar_limit() {
+    let mock = Mock::new(|_| chat(json!({ "content": "ok" }), "stop", usage(90_000, 1))).await;
+    let run = async |dollars| {
+        let models = mock.models().price("openai/test", Price::per_million(1.0, 1.0));
+        let attachments = vec![Attachment::new("file", "application/pdf", [0, 255])];
+        let job = Job { attachments, ..Job::by(agent().max_usd(dollars)) };
+        ask(models.context_window("openai/test", 100_000), job).await
+    };
+    let error = run(0.05).await.unwrap_err();
+    assert!(error.message().contains("raise `max_usd`") && mock.seen().is_empty(), "{error}");
+    assert_eq!(run(0.11).await.unwrap().value, "ok");
+}
+
 #[test]
 fn media_are_quoted_at_a_whole_context_and_at_the_rate_of_audio() {
     let quote = |model: &str, media_type: &str| {

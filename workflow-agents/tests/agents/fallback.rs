@@ -2,7 +2,7 @@
 
 use crate::{mock::*, support::*};
 use serde_json::json;
-use workflow_agents::{Models, Price, agent_file};
+use workflow_agents::{Config, Models, Price, agent_file};
 use workflow_runtime::{AgentRuntime, ErrorKind, prelude::*, store::Memory};
 
 /// `openai/test` always gives this status. Every other model answers.
@@ -146,4 +146,13 @@ async fn a_wrong_fallback_shows_before_any_outage() {
         let error = ask(Models::config(mock.models(), config), Job::new("Go.")).await.unwrap_err();
         assert!(error.message().contains(advice) && mock.seen().is_empty(), "{error}");
     }
+}
+
+#[test]
+fn one_fallback_needs_no_list() {
+    let read =
+        |it| serde_json::from_value::<Config>(json!({ "fallback": it })).map(|it| it.fallback);
+    assert_eq!(read(json!("one/model")).unwrap(), ["one/model"]);
+    assert_eq!(read(json!("a/b, c/d")).unwrap(), read(json!(["a/b", "c/d"])).unwrap());
+    assert!(read(json!(7)).unwrap_err().to_string().contains("a model's name, or a list"));
 }

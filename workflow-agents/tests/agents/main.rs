@@ -3,7 +3,10 @@
 mod agent_files;
 #[cfg(unix)]
 mod commands;
+mod conversations;
 mod cost;
+mod deltas;
+mod durable;
 mod endpoints;
 mod fallback;
 #[cfg(feature = "mcp")]

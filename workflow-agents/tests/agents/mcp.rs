@@ -9,10 +9,15 @@ use axum::{
 };
 use serde_json::{Value, json};
 use workflow_agents::{McpServer, Models};
-use workflow_runtime::{ErrorKind, Executor, Permissions, Request};
+use workflow_runtime::{ErrorKind, Executor, Memory, Permissions, QuestionKind, Request};
 
 async fn http_server() -> Mock {
-    Mock::new(|Seen { body, .. }| {
+    server_with(&[]).await
+}
+
+/// A call for the id `lost` gets no answer, and one for `wrong` an error of the protocol.
+async fn server_with(more: &'static [&'static str]) -> Mock {
+    Mock::new(move |Seen { body, .. }| {
         let tool = |name, hints: Value| json!({ "name": name, "inputSchema": { "type": "object" }, "annotations": hints });
         let result = match body["method"].as_str() {
             Some("initialize") => json!({
@@ -20,9 +25,19 @@ async fn http_server() -> Mock {
                 "capabilities": { "tools": {} },
                 "serverInfo": { "name": "notes", "version": "1" },
             }),
-            Some("tools/list") => json!({
-                "tools": [tool("get.note", json!({ "readOnlyHint": true })), tool("count", json!({})), tool("drop", json!({}))],
-            }),
+            Some("tools/list") => {
+                let others = ["count", "drop"].iter().chain(more).map(|name| tool(*name, json!({})));
+                let tools = [tool("get.note", json!({ "readOnlyHint": true }))].into_iter().chain(others);
+                json!({ "tools": Value::from_iter(tools) })
+            }
+            Some("tools/call") if body["params"]["arguments"]["id"] == "lost" => {
+                return StatusCode::BAD_GATEWAY.into_response();
+            }
+            Some("tools/call") if body["params"]["arguments"]["id"] == "wrong" => {
+                let error = json!({ "code": -32602, "message": "no such id" });
+                let answer = json!({ "jsonrpc": "2.0", "id": body["id"], "error": error });
+                return ([("content-type", "application/json")], answer.to_string()).into_response();
+            }
             Some("tools/call") if body["params"]["name"] == "count" => json!({
                 "content": [{ "type": "image", "mimeType": "image/png", "data": "AP8A" }],
             }),
@@ -79,6 +94,74 @@ async fn results_and_errors_come_back_over_http() {
         vec![("notes__get_note", json!({ "id": "a" })), ("notes__drop", json!({ "id": "b" }))];
     let offer = |models: Models| models.mcp("notes", McpServer::url(&server.url));
     assert_eq!(use_tools(offer, Job::by(agent().tools(["notes"])), made).await, ["a", "Error: b"]);
+}
+
+fn calls_of(server: &Mock) -> usize {
+    server.seen().iter().filter(|seen| seen.body["method"] == "tools/call").count()
+}
+
+#[tokio::test]
+async fn a_call_waits_for_its_approval_and_a_slip_in_that_list_is_an_error() {
+    let server = http_server().await;
+    let mock = Mock::new(|seen| match seen.last() {
+        "Go." => calls(&[("notes__drop", json!({ "id": "a" }))]),
+        result => says(result),
+    })
+    .await;
+    let approving = |tool| mock.models().mcp("notes", McpServer::url(&server.url).approve([tool]));
+    let job = Job::by(agent().tools(["notes/drop"]));
+    let error = ask(approving("dorp"), job.clone()).await.unwrap_err();
+    assert!(
+        error.message().ends_with("`dorp`, but its tools are get.note, count, drop"),
+        "{error}"
+    );
+
+    let runner = builder(approving("drop")).build().unwrap();
+    let error = runner.run(one::with(job)).id("r").await.unwrap_err();
+    assert_eq!((error.kind(), calls_of(&server)), (ErrorKind::Waiting, 0));
+    runner.approve("r", "a0/t1/0", "ann").await.unwrap();
+    runner.resume("r").workflow(one::workflow()).await.unwrap();
+    assert_eq!((calls_of(&server), mock.seen().len()), (1, 2));
+}
+
+#[tokio::test]
+async fn only_a_writing_call_with_no_answer_is_in_doubt() {
+    let server = http_server().await;
+    let offer = |models: Models| models.mcp("notes", McpServer::url(&server.url));
+    let job = Job::by(agent().tools(["notes"]));
+    let made = vec![
+        ("notes__drop", json!({ "id": "wrong" })),
+        ("notes__get_note", json!({ "id": "lost" })),
+    ];
+    let told = use_tools(offer, job.clone(), made).await;
+    assert!(told[0].contains("no such id") && told[1].starts_with("Error: no answer"), "{told:?}");
+
+    let mock = Mock::new(|_| calls(&[("notes__drop", json!({ "id": "lost" }))])).await;
+    let runner = builder(offer(mock.models())).build().unwrap();
+    assert_eq!(runner.run(one::with(job)).id("r").await.unwrap_err().kind(), ErrorKind::Waiting);
+    let question = runner.question("r", None).await.unwrap();
+    assert!(matches!(question.kind, QuestionKind::InDoubt { .. }), "{question:?}");
+    assert_eq!((calls_of(&server), mock.seen().len()), (3, 1));
+}
+
+#[tokio::test]
+async fn a_finished_step_replays_when_its_server_is_down_or_has_gained_a_tool() {
+    let (server, grown) = (http_server().await, server_with(&["new"]).await);
+    let down = Mock::new(|_| StatusCode::SERVICE_UNAVAILABLE.into_response()).await;
+    let (mock, store) = (Mock::new(|_| says("done")).await, Memory::new());
+    let runner = |server: &Mock| {
+        let models = mock.models().mcp("notes", McpServer::url(&server.url));
+        builder(models).store(store.clone()).register(one::workflow()).build().unwrap()
+    };
+    let job = Job::by(agent().tools(["notes", "notes/drop"]));
+    runner(&server).run(one::with(job.clone())).id("r").await.unwrap();
+    for server in [&grown, &down] {
+        assert_eq!(runner(server).resume("r").await.unwrap()["value"], "done");
+        assert_eq!(runner(server).fork("r").await.unwrap()["value"], "done");
+        assert_eq!((server.seen().len(), mock.seen().len()), (0, 1));
+    }
+    runner(&grown).run(one::with(job)).await.unwrap();
+    assert_eq!(mock.seen()[1].body["tools"][3]["function"]["name"], "notes__new");
 }
 
 #[tokio::test]

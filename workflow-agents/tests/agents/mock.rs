@@ -17,6 +17,9 @@ use workflow_agents::{Models, Protocol, ProviderSettings};
 
 pub const KEY: &str = "sk-test-0123456789";
 
+/// A model for each protocol.
+pub const MODELS: [&str; 5] = ["openai/m", "responses/m", "anthropic/m", "gemini/m", "ollama/m"];
+
 #[derive(Clone)]
 pub struct Seen {
     /// How many requests came before it.
@@ -30,6 +33,13 @@ impl Seen {
     /// The text of the last Chat Completions message.
     pub fn last(&self) -> &str {
         self.body["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap()
+    }
+
+    /// The tools' results among the Chat Completions messages.
+    pub fn results(&self) -> Vec<&str> {
+        let results =
+            self.body["messages"].as_array().unwrap().iter().filter(|it| it["role"] == "tool");
+        results.map(|message| message["content"].as_str().unwrap()).collect()
     }
 }
 
@@ -63,20 +73,24 @@ impl Mock {
         Self { url, seen }
     }
 
-    /// An executor that has this server for every provider, and `openai/test` as its default.
-    /// `responses/` is one more, which speaks what OpenAI itself does.
     pub fn models(&self) -> Models {
-        let providers = ["anthropic", "gemini", "ollama", "openai", "openrouter", "responses"];
-        let responses = ProviderSettings::default().protocol(Protocol::Responses);
-        let models = Models::new().default_model("openai/test").provider("responses", responses);
-        providers.into_iter().fold(models, |models, provider| {
-            models.base_url(provider, &self.url).key(provider, KEY)
-        })
+        models_at(&self.url)
     }
 
     pub fn seen(&self) -> Vec<Seen> {
         self.seen.lock().clone()
     }
+}
+
+/// An executor that has this server for every provider, and `openai/test` as its default.
+/// `responses/` is one more, which speaks what OpenAI itself does.
+pub fn models_at(url: &str) -> Models {
+    let providers = ["anthropic", "gemini", "ollama", "openai", "openrouter", "responses"];
+    let responses = ProviderSettings::default().protocol(Protocol::Responses);
+    let models = Models::new().default_model("openai/test").provider("responses", responses);
+    providers
+        .into_iter()
+        .fold(models, |models, provider| models.base_url(provider, url).key(provider, KEY))
 }
 
 /// Writes a line of JSON with the request, and then the answer as it is sent.
@@ -319,5 +333,33 @@ pub fn answers(seen: &Seen, text: &str) -> Response {
         path if path.contains("responses") => responses(&[output(text)], None),
         path if path.contains("api/chat") => ollama(json!({ "content": text }), "stop"),
         _ => says(text),
+    }
+}
+
+/// A call of one tool in whichever protocol the request has.
+pub fn uses(seen: &Seen, name: &str, arguments: Value) -> Response {
+    let id = format!("call-{}", seen.number);
+    match &seen.path {
+        path if path.contains("messages") => anthropic(
+            &[json!({ "type": "tool_use", "id": id, "name": name, "input": arguments })],
+            "tool_use",
+        ),
+        path if path.contains("Generate") => {
+            gemini(json!({ "functionCall": { "name": name, "args": arguments } }), "STOP")
+        }
+        path if path.contains("responses") => {
+            let arguments = arguments.to_string();
+            responses(
+                &[
+                    json!({ "type": "function_call", "call_id": id, "name": name, "arguments": arguments }),
+                ],
+                None,
+            )
+        }
+        path if path.contains("api/chat") => ollama(
+            json!({ "tool_calls": [{ "function": { "name": name, "arguments": arguments } }] }),
+            "stop",
+        ),
+        _ => calls(&[(name, arguments)]),
     }
 }

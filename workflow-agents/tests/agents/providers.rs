@@ -263,6 +263,6 @@ async fn the_vendors_variables_are_read_and_kept_from_the_shell() {
     assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stdout));
     let seen = mock.seen();
     assert_eq!(seen[0].headers["authorization"], format!("Bearer {KEY}"));
-    assert_eq!(seen[1].last(), "unset a0\n[exit status: 0]");
+    assert_eq!(seen[1].last(), "unset a0/t1/0\n[exit status: 0]");
     assert_eq!(seen[2].headers["authorization"], "Bearer gateway-token");
 }

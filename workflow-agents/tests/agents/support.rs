@@ -93,9 +93,7 @@ pub async fn use_tools(
     let runner = builder(offer(mock.models())).provide(42_u32).build().unwrap();
     runner.run(one::with(job)).await.unwrap();
     runner.shutdown(std::time::Duration::ZERO).await.unwrap();
-    let messages = mock.seen()[1].body["messages"].as_array().unwrap().clone();
-    let results = messages.iter().filter(|message| message["role"] == "tool");
-    results.map(|message| message["content"].as_str().unwrap().to_owned()).collect()
+    mock.seen()[1].results().into_iter().map(str::to_owned).collect()
 }
 
 /// The transcript of a run's last step, as `role: text`.

@@ -119,8 +119,8 @@ async fn a_run_fatal_error_in_a_tool_ends_the_run() {
 }
 
 #[tokio::test]
-async fn calls_past_the_turn_limit_or_in_a_truncated_turn_are_not_run() {
-    for (finish, requests, files) in [("tool_calls", 3, 2), ("length", 1, 0)] {
+async fn calls_in_a_conclusion_or_in_a_truncated_turn_are_not_run() {
+    for (finish, requests, files) in [("tool_calls", 4, 3), ("length", 1, 0)] {
         let mock = Mock::new(move |seen| {
             let write = ("write", json!({ "path": seen.number.to_string(), "content": "" }));
             chat(tool_calls(&[write]), finish, usage(1, 1))

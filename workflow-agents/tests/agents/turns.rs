@@ -84,6 +84,21 @@ async fn claudes_blocks_keep_their_order_and_the_loop_is_cached() {
 }
 
 #[tokio::test]
+async fn claudes_call_with_broken_json_is_not_made_and_goes_back_empty() {
+    let call = json!({ "type": "tool_use", "id": "a", "name": "read", "input": {} });
+    let piece = json!({ "type": "input_json_delta", "partial_json": "{\"path" });
+    let frames = [
+        message_start(json!({ "input_tokens": 1, "output_tokens": 1 })),
+        json!({ "type": "content_block_start", "index": 0, "content_block": call }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": piece }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": "tool_use" } }),
+    ];
+    let (body, transcript) = after("anthropic/m", move || odd(crate::mock::stream(&frames))).await;
+    assert_eq!(body["messages"][1]["content"], json!([call]));
+    assert_eq!(transcript[1], "tool: Error: the arguments are not a JSON object");
+}
+
+#[tokio::test]
 async fn geminis_parts_keep_their_signatures() {
     let call = json!({ "id": "c", "name": "read", "args": arguments() });
     let parts = json!([{ "text": "Hm.", "thought": true }, { "functionCall": call, "thoughtSignature": "c2ln", "x_new": 1 }]);

@@ -4,7 +4,7 @@ use crate::{mock::*, support::*};
 use axum::response::Response;
 use serde_json::{Value, json};
 use workflow_agents::{Models, Price};
-use workflow_runtime::{Budget, ErrorKind, Executor, Permissions, Request};
+use workflow_runtime::{Agent, Budget, ErrorKind, Executor, Permissions, Request, RunError};
 
 const URL: &str = "https://example.com/lima";
 
@@ -91,8 +91,55 @@ async fn a_cap_must_have_room_for_the_searches() {
     let mock = Mock::new(searches).await;
     let models = mock.models().price("anthropic/m", Price::per_million(0.0, 0.0));
     let run = builder(models).build().unwrap().run(one::with(searcher("anthropic/m")));
-    let error = run.budget(Budget::new().usd(0.04)).await.unwrap_err();
+    let error = run.budget(Budget::new().usd(0.03)).await.unwrap_err();
     assert_eq!((error.kind(), mock.seen().len()), (ErrorKind::Budget, 0));
+}
+
+/// A search may fill a context of 100,000 tokens at $1 a million. With its fee, that is $0.135.
+#[tokio::test]
+async fn a_request_makes_only_the_searches_that_a_limit_has_room_for() {
+    for model in ["anthropic/m", "responses/m", "openrouter/a/m"] {
+        let mock = Mock::new(searches).await;
+        let asked = async |agent: Agent, budget| {
+            let models = mock.models().price(model, Price::per_million(1.0, 1.0));
+            let runner = builder(models.context_window(model, 100_000)).build().unwrap();
+            runner.run(one::with(Job::by(agent.max_tokens(100)))).budget(budget).await?;
+            let body = mock.seen().pop().unwrap().body;
+            let tool = &body["tools"][0];
+            let limits =
+                [&body["max_tool_calls"], &tool["max_uses"], &tool["parameters"]["max_uses"]];
+            Ok::<_, RunError>(limits.into_iter().find_map(Value::as_u64).unwrap())
+        };
+        let (agent, none) = (searcher(model).agent, Budget::new());
+        for (dollars, searches) in [(9.0, 5), (0.42, 3), (0.4, 2), (0.15, 1)] {
+            assert_eq!(asked(agent.clone(), none.usd(dollars)).await.unwrap(), searches, "{model}");
+            assert_eq!(asked(agent.clone().max_usd(dollars), none).await.unwrap(), searches);
+        }
+        assert_eq!(asked(agent.clone(), none.tokens(250_000)).await.unwrap(), 2);
+        assert_eq!(
+            asked(agent.clone(), none.tokens(100_000)).await.unwrap_err().kind(),
+            ErrorKind::Budget
+        );
+        let error = asked(agent.max_usd(0.13), none).await.unwrap_err();
+        assert!(error.message().contains("a web search can fill the context"), "{error}");
+        assert_eq!(mock.seen().len(), 9);
+    }
+}
+
+#[tokio::test]
+async fn searches_that_take_no_limit_are_refused_under_any() {
+    let mock = Mock::new(searches).await;
+    let (agent, none) = (searcher("gemini/gemini-3.5-flash").agent, Budget::new());
+    for (agent, budget) in [
+        (agent.clone(), none.usd(1.0)),
+        (agent.clone(), none.tokens(50_000)),
+        (agent.max_usd(1.0), none),
+    ] {
+        let run = builder(mock.models()).build().unwrap().run(one::with(Job::by(agent)));
+        let error = run.budget(budget).await.unwrap_err();
+        assert!(error.message().contains("takes no limit on its web searches; use a"), "{error}");
+    }
+    assert!(mock.seen().is_empty());
 }
 
 #[tokio::test]

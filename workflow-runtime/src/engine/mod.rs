@@ -14,6 +14,7 @@ mod services;
 pub(crate) mod step;
 pub(crate) mod trace;
 pub(crate) mod workflow;
+mod workflow_tool;
 
 pub use agent::{
     AgentCall, AgentRuntime, AgentRuntimes, Attachment, Detailed, Executor, Isolation, Message,
@@ -27,3 +28,4 @@ pub(crate) use run::{Control, Run};
 pub(crate) use services::{Hold, Observer, Remote, RemoteCall, Services};
 pub use step::{Step, StepCtx};
 pub use workflow::{Invocation, Workflow};
+pub use workflow_tool::WorkflowTool;

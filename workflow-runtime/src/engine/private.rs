@@ -15,6 +15,7 @@ use std::marker::PhantomData;
 pub use super::ctx::Entered;
 pub use super::fanout::{Branch, Tuple, Typer};
 pub use super::workflow::Args;
+pub use super::workflow_tool::{Describe, NoSchema, SchemaOf};
 pub use probes::*;
 pub use serde;
 pub use std::{boxed::Box, vec};
@@ -354,11 +355,14 @@ pub fn body<T: Data>(
 pub fn workflow<T>(
     plan: &'static Plan,
     package: &'static str,
+    params: fn() -> Vec<Option<Describe>>,
     bind: impl Fn(&mut Args) -> Result<Bound<T>> + Send + Sync + 'static,
 ) -> Workflow<T> {
-    Workflow::new(plan.name, package, Some(plan), move |input| {
+    let mut workflow = Workflow::new(plan.name, package, Some(plan), move |input| {
         Ok(bind(&mut Args::parse(input, plan)?)?.0)
-    })
+    });
+    workflow.params = params;
+    workflow
 }
 
 /// One argument of `with`, as JSON.

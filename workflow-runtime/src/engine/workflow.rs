@@ -1,6 +1,6 @@
 //! A workflow as a value that a runner can start, and its input.
 
-use super::Ctx;
+use super::{Ctx, workflow_tool::Describe};
 use crate::types::{Error, ErrorKind, Hash, Plan, Result, RunError, json, shorten};
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -23,6 +23,8 @@ pub struct Workflow<T = Value> {
     /// The Cargo package that defines it.
     pub(crate) package: &'static str,
     plan: Option<&'static Plan>,
+    /// For each of the plan's parameters, its schema if it has one.
+    pub(super) params: fn() -> Vec<Option<Describe>>,
     source: Option<Arc<str>>,
     bind: Arc<Bind>,
     output: PhantomData<fn() -> T>,
@@ -60,6 +62,7 @@ impl<T> Workflow<T> {
             name: name.into(),
             package,
             plan,
+            params: Vec::new,
             source: None,
             bind: Arc::new(bind),
             output: PhantomData,
@@ -111,8 +114,8 @@ impl<T> Workflow<T> {
 
     /// The same workflow, with its result read as another type.
     pub fn output<U>(self) -> Workflow<U> {
-        let Self { name, package, plan, source, bind, .. } = self;
-        Workflow { name, package, plan, source, bind, output: PhantomData }
+        let Self { name, package, plan, params, source, bind, .. } = self;
+        Workflow { name, package, plan, params, source, bind, output: PhantomData }
     }
 
     pub(crate) fn bind(&self, input: &str) -> Result<Main> {

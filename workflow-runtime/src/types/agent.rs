@@ -62,7 +62,7 @@ pub struct Agent {
     /// The most output tokens of one model call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<u32>,
-    /// The most model calls in a tool loop.
+    /// The most turns of a tool loop. A model API is then asked once more, to conclude.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_turns: Option<u32>,
     /// The most that one step may cost.
@@ -137,7 +137,7 @@ impl Agent {
         Self { max_tokens: Some(tokens), ..self }
     }
 
-    /// Limits the model calls in a tool loop.
+    /// Limits the turns of a tool loop. A model API is then asked once more, to conclude.
     #[must_use]
     pub fn max_turns(self, turns: u32) -> Self {
         Self { max_turns: Some(turns), ..self }

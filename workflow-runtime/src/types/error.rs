@@ -206,6 +206,11 @@ impl Error {
         &self.0.message
     }
 
+    /// Whether it is marked [`not_performed`](Self::not_performed).
+    pub fn is_not_performed(&self) -> bool {
+        self.0.not_performed
+    }
+
     /// The key of the step or branch that failed.
     pub fn key(&self) -> Option<&str> {
         self.0.key.as_deref()
@@ -238,10 +243,6 @@ impl Error {
 
     pub(crate) fn perhaps_performed(self) -> Self {
         self.edit(|details| details.not_performed = false)
-    }
-
-    pub(crate) fn is_not_performed(&self) -> bool {
-        self.0.not_performed
     }
 
     /// Whether `retries` may try its step again.

@@ -1,35 +1,46 @@
 //! OpenAI's Chat Completions, which most other servers speak too.
 
 use super::*;
-use crate::api::turn::{Call, Part, Round};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use std::collections::HashMap;
 use workflow_runtime::Usd;
 
-pub(super) fn body(query: &Query<'_>) -> Value {
-    let mut messages = Vec::with_capacity(query.messages.len() + 1);
-    if !query.system.is_empty() {
-        messages.push(message("system", query.system.into()));
+pub(super) fn write(said: &Message<'_>, query: &Query<'_>, json: &mut Json<'_>) {
+    #[derive(Serialize)]
+    struct Outcome<'a> {
+        role: &'a str,
+        content: &'a str,
+        tool_call_id: &'a str,
     }
-    for said in query.messages {
-        match said {
-            Message::User(parts) => messages.push(message("user", content(parts))),
-            Message::Assistant(text) => messages.push(message("assistant", text.as_str().into())),
-            Message::Round(round) => {
-                messages.extend(round.turn.items.iter().map(|item| sent_back(item, round, query)));
-                messages.extend(round.calls().map(|(call, result)| {
-                    json!({ "role": "tool", "content": result, "tool_call_id": call.id })
-                }));
+    match said {
+        // Servers without vision often take only a string.
+        Message::User(parts) if parts.iter().all(|part| matches!(part, Part::Text(_))) => {
+            json.item(message("user", joined(parts)));
+        }
+        Message::User(parts) => {
+            json.item(message("user", Value::from_iter(parts.iter().map(part))))
+        }
+        Message::Assistant(text) => json.item(message("assistant", text)),
+        Message::Round(round) => {
+            for item in &round.written.items {
+                json.item(sent_back(item, round, query));
+            }
+            for (call, content) in round.answered() {
+                json.item(Outcome { role: "tool", content, tool_call_id: &call.id });
             }
         }
     }
-    let mut tools: Vec<_> = query.tools.iter().map(tool).collect();
-    if query.web_search {
-        tools.push(
-            json!({ "type": "openrouter:web_search", "parameters": { "max_uses": SEARCHES } }),
-        );
+}
+
+pub(super) fn settings(query: &Query<'_>, json: &mut Json<'_>) {
+    #[derive(Serialize)]
+    struct StreamOptions {
+        include_usage: bool,
     }
+    let search = (query.searches > 0).then(
+        || json!({ "type": "openrouter:web_search", "parameters": { "max_uses": query.searches } }),
+    );
     let format = query.format.map(|schema| {
         let format = json!({ "name": "answer", "strict": true, "schema": schema });
         object([("type", "json_schema".into()), ("json_schema", format)])
@@ -41,72 +52,76 @@ pub(super) fn body(query: &Query<'_>) -> Value {
     // A server that lacks the newer name ignores it, and so has no limit. OpenAI's reasoning models
     // refuse the older one, which is safer.
     let limit = if query.may_send("max_tokens") { "max_tokens" } else { "max_completion_tokens" };
-    let usage = query.may_send("stream_options").then(|| json!({ "include_usage": true }));
-    object([
-        ("model", query.model.into()),
-        ("messages", messages.into()),
-        ("stream", true.into()),
-        ("stream_options", usage.into()),
-        (limit, query.max_tokens.into()),
-        ("temperature", query.temperature.into()),
-        ("reasoning_effort", effort.into()),
-        ("tools", unless_empty(tools)),
-        ("response_format", format.into()),
-    ])
+    let usage = query.may_send("stream_options").then_some(StreamOptions { include_usage: true });
+    json.field("model", query.model)
+        .field("stream", true)
+        .field("stream_options", usage)
+        .field(limit, query.max_tokens)
+        .field("temperature", query.temperature)
+        .field("reasoning_effort", effort)
+        .field("response_format", format)
+        .tools(query.tools, search);
 }
 
-pub(super) fn message(role: &str, content: Value) -> Value {
-    object([("role", role.into()), ("content", content)])
-}
-
-pub(super) fn tool(Definition { name, description, schema }: &Definition) -> Value {
+pub(super) fn tool(Definition { name, description, schema }: &Definition<'_>) -> Value {
     let function = json!({ "name": name, "description": description, "parameters": schema });
     object([("type", "function".into()), ("function", function)])
 }
 
+/// Ollama's differ only in that their arguments are not in a string.
+pub(super) fn calls(message: &Value) -> impl Iterator<Item = Call> {
+    list(&message["tool_calls"]).map(|call| Call {
+        id: text(&call["id"]).into(),
+        name: text(&call["function"]["name"]).into(),
+        arguments: match &call["function"]["arguments"] {
+            Value::String(json) => arguments(json),
+            parsed => parsed.clone(),
+        },
+    })
+}
+
 /// The text of a message's parts, as one.
-pub(super) fn joined(parts: &[Part]) -> String {
+pub(super) fn joined<'a>(parts: &'a [Part<'_>]) -> Cow<'a, str> {
+    if let [Part::Text(text)] = parts {
+        return Cow::Borrowed(text);
+    }
     let texts = parts.iter().filter_map(|part| match part {
-        Part::Text(text) => Some(text.as_str()),
+        Part::Text(text) => Some(&**text),
         Part::Media(_) => None,
     });
-    texts.collect::<Vec<_>>().join("\n\n")
+    texts.collect::<Vec<_>>().join("\n\n").into()
 }
 
-fn content(parts: &[Part]) -> Value {
-    // Servers without vision often take only a string.
-    if parts.iter().all(|part| matches!(part, Part::Text(_))) {
-        return joined(parts).into();
-    }
-    let part = |part: &Part| {
-        let (kind, value) = match part {
-            Part::Text(text) => ("text", text.as_str().into()),
-            Part::Media(media) => match media.media_type.split_once('/').unwrap_or_default() {
-                ("image", _) => ("image_url", object([("url", media.data_url().into())])),
-                ("video", _) => ("video_url", object([("url", media.data_url().into())])),
-                ("audio", subtype) => {
-                    let format = if subtype == "mpeg" { "mp3" } else { subtype };
-                    let format = format.trim_start_matches("x-");
-                    ("input_audio", json!({ "data": media.base64, "format": format }))
-                }
-                _ => {
-                    let name = media.name.as_str().into();
-                    ("file", object([("filename", name), ("file_data", media.data_url().into())]))
-                }
-            },
-        };
-        object([("type", kind.into()), (kind, value)])
+fn part(part: &Part<'_>) -> Value {
+    let (kind, value) = match part {
+        Part::Text(text) => ("text", text.as_ref().into()),
+        Part::Media(media) => match media.media_type.split_once('/').unwrap_or_default() {
+            ("image", _) => ("image_url", object([("url", data_url(media))])),
+            ("video", _) => ("video_url", object([("url", data_url(media))])),
+            ("audio", subtype) => {
+                let format = if subtype == "mpeg" { "mp3" } else { subtype };
+                let format = format.trim_start_matches("x-").into();
+                ("input_audio", object([("data", base64(media)), ("format", format)]))
+            }
+            _ => {
+                let name = media.name.as_str().into();
+                ("file", object([("filename", name), ("file_data", data_url(media))]))
+            }
+        },
     };
-    parts.iter().map(part).collect()
+    object([("type", kind.into()), (kind, value)])
 }
 
-fn sent_back(item: &Value, round: &Round, query: &Query<'_>) -> Value {
+fn sent_back<'a>(item: &'a Value, round: &Round, query: &Query<'_>) -> Cow<'a, Value> {
+    if query.refused.is_empty() && round.calls.iter().all(|call| call.arguments.is_object()) {
+        return Cow::Borrowed(item);
+    }
     let mut item = item.clone();
     if let Some(fields) = item.as_object_mut() {
         fields.retain(|name, _| query.may_send(name));
     }
     // Servers parse earlier arguments for their chat templates, and refuse those that are no JSON.
-    for (number, call) in round.turn.calls.iter().enumerate() {
+    for (number, call) in round.calls.iter().enumerate() {
         if !call.arguments.is_object()
             && let Some(json) =
                 item.pointer_mut(&format!("/tool_calls/{number}/function/arguments"))
@@ -114,26 +129,28 @@ fn sent_back(item: &Value, round: &Round, query: &Query<'_>) -> Value {
             *json = "{}".into();
         }
     }
-    item
+    Cow::Owned(item)
 }
 
 #[derive(Deserialize)]
 struct Chunk<'a> {
     #[serde(borrow)]
     model: Option<Name<'a>>,
-    choices: Option<Vec<Choice>>,
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
     usage: Option<Counts>,
     error: Option<Value>,
 }
 
-/// Every chunk repeats it, so it is borrowed.
+/// Serde borrows no `Cow` that is inside an `Option`.
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
-struct Choice {
+struct Choice<'a> {
     delta: Option<Delta>,
-    finish_reason: Option<String>,
+    #[serde(borrow)]
+    finish_reason: Option<Name<'a>>,
 }
 
 #[derive(Deserialize)]
@@ -234,8 +251,8 @@ impl Reader for Chunks {
         if let Some(delta) = choice.delta {
             self.add(delta, reading);
         }
-        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
-            reading.stop = Some(match reason.as_str() {
+        if let Some(Name(reason)) = choice.finish_reason.filter(|reason| !reason.0.is_empty()) {
+            reading.stop = Some(match &*reason {
                 "stop" | "tool_calls" | "function_call" | "eos" | "eos_token" | "end_turn"
                 | "stop_sequence" | "tool_use" | "STOP" => Ok(StopReason::Completed),
                 "length" | "model_length" | "max_tokens" | "MAX_TOKENS" => {
@@ -262,26 +279,23 @@ impl Reader for Chunks {
         let cited = fields.get("annotations").into_iter().flat_map(list);
         reading.found(cited.map(|it| &it["url_citation"]["url"]));
 
+        // Only a turn with calls goes back.
+        if calls.is_empty() {
+            return;
+        }
         for (number, call) in calls.iter_mut().enumerate() {
             if text(&call["id"]).is_empty() {
                 call["id"] = format!("call_{number}").into();
             }
-            reading.turn.calls.push(Call {
-                id: text(&call["id"]).into(),
-                name: text(&call["function"]["name"]).into(),
-                arguments: arguments(text(&call["function"]["arguments"])),
-            });
         }
-        let mut message = message("assistant", reading.turn.text.as_str().into());
+        let mut message = json!({ "role": "assistant", "content": reading.turn.text });
         if let Some(all) = message.as_object_mut() {
             all.extend(fields);
         }
         if !reasoning.is_empty() {
             message["reasoning_details"] = reasoning.into();
         }
-        if !calls.is_empty() {
-            message["tool_calls"] = calls.into();
-        }
+        message["tool_calls"] = calls.into();
         reading.turn.items.push(message);
     }
 }

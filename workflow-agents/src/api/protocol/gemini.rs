@@ -1,49 +1,37 @@
 //! Google's Gemini API, which Vertex AI speaks too.
 
 use super::*;
-use crate::api::turn::{Call, Part};
 use serde_json::json;
 use std::collections::BTreeSet;
 
-pub(super) fn body(query: &Query<'_>) -> Value {
+pub(super) fn write(said: &Message<'_>, json: &mut Json<'_>) {
     let content = |role: &str, parts: Value| object([("role", role.into()), ("parts", parts)]);
-    let mut contents = Vec::new();
-    for said in query.messages {
-        match said {
-            Message::User(parts) => {
-                contents.push(content("user", parts.iter().map(part).collect()))
-            }
-            Message::Assistant(text) => contents.push(content("model", json!([{ "text": text }]))),
-            Message::Round(round) => {
-                // A stream often ends with this part, which a request may not have.
-                let empty = json!({ "text": "" });
-                let parts = round.turn.items.iter().filter(|part| **part != empty);
-                contents.push(content("model", parts.cloned().collect()));
-                let results = round.calls().map(|(call, result)| {
-                    let response = object([
-                        ("id", Some(call.id.as_str()).filter(|id| !id.is_empty()).into()),
-                        ("name", call.name.as_str().into()),
-                        ("response", json!({ "output": result })),
-                    ]);
-                    object([("functionResponse", response)])
-                });
-                contents.push(content("user", results.collect()));
-            }
+    match said {
+        Message::User(parts) => json.item(content("user", parts.iter().map(part).collect())),
+        Message::Assistant(text) => json.item(content("model", json!([{ "text": text }]))),
+        Message::Round(round) => {
+            // A stream often ends with this part, which a request may not have.
+            let empty = json!({ "text": "" });
+            let parts = round.written.items.iter().filter(|part| **part != empty);
+            json.item(content("model", parts.cloned().collect()));
+            let results = round.answered().map(|(call, result)| {
+                let response = object([
+                    ("id", Some(call.id.as_str()).filter(|id| !id.is_empty()).into()),
+                    ("name", call.name.as_str().into()),
+                    ("response", json!({ "output": result })),
+                ]);
+                object([("functionResponse", response)])
+            });
+            json.item(content("user", results.collect()));
         }
     }
+}
 
-    let mut tools = Vec::new();
-    if !query.tools.is_empty() {
-        let functions = query.tools.iter().map(|Definition { name, description, schema }| {
-            json!({ "name": name, "description": description, "parametersJsonSchema": schema })
-        });
-        tools.push(object([("functionDeclarations", functions.collect())]));
-    }
-    if query.web_search {
-        tools.push(json!({ "googleSearch": {} }));
-    }
+pub(super) fn settings(query: &Query<'_>, json: &mut Json<'_>) {
+    let search = (query.searches > 0).then(|| json!({ "googleSearch": {} }));
     // It takes both kinds of tool only if its own calls go back to it with the turn.
-    let both = (tools.len() > 1).then(|| json!({ "includeServerSideToolInvocations": true }));
+    let both = (search.is_some() && !query.tools.is_empty())
+        .then(|| json!({ "includeServerSideToolInvocations": true }));
     let thinking = query.thinking.map(|thinking| match thinking {
         Thinking::Level(Effort::Max) => json!({ "thinkingLevel": "XHIGH" }),
         Thinking::Level(effort) => json!({ "thinkingLevel": level(effort).to_uppercase() }),
@@ -57,22 +45,41 @@ pub(super) fn body(query: &Query<'_>) -> Value {
         ("responseJsonSchema", query.format.cloned().into()),
     ]);
     let system = (!query.system.is_empty()).then(|| json!({ "parts": [{ "text": query.system }] }));
-    object([
-        ("systemInstruction", system.into()),
-        ("contents", contents.into()),
-        ("generationConfig", settings),
-        ("tools", unless_empty(tools)),
-        ("toolConfig", both.into()),
-    ])
+    json.field("systemInstruction", system)
+        .field("generationConfig", settings)
+        .field("toolConfig", both)
+        .tools(query.tools, search);
 }
 
-fn part(part: &Part) -> Value {
+pub(super) fn tools(tools: &[Definition<'_>]) -> Value {
+    let functions = tools.iter().map(|Definition { name, description, schema }| {
+        json!({ "name": name, "description": description, "parametersJsonSchema": schema })
+    });
+    object([("functionDeclarations", functions.collect())])
+}
+
+pub(super) fn call(part: &Value) -> Option<Call> {
+    part.get("functionCall").map(|call| Call {
+        id: text(&call["id"]).into(),
+        name: text(&call["name"]).into(),
+        arguments: call["args"].clone(),
+    })
+}
+
+fn part(part: &Part<'_>) -> Value {
     match part {
         Part::Text(text) => json!({ "text": text }),
         Part::Media(media) => {
-            json!({ "inlineData": { "mimeType": media.media_type, "data": media.base64 } })
+            let kind = media.media_type.as_str().into();
+            object([("inlineData", object([("mimeType", kind), ("data", base64(media))]))])
         }
     }
+}
+
+/// Whether a part is only a piece of the text or of a thought. One with a signature stays apart.
+fn is_plain(part: &Value) -> bool {
+    let is_known = |name: &String| name == "text" || name == "thought";
+    part["text"].is_string() && part.as_object().is_some_and(|it| it.keys().all(is_known))
 }
 
 #[derive(Default)]
@@ -114,14 +121,16 @@ impl Chunks {
         }
         if let Some(call) = part.get("functionCall") {
             reading.received += call.to_string().len() as u64;
-            reading.turn.calls.push(Call {
-                id: text(&call["id"]).into(),
-                name: text(&call["name"]).into(),
-                arguments: call["args"].clone(),
-            });
         }
         self.searched(&part["toolCall"]["args"]["queries"], reading);
-        reading.turn.items.push(part);
+        // Joined, the pieces take less room in the record, and a key that spans two can be masked.
+        let goes_on = |last: &&mut Value| is_plain(last) && last["thought"] == part["thought"];
+        match reading.turn.items.last_mut().filter(goes_on) {
+            Some(Value::Object(last)) if is_plain(&part) => {
+                append(last, "text", text(&part["text"]))
+            }
+            _ => reading.turn.items.push(part),
+        }
     }
 
     fn searched(&mut self, queries: &Value, reading: &mut Reading) {

@@ -1,54 +1,45 @@
 //! Anthropic's Messages API.
 
-use super::{chat::message, *};
-use crate::api::turn::{Call, Part};
+use super::*;
 use serde_json::json;
 
 /// The lowest thinking budget that it takes.
 const LEAST_BUDGET: u32 = 1024;
 
-pub(super) fn body(query: &Query<'_>) -> Value {
-    let mut messages = Vec::new();
-    for said in query.messages {
-        match said {
-            Message::User(parts) => {
-                let blocks = parts.iter().map(block).filter(|block| !is_blank(block));
-                messages.push(message("user", blocks.collect()));
-            }
-            Message::Assistant(text) => messages.push(message("assistant", text.as_str().into())),
-            Message::Round(round) => {
-                let blocks = round.turn.items.iter().filter(|block| !is_blank(block));
-                messages.push(message("assistant", blocks.cloned().collect()));
-                let results = round.calls().map(|(call, result)| {
-                    json!({ "type": "tool_result", "tool_use_id": call.id, "content": result })
-                });
-                // A paused turn has none, and goes on from its last block.
-                if !round.results.is_empty() {
-                    messages.push(message("user", results.collect()));
-                }
-            }
-        }
-    }
+/// A cache write costs extra, so only what is sent again is marked: the instructions, which a
+/// fan-out shares, and a conversation that goes on.
+fn cached() -> Value {
+    json!({ "type": "ephemeral" })
+}
 
-    // A cache write costs extra, so only what is sent again is marked: the instructions, which a
-    // fan-out shares, and the conversation of a tool loop.
-    let cached = || json!({ "type": "ephemeral" });
+/// The cache is to hold all up to the end of a message that `is_marked`.
+pub(super) fn write(said: &Message<'_>, is_marked: bool, json: &mut Json<'_>) {
+    let mut blocks: Vec<_> = match said {
+        Message::User(parts) => parts.iter().map(block).filter(|block| !is_blank(block)).collect(),
+        Message::Assistant(text) => return json.item(message("assistant", text)),
+        Message::Round(round) => {
+            let blocks = round.written.items.iter().filter(|block| !is_blank(block));
+            json.item(message("assistant", Vec::from_iter(blocks.map(sent_back))));
+            // A paused turn has no results, and goes on from its last block.
+            if round.results.is_empty() {
+                return;
+            }
+            let result = |(call, result): (&Call, &str)| json!({ "type": "tool_result", "tool_use_id": call.id, "content": result });
+            round.answered().map(result).collect()
+        }
+    };
+    if is_marked && let Some(last) = blocks.last_mut() {
+        last["cache_control"] = cached();
+    }
+    json.item(message("user", blocks));
+}
+
+pub(super) fn settings(query: &Query<'_>, json: &mut Json<'_>) {
     let system = (!query.system.is_empty())
         .then(|| json!([{ "type": "text", "text": query.system, "cache_control": cached() }]));
-    if !query.tools.is_empty()
-        && let Some(last) = messages.iter_mut().rfind(|message| message["role"] == "user")
-        && let Some(block) = last["content"].as_array_mut().and_then(|it| it.last_mut())
-    {
-        block["cache_control"] = cached();
-    }
-
-    let tool = |Definition { name, description, schema }: &Definition| json!({ "name": name, "description": description, "input_schema": schema });
-    let mut tools: Vec<_> = query.tools.iter().map(tool).collect();
-    if query.web_search {
-        tools.push(
-            json!({ "type": "web_search_20250305", "name": "web_search", "max_uses": SEARCHES }),
-        );
-    }
+    let search = (query.searches > 0).then(
+        || json!({ "type": "web_search_20250305", "name": "web_search", "max_uses": query.searches }),
+    );
     // Thinking comes out of the output limit, and must leave room for the answer.
     let room = query.max_tokens - query.max_tokens.div_ceil(4);
     let (thinking, effort) = match query.thinking {
@@ -63,29 +54,50 @@ pub(super) fn body(query: &Query<'_>) -> Value {
     let format = query.format.map(|schema| json!({ "type": "json_schema", "schema": schema }));
     let output = (effort.is_some() || format.is_some())
         .then(|| object([("effort", effort.into()), ("format", format.into())]));
-    object([
-        ("model", query.model.into()),
-        ("system", system.into()),
-        ("messages", messages.into()),
-        ("stream", true.into()),
-        ("max_tokens", query.max_tokens.into()),
-        ("temperature", query.temperature.into()),
-        ("thinking", thinking),
-        ("output_config", output.into()),
-        ("tools", unless_empty(tools)),
-    ])
+    json.field("model", query.model)
+        .field("system", system)
+        .field("stream", true)
+        .field("max_tokens", query.max_tokens)
+        .field("temperature", query.temperature)
+        .field("thinking", thinking)
+        .field("output_config", output)
+        .tools(query.tools, search);
 }
 
-fn block(part: &Part) -> Value {
+pub(super) fn tool(Definition { name, description, schema }: &Definition<'_>) -> Value {
+    json!({ "name": name, "description": description, "input_schema": schema })
+}
+
+pub(super) fn call(block: &Value) -> Option<Call> {
+    (block["type"] == "tool_use").then(|| Call {
+        id: text(&block["id"]).into(),
+        name: text(&block["name"]).into(),
+        arguments: block["input"].clone(),
+    })
+}
+
+fn block(part: &Part<'_>) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "text", "text": text }),
         Part::Media(media) => {
-            let kind = if media.is_image() { "image" } else { "document" };
-            let source =
-                json!({ "type": "base64", "media_type": media.media_type, "data": media.base64 });
+            let kind = if is_image(media) { "image" } else { "document" };
+            let source = object([
+                ("type", "base64".into()),
+                ("media_type", media.media_type.as_str().into()),
+                ("data", base64(media)),
+            ]);
             object([("type", kind.into()), ("source", source)])
         }
     }
+}
+
+/// The API refuses a call whose input is no object. llama.cpp opens a call with no input at all.
+fn sent_back(block: &Value) -> Cow<'_, Value> {
+    let mut block = Cow::Borrowed(block);
+    if text(&block["type"]).ends_with("tool_use") && !block["input"].is_object() {
+        block.to_mut()["input"] = json!({});
+    }
+    block
 }
 
 /// The API writes such blocks, but refuses them.
@@ -157,30 +169,20 @@ impl Reader for Events {
         reading.turn.text.clear();
         for Block { fields, input, .. } in self.blocks.drain(..) {
             let mut block = Value::Object(fields);
-            let input = if input.is_empty() { block["input"].clone() } else { arguments(&input) };
-            if input.is_object() {
-                block["input"] = input.clone();
+            if !input.is_empty() {
+                block["input"] = arguments(&input);
             }
             match text(&block["type"]) {
                 "text" => reading.turn.text += text(&block["text"]),
-                "tool_use" => reading.turn.calls.push(Call {
-                    id: text(&block["id"]).into(),
-                    name: text(&block["name"]).into(),
-                    arguments: input,
-                }),
                 "server_tool_use" => {
                     reading.set_text_aside();
-                    reading.turn.asides.push(Aside::Search(input));
+                    reading.turn.asides.push(Aside::Search(block["input"].clone()));
                 }
                 "web_search_tool_result" => {
                     let found = &block["content"];
                     reading.found(list(found).map(|it| &it["url"]).chain([&found["error_code"]]));
                 }
                 _ => {}
-            }
-            // llama.cpp opens a call with no input.
-            if block["type"] == "tool_use" && !block["input"].is_object() {
-                block["input"] = json!({});
             }
             reading.turn.items.push(block);
         }

@@ -1,32 +1,40 @@
 //! The wire formats. Each module writes a request's body from a [`Query`], and reads the frames of
 //! the answer into a [`Reading`]. None does any I/O.
 
+mod body;
 mod chat;
 mod gemini;
 mod messages;
 mod ollama;
 mod responses;
 
+pub(super) use body::Body;
+
 use super::{
     fault::{Cause, Fault},
     price::Bill,
-    turn::{Aside, Media, Message, Turn},
+    relay::Relay,
+    thread::Round,
+    turn::{Aside, Call, Turn},
 };
 use crate::Protocol;
-use serde_json::{Map, Value};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use body::Json;
+use serde::Serialize;
+use serde_json::{Map, Value, value::RawValue};
 use std::borrow::Cow;
-use workflow_runtime::{Effort, StopReason, Usage};
+use workflow_runtime::{Attachment, Effort, StopReason, Usage};
 
-/// The most web searches of one request, where the provider takes a limit.
-pub(super) const SEARCHES: u64 = 5;
-
-/// One request, in no protocol's words.
+/// One request, in no protocol's words and without its messages.
 pub(super) struct Query<'a> {
     pub model: &'a str,
     pub system: &'a str,
-    pub messages: &'a [Message],
-    pub tools: &'a [Definition],
-    pub web_search: bool,
+    /// As [`Protocol::tools`] gives them.
+    pub tools: &'a [Box<RawValue>],
+    /// The most web searches, where the protocol takes a limit. With 0 it is offered no search.
+    pub searches: u64,
+    /// Whether a later request will probably begin with the same messages.
+    pub is_continued: bool,
     /// The schema that the provider is to enforce.
     pub format: Option<&'a Value>,
     pub max_tokens: u32,
@@ -44,10 +52,24 @@ impl Query<'_> {
     }
 }
 
+pub(super) enum Message<'a> {
+    User(Vec<Part<'a>>),
+    /// An earlier answer of which only the text is known.
+    Assistant(&'a str),
+    /// One that the model wrote itself, in this protocol.
+    Round(&'a Round),
+}
+
+pub(super) enum Part<'a> {
+    Text(Cow<'a, str>),
+    /// An image, a PDF, audio or video.
+    Media(&'a Attachment),
+}
+
 /// A tool as a model sees it.
-pub(super) struct Definition {
-    pub name: String,
-    pub description: String,
+pub(super) struct Definition<'a> {
+    pub name: Cow<'a, str>,
+    pub description: &'a str,
     pub schema: Value,
 }
 
@@ -76,6 +98,8 @@ pub(super) struct Reading {
     pub is_paused: bool,
     /// Whether the protocol's last frame has come.
     pub is_over: bool,
+    /// Where the text goes as it arrives.
+    pub relay: Option<Relay>,
 }
 
 impl Reading {
@@ -149,23 +173,57 @@ impl Protocol {
         }
     }
 
-    pub(super) fn takes(self, media: &Media) -> bool {
+    pub(super) fn takes(self, media: &Attachment) -> bool {
         match self {
             Self::ChatCompletions | Self::Gemini => true,
             Self::Responses | Self::Messages => {
-                media.is_image() || media.media_type == "application/pdf"
+                is_image(media) || media.media_type == "application/pdf"
             }
-            Self::Ollama => media.is_image(),
+            Self::Ollama => is_image(media),
         }
     }
 
-    pub(super) fn body(self, query: &Query<'_>) -> Value {
+    /// Whether a request can say how many web searches it may make.
+    pub(super) fn limits_searches(self) -> bool {
+        self != Self::Gemini
+    }
+
+    /// The items of a request's list of tools, as JSON that every turn sends again.
+    pub(super) fn tools(self, tools: &[Definition<'_>]) -> Vec<Box<RawValue>> {
+        let items = match self {
+            _ if tools.is_empty() => Vec::new(),
+            Self::Responses => tools.iter().map(responses::tool).collect(),
+            Self::ChatCompletions | Self::Ollama => tools.iter().map(chat::tool).collect(),
+            Self::Messages => tools.iter().map(messages::tool).collect(),
+            Self::Gemini => vec![gemini::tools(tools)],
+        };
+        let raw = |item| serde_json::value::to_raw_value(item).expect("a value is valid JSON");
+        items.iter().map(raw).collect()
+    }
+
+    /// The calls of our tools in a turn's items.
+    pub(super) fn calls(self, items: &[Value]) -> Vec<Call> {
+        let items = items.iter();
         match self {
-            Self::Responses => responses::body(query),
-            Self::ChatCompletions => chat::body(query),
-            Self::Messages => messages::body(query),
-            Self::Gemini => gemini::body(query),
-            Self::Ollama => ollama::body(query),
+            Self::Responses => items.filter_map(responses::call).collect(),
+            Self::ChatCompletions | Self::Ollama => items.flat_map(chat::calls).collect(),
+            Self::Messages => items.filter_map(messages::call).collect(),
+            Self::Gemini => items.filter_map(gemini::call).collect(),
+        }
+    }
+
+    /// All that a turn's items say to the user.
+    pub(super) fn text(self, items: &[Value]) -> String {
+        let items = items.iter();
+        match self {
+            Self::Responses => {
+                let messages = items.filter(|item| item["type"] == "message");
+                messages.flat_map(|it| list(&it["content"])).map(|it| text(&it["text"])).collect()
+            }
+            Self::ChatCompletions | Self::Ollama => items.map(|it| text(&it["content"])).collect(),
+            Self::Messages | Self::Gemini => {
+                items.filter(|it| it["thought"] != true).map(|it| text(&it["text"])).collect()
+            }
         }
     }
 
@@ -212,9 +270,28 @@ fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
     object.into()
 }
 
-/// A list, or null in place of an empty one, which servers refuse.
-fn unless_empty(items: Vec<Value>) -> Value {
-    if items.is_empty() { Value::Null } else { items.into() }
+/// A message of the usual form.
+fn message(role: &str, content: impl Serialize) -> impl Serialize {
+    #[derive(Serialize)]
+    struct Said<'a, T> {
+        role: &'a str,
+        content: T,
+    }
+    Said { role, content }
+}
+
+fn is_image(media: &Attachment) -> bool {
+    media.media_type.starts_with("image/")
+}
+
+fn base64(media: &Attachment) -> Value {
+    STANDARD.encode(&media.bytes).into()
+}
+
+fn data_url(media: &Attachment) -> Value {
+    let mut url = format!("data:{};base64,", media.media_type);
+    STANDARD.encode_string(&media.bytes, &mut url);
+    url.into()
 }
 
 /// Adds the fields of `more` at any depth. Lists grow, and other values are replaced.
@@ -265,7 +342,7 @@ fn list(value: &Value) -> std::slice::Iter<'_, Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::turn::Round;
+    use crate::api::turn::Written;
     use serde_json::json;
 
     #[test]
@@ -291,23 +368,31 @@ mod tests {
                     continue;
                 }
                 reader.finish(&mut reading);
-                let stored = serde_json::to_string(&reading.turn).unwrap();
+                let (model, items) = ("m".into(), reading.turn.items);
+                let written = Written { model, protocol, items, tokens: None };
+                let stored = serde_json::to_string(&written).unwrap();
                 let [arrived, loaded] =
-                    [reading.turn, serde_json::from_str(&stored).unwrap()].map(|turn| {
-                        let results = vec!["result".into(); turn.calls.len()];
-                        protocol.body(&Query {
+                    [written, serde_json::from_str(&stored).unwrap()].map(|written| {
+                        let calls = protocol.calls(&written.items);
+                        let results = calls.iter().map(|it| it.name.clone().into()).collect();
+                        let round = Round { written, calls, results };
+                        let query = Query {
                             model: "m",
                             system: "",
-                            messages: &[Message::Round(Round { turn, results })],
                             tools: &[],
-                            web_search: false,
+                            searches: 0,
+                            is_continued: true,
                             format: None,
                             max_tokens: 99,
                             temperature: None,
                             thinking: None,
                             context: 0,
                             refused: Vec::new(),
-                        })
+                        };
+                        let (mut body, last) = (Body::default(), [Message::Round(&round)]);
+                        body.rewind(protocol, &query);
+                        let body = body.finish(protocol, &query, &last, None::<fn(&mut Value)>);
+                        (serde_json::from_slice::<Value>(&body).unwrap(), round.in_words())
                     });
                 assert_eq!(arrived, loaded);
             }

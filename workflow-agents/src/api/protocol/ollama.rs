@@ -1,44 +1,39 @@
 //! Ollama's own API. Its Chat Completions cannot set the context, and cuts a long prompt unasked.
 
-use super::{
-    chat::{joined, message, tool},
-    *,
-};
-use crate::api::turn::{Call, Part};
+use super::{chat::joined, *};
 use serde_json::json;
 
-pub(super) fn body(query: &Query<'_>) -> Value {
-    let mut messages = Vec::new();
-    if !query.system.is_empty() {
-        messages.push(message("system", query.system.into()));
-    }
-    for said in query.messages {
-        match said {
-            Message::User(parts) => {
-                let images = parts.iter().filter_map(|part| match part {
-                    Part::Media(image) => Some(image.base64.as_str().into()),
-                    Part::Text(_) => None,
-                });
-                messages.push(object([
-                    ("role", "user".into()),
-                    ("content", joined(parts).into()),
-                    ("images", unless_empty(images.collect())),
-                ]));
+pub(super) fn write(said: &Message<'_>, json: &mut Json<'_>) {
+    match said {
+        Message::User(parts) => {
+            let images = Vec::from_iter(parts.iter().filter_map(|part| match part {
+                Part::Media(image) => Some(base64(image)),
+                Part::Text(_) => None,
+            }));
+            json.item(object([
+                ("role", "user".into()),
+                ("content", joined(parts).into()),
+                ("images", Some(images).filter(|it| !it.is_empty()).into()),
+            ]));
+        }
+        Message::Assistant(text) => json.item(message("assistant", text)),
+        Message::Round(round) => {
+            for item in &round.written.items {
+                json.item(item);
             }
-            Message::Assistant(text) => messages.push(message("assistant", text.as_str().into())),
-            Message::Round(round) => {
-                messages.extend_from_slice(&round.turn.items);
-                messages.extend(round.calls().map(|(call, result)| {
-                    object([
-                        ("role", "tool".into()),
-                        ("content", result.into()),
-                        ("tool_name", call.name.as_str().into()),
-                        ("tool_call_id", Some(call.id.as_str()).filter(|id| !id.is_empty()).into()),
-                    ])
-                }));
+            for (call, result) in round.answered() {
+                json.item(object([
+                    ("role", "tool".into()),
+                    ("content", result.into()),
+                    ("tool_name", call.name.as_str().into()),
+                    ("tool_call_id", Some(call.id.as_str()).filter(|id| !id.is_empty()).into()),
+                ]));
             }
         }
     }
+}
+
+pub(super) fn settings(query: &Query<'_>, json: &mut Json<'_>) {
     let think = query.thinking.map(|thinking| match thinking {
         Thinking::Level(effort) => json!(level(effort)),
         Thinking::Budget(_) => json!(true),
@@ -48,18 +43,15 @@ pub(super) fn body(query: &Query<'_>) -> Value {
         ("num_predict", query.max_tokens.into()),
         ("temperature", query.temperature.into()),
     ]);
-    object([
-        ("model", query.model.into()),
-        ("messages", messages.into()),
-        ("stream", true.into()),
+    json.field("model", query.model)
+        .field("stream", true)
         // Else it drops the front of the prompt: before it answers, and as the context fills.
-        ("truncate", false.into()),
-        ("shift", false.into()),
-        ("options", options),
-        ("think", think.into()),
-        ("tools", unless_empty(query.tools.iter().map(tool).collect())),
-        ("format", query.format.cloned().into()),
-    ])
+        .field("truncate", false)
+        .field("shift", false)
+        .field("options", options)
+        .field("think", think)
+        .field("format", query.format)
+        .tools(query.tools, None);
 }
 
 #[derive(Default)]
@@ -75,11 +67,6 @@ impl Reader for Lines {
         reading.think(text(&line["message"]["thinking"]));
         for call in list(&line["message"]["tool_calls"]) {
             reading.received += call.to_string().len() as u64;
-            reading.turn.calls.push(Call {
-                id: text(&call["id"]).into(),
-                name: text(&call["function"]["name"]).into(),
-                arguments: call["function"]["arguments"].clone(),
-            });
         }
         if let Value::Object(fields) = take(&mut line, "/message") {
             for (name, value) in fields {

@@ -1,43 +1,37 @@
 //! OpenAI's Responses API, used without state: each request holds the whole conversation.
 
-use super::{chat::message, *};
-use crate::api::turn::{Call, Part};
+use super::*;
 use serde_json::json;
 
 /// OpenAI refuses a lower output limit.
 const FEWEST_TOKENS: u32 = 16;
 
-pub(super) fn body(query: &Query<'_>) -> Value {
-    let mut input = Vec::new();
-    for said in query.messages {
-        match said {
-            Message::User(parts) => input.push(message("user", parts.iter().map(part).collect())),
-            Message::Assistant(text) => {
-                input.push(json!({ "type": "message", "role": "assistant", "content": text }));
+pub(super) fn write(said: &Message<'_>, json: &mut Json<'_>) {
+    match said {
+        Message::User(parts) => {
+            json.item(message("user", Value::from_iter(parts.iter().map(part))))
+        }
+        Message::Assistant(text) => {
+            json.item(json!({ "type": "message", "role": "assistant", "content": text }));
+        }
+        Message::Round(round) => {
+            for item in &round.written.items {
+                json.item(item);
             }
-            Message::Round(round) => {
-                input.extend_from_slice(&round.turn.items);
-                input.extend(round.calls().map(|(call, result)| {
-                    json!({ "type": "function_call_output", "call_id": call.id, "output": result })
-                }));
+            for (call, result) in round.answered() {
+                json.item(
+                    json!({ "type": "function_call_output", "call_id": call.id, "output": result }),
+                );
             }
         }
     }
-    // Unless told otherwise, it would make every optional argument required.
-    let function = |Definition { name, description, schema }: &Definition| {
-        json!({
-            "type": "function", "name": name, "description": description,
-            "parameters": schema, "strict": false,
-        })
-    };
-    let mut tools: Vec<_> = query.tools.iter().map(function).collect();
-    let mut include = Vec::new();
-    if query.web_search {
-        tools.push(json!({ "type": "web_search" }));
-        include.push("web_search_call.action.sources".into());
-    }
+}
+
+pub(super) fn settings(query: &Query<'_>, json: &mut Json<'_>) {
+    let search = (query.searches > 0).then(|| json!({ "type": "web_search" }));
+    let mut include = Vec::from_iter(search.is_some().then_some("web_search_call.action.sources"));
     if query.may_send("encrypted_content") && !query.tools.is_empty() {
-        include.push("reasoning.encrypted_content".into());
+        include.push("reasoning.encrypted_content");
     }
     let format = query.format.map(|schema| {
         json!({ "format": { "type": "json_schema", "name": "answer", "strict": true, "schema": schema } })
@@ -47,34 +41,47 @@ pub(super) fn body(query: &Query<'_>) -> Value {
         Some(Thinking::Level(effort)) => json!({ "effort": level(effort) }),
         _ => Value::Null,
     };
-    object([
-        ("model", query.model.into()),
-        ("instructions", Some(query.system).filter(|text| !text.is_empty()).into()),
-        ("input", input.into()),
-        ("stream", true.into()),
-        ("store", false.into()),
-        ("include", unless_empty(include)),
-        ("max_output_tokens", query.max_tokens.max(FEWEST_TOKENS).into()),
-        ("max_tool_calls", query.web_search.then_some(SEARCHES).into()),
-        ("temperature", query.temperature.into()),
-        ("reasoning", reasoning),
-        ("tools", unless_empty(tools)),
-        ("text", format.into()),
-    ])
+    json.field("model", query.model)
+        .field("instructions", Some(query.system).filter(|text| !text.is_empty()))
+        .field("stream", true)
+        .field("store", false)
+        .field("include", Some(include).filter(|it| !it.is_empty()))
+        .field("max_output_tokens", query.max_tokens.max(FEWEST_TOKENS))
+        .field("max_tool_calls", search.is_some().then_some(query.searches))
+        .field("temperature", query.temperature)
+        .field("reasoning", reasoning)
+        .field("text", format)
+        .tools(query.tools, search);
 }
 
-fn part(part: &Part) -> Value {
+/// Unless told otherwise, it would make every optional argument required.
+pub(super) fn tool(Definition { name, description, schema }: &Definition<'_>) -> Value {
+    json!({
+        "type": "function", "name": name, "description": description,
+        "parameters": schema, "strict": false,
+    })
+}
+
+pub(super) fn call(item: &Value) -> Option<Call> {
+    (item["type"] == "function_call").then(|| Call {
+        id: text(&item["call_id"]).into(),
+        name: text(&item["name"]).into(),
+        arguments: arguments(text(&item["arguments"])),
+    })
+}
+
+fn part(part: &Part<'_>) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "input_text", "text": text }),
-        Part::Media(media) if media.is_image() => object([
+        Part::Media(media) if is_image(media) => object([
             ("type", "input_image".into()),
-            ("image_url", media.data_url().into()),
+            ("image_url", data_url(media)),
             ("detail", "auto".into()),
         ]),
         Part::Media(media) => object([
             ("type", "input_file".into()),
             ("filename", media.name.as_str().into()),
-            ("file_data", media.data_url().into()),
+            ("file_data", data_url(media)),
         ]),
     }
 }
@@ -171,11 +178,6 @@ impl Reader for Events {
                     let parts = list(&item["summary"]).chain(list(&item["content"]));
                     reading.turn.reasoning.extend(parts.map(|part| text(&part["text"])));
                 }
-                "function_call" => reading.turn.calls.push(Call {
-                    id: text(&item["call_id"]).into(),
-                    name: text(&item["name"]).into(),
-                    arguments: arguments(text(&item["arguments"])),
-                }),
                 "web_search_call" => {
                     let mut action = item["action"].clone();
                     let sources = action.as_object_mut().and_then(|it| it.shift_remove("sources"));

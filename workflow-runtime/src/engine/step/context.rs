@@ -196,6 +196,11 @@ impl StepCtx {
         self.0.host.run().details.budget.usd.is_some()
     }
 
+    /// Whether the run has a cap on tokens, likewise.
+    pub fn has_token_cap(&self) -> bool {
+        self.0.host.run().details.budget.tokens.is_some()
+    }
+
     /// Adds to an agent step's [transcript](crate::Runner::transcript), which is stored with the
     /// next [turn](Self::record_turn), or when the step ends. The usual roles are `reasoning`, `assistant`, `call` (with the
     /// tool's name, and its arguments as the text) and `tool` (its result). The goal and the final
