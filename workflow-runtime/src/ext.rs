@@ -1,7 +1,8 @@
 //! What the other `workflow-*` crates need of this one: for interpreters, executors that start
 //! processes, and pools of workers. A workflow needs none of it.
 
-use crate::engine::{AgentCall, Request, StepCtx, ToolCall};
+pub use crate::engine::agent::{Leftovers, ScriptedTool, SessionInfo as Session};
+use crate::engine::{AgentCall, Request, StepCtx};
 #[cfg(feature = "remote")]
 pub use crate::remote::{Dispatcher, Ticket};
 pub use crate::runner::AGENT_MARKER;
@@ -9,7 +10,9 @@ pub use crate::runner::AGENT_MARKER;
 use crate::runner::Runner;
 #[cfg(feature = "remote")]
 use crate::types::{Error, RunError};
-use serde_json::Value;
+use crate::types::{Result, Usd};
+use serde::Serialize;
+use std::collections::HashSet;
 
 /// For an interpreter, such as that of scripts, whose workflow finds its shape as it runs. It makes
 /// a [`Workflow::dynamic`](crate::Workflow::dynamic), which opens an [`OpenFanOut`].
@@ -28,19 +31,35 @@ pub fn epoch(ctx: &StepCtx) -> u64 {
     ctx.0.host.instance().1
 }
 
-/// Which line of work an agent's execution belongs to.
-#[derive(Clone, Debug)]
-pub struct Session {
-    /// 32 hexadecimal digits that all executions share which go on from each other, within one run.
-    pub id: String,
-    /// Whether an earlier execution has begun it, in this run or in one that it was forked from.
-    pub is_continued: bool,
+/// The session of an agent step. Asking begins one.
+pub fn session(ctx: &StepCtx) -> Result<Session> {
+    Ok(ctx.turns()?.session())
 }
 
-/// The session of an agent step. Asking begins one.
-pub fn session(ctx: &StepCtx) -> crate::Result<Session> {
-    let (id, is_continued) = ctx.turns()?.session();
-    Ok(Session { id: id.short_hex(), is_continued })
+/// The ids of the sessions of an agent step's run that have recorded turns and may yet go on.
+pub fn open_sessions(ctx: &StepCtx) -> Result<HashSet<String>> {
+    Ok(ctx.turns()?.open_sessions())
+}
+
+/// [`StepCtx::record_turn`] for an executor that watches a program, and records each turn of that in
+/// several parts. Only the part that `begins_turn` is counted.
+pub async fn record_part(ctx: &StepCtx, part: &impl Serialize, begins_turn: bool) -> Result<()> {
+    ctx.record(part, Some(begins_turn)).await
+}
+
+/// Says how many of the reserved dollars count as spent if an agent is cut off now. `None`, as at
+/// the start of each reservation, is all of them. It is for an executor that reserves a whole limit,
+/// and charges each model call as it ends.
+pub fn set_at_risk(ctx: &StepCtx, most: Option<Usd>) {
+    if let Ok(turns) = ctx.turns() {
+        turns.set_at_risk(most);
+    }
+}
+
+/// Has a reading agent execute in the process that owns its run, and on no other worker. An executor
+/// says so as it prepares a request whose tools need an approval or are workflows.
+pub fn keep_with_run(request: &mut Request) {
+    request.stays_with_run = true;
 }
 
 /// Records a reading call as a pure one if the model [calls none of its
@@ -57,16 +76,4 @@ pub fn pure_if_no_tool_is_called<T, const DETAILED: bool>(
 #[cfg(feature = "remote")]
 pub async fn serve(runner: &Runner, ticket: &Ticket) -> Result<(), RunError> {
     crate::remote::serve(runner, ticket).await.map_err(Error::into_std)
-}
-
-/// A tool that the agents of a test's `Script` can call. `Tool` of workflow-agents is one.
-pub trait ScriptedTool: Send + Sync + 'static {
-    /// The name by which agents and rules know it.
-    fn name(&self) -> &str;
-
-    /// Whether it changes nothing. An agent with any other tool is a writing one.
-    fn is_read_only(&self) -> bool;
-
-    /// One call of it, by the agent of `request`.
-    fn call(&self, arguments: Value, request: &Request) -> ToolCall<'_>;
 }

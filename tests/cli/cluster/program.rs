@@ -2,12 +2,13 @@
 //!
 //! Its executor notes `GOAL@WORKER` in `calls.log` and answers with the goal in capitals. `hold X`
 //! first waits for the file `go`, `nap N` for N milliseconds, and `turns N` makes N billed calls.
-//! `fail` fails until there is that file, and `flaky` the first two times.
+//! `fail` fails until there is that file, and `flaky` the first two times. For `use`, see [`use_tools`].
 
 use std::{env, fs::OpenOptions, io::Write, path::Path, process::ExitCode, time::Duration};
 use workflow_runtime::prelude::*;
 use workflow_runtime::{
-    AgentRuntime, AgentRuntimes, Attachment, Executor, Quote, Reply, Request, Usage,
+    AgentRuntime, AgentRuntimes, Attachment, Executor, Quote, Reply, Request, ToolCall, Usage, ext,
+    serde_json::Value,
 };
 
 const QUOTE: Quote = Quote { priced: false, max_tokens: Some(15), max_usd: None };
@@ -18,6 +19,13 @@ struct Scripted(String);
 impl Executor for Scripted {
     fn quote(&self, _: &Request) -> Quote {
         QUOTE
+    }
+
+    async fn prepare(&self, request: &mut Request) -> Result<()> {
+        if request.goal.contains("guarded") {
+            ext::keep_with_run(request);
+        }
+        Ok(())
     }
 
     async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
@@ -40,6 +48,7 @@ impl Executor for Scripted {
                     note("turns", goal)?;
                 }
             }
+            ("use", tools) => use_tools(tools, ctx).await?,
             ("fail", _) if !Path::new("go").exists() => return Err("not yet".into()),
             ("flaky", _) if std::fs::read_to_string("calls.log")?.matches(goal).count() < 3 => {
                 return Err("try again".into());
@@ -55,6 +64,29 @@ impl Executor for Scripted {
             _ => goal.to_uppercase(),
         }))
     }
+}
+
+/// Takes a turn for each tool, and notes it in `turns.log` and the call in `tools.log`. `pay` writes,
+/// `guarded` needs approval, and the turn of `late` first waits for the file `go`.
+async fn use_tools(tools: &str, ctx: &StepCtx) -> Result<()> {
+    for tool in tools.split(' ') {
+        if ctx.next_turn::<String>().await?.is_none() {
+            note("turns", tool)?;
+            while tool == "late" && !Path::new("go").exists() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            ctx.record_turn(tool).await?;
+        }
+        let run = move |_| async move { note("tools", tool).map(|()| Value::Null) };
+        let call = ToolCall::new(tool, Value::Null, run);
+        let call = match tool {
+            "pay" => call,
+            "guarded" => call.read_only().approve(Risk::G3),
+            _ => call.read_only(),
+        };
+        ctx.call_tools(vec![call]).await?;
+    }
+    Ok(())
 }
 
 fn note(log: &str, what: &str) -> Result<()> {
@@ -92,6 +124,15 @@ async fn naps(ctx: &mut Ctx, count: u32, ms: u32) -> Result<f64> {
 async fn readers(ctx: &mut Ctx, goals: Vec<String>) -> Result<Vec<String>> {
     let reader = Agent::new("reader").permissions(Permissions::Read);
     parallel!(ctx, goals, async |ctx, goal| ctx.agent(&reader, goal).await).await?.all()
+}
+
+#[workflow]
+async fn clerks(ctx: &mut Ctx, goals: Vec<String>) -> Result<Vec<String>> {
+    let answers = parallel!(ctx, goals, async |ctx, goal| {
+        let may = if goal.contains("pay") { Permissions::Write } else { Permissions::Read };
+        ctx.agent(&Agent::new("clerk").permissions(may), goal).await
+    });
+    answers.await?.all()
 }
 
 /// Waits for a person, and then for a deadline.
@@ -139,6 +180,7 @@ fn main() -> ExitCode {
         .workflow(wide::workflow())
         .workflow(naps::workflow())
         .workflow(readers::workflow())
+        .workflow(clerks::workflow())
         .workflow(gated::workflow())
         .workflow(assorted::workflow())
         .workflow(fallback::workflow())

@@ -81,6 +81,25 @@ fn a_killed_hosts_successor_reattaches_and_pays_once() {
 
 #[test]
 #[ignore = "needs Postgres and Temporal"]
+fn a_dead_workers_agents_go_on_from_their_last_turns_on_another() {
+    let mut rig = Rig::new(0, 0);
+    rig.add_worker(4, &["--shared-files"]);
+    let args = goals(&["use look late", "use pay late", "use guarded"]);
+    rig.run(&["submit", "clerks", "--id", "r", "--args", &args]).exits(0);
+    until(|| who(&rig, "turns", "late").len() == 2 && rig.run(&["show", "r"]).out.contains("G3"));
+    rig.workers[0].signal(Signal::KILL);
+    rig.add_worker(4, &["--shared-files"]);
+    rig.folder.write("go", "");
+    until(|| who(&rig, "tools", "late").len() == 2);
+    rig.run(&["approve", "r", "--by", "ann"]).exits(0);
+    assert_eq!(rig.result("r"), json!(["USE LOOK LATE", "USE PAY LATE", "USE GUARDED"]));
+    let turns = ["guarded@0", "late@0", "late@0", "late@1", "late@1", "look@0", "pay@0"];
+    assert_eq!(rig.folder.log("turns"), turns);
+    assert_eq!(rig.folder.log("tools"), ["guarded@1", "late@1", "late@1", "look@0", "pay@0"]);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
 fn a_handled_failure_stands_under_the_next_host_and_a_remote_call_is_retried() {
     let rig = rig();
     rig.run(&["submit", "fallback", "--id", "r"]).exits(0);

@@ -35,6 +35,12 @@ impl Step<'_> {
         let mut thread = Thread::new(self.request);
         thread.mask_results(self.keys);
         let is_new = !self.replay(&mut thread).await?;
+        if let Some(notice) = self.request.notice.as_ref().filter(|it| !thread.ends_with(it)) {
+            // The turns that follow it make no sense without it, so it is recorded too.
+            self.ctx.transcribe("note", None, notice);
+            Box::pin(self.ctx.record_turn(&Record::Note(notice.clone()))).await?;
+            thread.entries.push(Entry::note(notice.as_str()));
+        }
         let (mut model, mut rest) = (first, fallbacks.iter());
         loop {
             let (next, is_first) = (rest.next(), std::ptr::eq(model, first));
@@ -85,13 +91,17 @@ impl Step<'_> {
                 thread.add_summary(summary);
                 return Ok(());
             }
+            Record::Note(text) => {
+                thread.entries.push(Entry::note(text));
+                return Ok(());
+            }
         };
         let Self { keys, request, policy, .. } = *self;
         let calls = written.protocol.calls(&written.items);
-        let dir = StepDir::new(request.cwd.as_deref(), keys.clone(), policy.idle_timeout);
+        let dir = Arc::new(StepDir::new(request.cwd.as_deref(), keys.clone(), policy.idle_timeout));
         let made = calls.iter().map(|Call { name, arguments, .. }| {
             let tool = self.tools.iter().find(|tool| tool.wire_name() == **name);
-            tools::call(tool.map(|tool| &**tool), name, arguments, &dir)
+            tools::call(tool.map(|tool| &**tool), name, arguments, dir.clone())
         });
         let outcomes = self.ctx.call_tools(made.collect()).await?;
         let result = |outcome: Result<Value>| {

@@ -212,6 +212,10 @@ impl<'a> Thread<'a> {
         entries.filter(|(at, it)| *at != self.goal && !matches!(it.said, Said::Summary(_)))
     }
 
+    pub fn ends_with(&self, note: &str) -> bool {
+        matches!(self.entries.last(), Some(Entry { said: Said::User(text, _), .. }) if text == note)
+    }
+
     pub fn has_past(&self) -> bool {
         self.past().next().is_some()
     }
@@ -250,6 +254,7 @@ impl<'a> Thread<'a> {
                     self.add_round(Round { written, calls, results });
                 }
                 Ok(Record::Summary(summary)) => self.add_summary(summary),
+                Ok(Record::Note(text)) => self.entries.push(Entry::note(text)),
                 // Another executor has recorded it. Its answer must do.
                 Err(_) => {}
             }

@@ -10,6 +10,8 @@ use serde_json::Value;
 pub(super) enum Record {
     Turn(Written),
     Summary(Summary),
+    /// What the model has been told between two turns.
+    Note(String),
 }
 
 /// A turn that is not the last. Its text and its calls are read from its items.

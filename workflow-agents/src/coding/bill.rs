@@ -1,24 +1,34 @@
 //! Charges a CLI's model calls as they are seen, so that one which is killed still counts.
 
-use super::{Kind, call::Call};
-use workflow_runtime::{Error, ErrorKind, Usage, Usd};
+use super::{Kind, call::Call, progress::Conversation};
+use workflow_runtime::{Error, ErrorKind, Usage, Usd, ext};
+
+/// What a model call is taken to use until one has been seen: a large prompt and a long answer.
+const FIRST_CALL: Usage =
+    Usage { input: 50_000, cache_read: 0, cache_write: 0, output: 4_000, reasoning: 0 };
 
 pub(super) struct Bill<'a> {
     call: &'a Call<'a>,
+    /// What has been charged since the program started.
     usage: Usage,
     cost: Usd,
+    /// The CLI's totals before that, as far as they are known.
+    before: (Usage, Usd),
     /// A model that the CLI has turned to, and that has no price.
     unpriced: Option<String>,
 }
 
 impl<'a> Bill<'a> {
     pub fn new(call: &'a Call<'a>) -> Self {
-        Self { call, usage: Usage::default(), cost: Usd::ZERO, unpriced: None }
+        let Conversation { usage, cost, .. } = call.recorder.conversation();
+        let before = (usage, cost);
+        Self { call, usage: Usage::default(), cost: Usd::ZERO, before, unpriced: None }
     }
 
     /// Notes that the CLI is about to call `model`.
     pub fn expect(&mut self, model: &str) {
         self.price(model, Usage::default());
+        self.note_risk(model);
     }
 
     pub fn add(&mut self, model: &str, usage: Usage) {
@@ -26,6 +36,31 @@ impl<'a> Bill<'a> {
             let cost = self.price(model, usage);
             self.charge(usage, cost);
         }
+    }
+
+    /// Notes all that one model call has used. One that is cut off is taken to cost as much.
+    pub fn compare(&mut self, model: &str, usage: Usage) {
+        let cost = self.price(model, usage);
+        self.call.recorder.update(|progress| progress.dearest = progress.dearest.max(cost));
+        self.note_risk(model);
+    }
+
+    /// A cut-off costs one model call, not all that is reserved, as long as the others are charged.
+    pub fn note_risk(&self, model: &str) {
+        let dearest = self.call.recorder.progress().dearest;
+        let most = dearest.or_else(|| self.call.coder.cost(model, FIRST_CALL));
+        ext::set_at_risk(self.call.ctx, most.filter(|_| self.unpriced.is_none()));
+    }
+
+    /// Takes the totals that the CLI will start from, and charges what they have that is not paid
+    /// for: calls that ended after the step's process, or that only the CLI could put a price on.
+    pub fn carry_over(&mut self, model: &str, usage: Usage, cost: Option<Usd>) {
+        if usage.total() >= self.before.0.total() {
+            self.settle(model, usage, cost);
+        }
+        *self = Self::new(self.call);
+        self.before = (usage, cost.unwrap_or_default());
+        self.note_totals(self.before);
     }
 
     /// Why the CLI must not go on: a dollar limit rests on charges that cannot be worked out.
@@ -55,10 +90,13 @@ impl<'a> Bill<'a> {
 
     /// Charges whatever the CLI's closing totals add to that.
     pub fn settle(&mut self, model: &str, mut usage: Usage, mut cost: Option<Usd>) {
+        let totals = (usage, cost.unwrap_or_default());
         // Totals too small to include the earlier conversation have not been carried over.
-        let included = |earlier: Usage| usage.total() >= (earlier + self.usage).total();
-        if let Some(earlier) = self.call.earlier.as_ref().filter(|it| included(it.usage)) {
-            (usage, cost) = (minus(usage, earlier.usage), cost.map(|cost| cost - earlier.cost));
+        if usage.total() >= (self.before.0 + self.usage).total() {
+            (usage, cost) = (minus(usage, self.before.0), cost.map(|cost| cost - self.before.1));
+        } else if self.call.coder.kind == Kind::Codex && self.usage.total() > 0 {
+            // It loses count of a call whose command is killed. Its session file has them all.
+            usage = self.usage;
         }
         let mut rest = minus(usage, self.usage);
         // Reasoning that was not told apart at the time has been charged as plain output.
@@ -68,12 +106,17 @@ impl<'a> Bill<'a> {
             Some(cost) => self.charge(rest, Some(cost - self.cost)),
             None => self.add(model, rest),
         }
+        // One that fails as it starts says that nothing was ever used.
+        if totals.0.total() > 0 {
+            self.note_totals(totals);
+        }
     }
 
     fn price(&mut self, model: &str, usage: Usage) -> Option<Usd> {
         let cost = self.call.coder.cost(model, usage);
         if cost.is_none() {
             self.unpriced = Some(model.into());
+            ext::set_at_risk(self.call.ctx, None);
         }
         cost
     }
@@ -81,6 +124,12 @@ impl<'a> Bill<'a> {
     fn charge(&mut self, usage: Usage, cost: Option<Usd>) {
         (self.usage, self.cost) = (self.usage + usage, self.cost + cost.unwrap_or_default());
         self.call.ctx.charge(usage, cost);
+        self.note_totals((self.before.0 + self.usage, self.before.1 + self.cost));
+    }
+
+    fn note_totals(&self, (usage, cost): (Usage, Usd)) {
+        let recorder = &self.call.recorder;
+        recorder.update(|it| (it.conversation.usage, it.conversation.cost) = (usage, cost));
     }
 }
 

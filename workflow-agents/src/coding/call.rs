@@ -1,43 +1,71 @@
-//! One start of a coding agent's program: what it is told, and how it is run.
+//! One start of a coding agent's program: where it starts from, and how it is run.
 
-use super::{Coder, Kind};
+use super::{
+    Coder, Kind, message,
+    progress::{Conversation, Past, Progress},
+    recorder::Recorder,
+};
 use crate::{
     Protocol,
     api::Format,
     error::{invalid, unavailable},
     keys::Keys,
-    process::{Ended, Job, Scratch},
+    process::{Ended, Job, Mark, Scratch},
 };
-use serde::{Deserialize, Serialize};
 use std::{
-    fmt::Write,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
-use workflow_runtime::{Error, Permissions, Request, Result, StepCtx, Usage, Usd};
+use workflow_runtime::{Error, Permissions, Quote, Request, Result, StepCtx, Usd};
 
 /// Systems limit the size of a program's arguments: Windows to 32 KiB in all.
 pub(super) const ARGUMENT_BYTES: usize = 16 << 10;
 
-/// What a conversation's id holds. Both CLIs report totals that include the session they continue,
-/// so those go along with it, to be subtracted.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Conversation {
-    pub agent: String,
-    pub session: String,
-    pub usage: Usage,
-    pub cost: Usd,
+/// The session that a program works in.
+pub(super) enum Start {
+    New,
+    /// A copy of an earlier step's, or for a repair of that of the answer to be repaired.
+    Fork(Conversation),
+    /// Its own, in which it was interrupted.
+    Resume(Progress),
 }
 
-impl Conversation {
-    pub fn read(id: &str, coder: &Coder<'_>) -> Result<Self> {
-        let read = serde_json::from_str::<Self>(id).ok().filter(|it| it.agent == coder.name);
-        read.ok_or_else(|| {
-            invalid(format_args!("{} cannot continue another agent's conversation", coder.name))
-        })
+impl Start {
+    /// The best first. The others are for when the CLI no longer has that session.
+    pub fn choices(
+        coder: &Coder<'_>,
+        request: &Request,
+        past: &Past,
+        ctx: &StepCtx,
+    ) -> Result<Vec<Self>> {
+        let is_own = |latest: &Progress| {
+            latest.conversation.agent == coder.name && latest.run == ctx.run_id()
+        };
+        let mut choices = Vec::from_iter(past.latest.clone().filter(is_own).map(Self::Resume));
+        let earlier = match request.repairs.last() {
+            // An edit may have changed the agent since it gave that answer.
+            Some(repair) => {
+                repair.reply.conversation.as_ref().and_then(|it| Conversation::read(it, coder).ok())
+            }
+            None => {
+                request.conversation.as_ref().map(|it| Conversation::read(it, coder)).transpose()?
+            }
+        };
+        // A repair can be told the answer that it is about, but not a whole conversation.
+        let can_do_without = earlier.is_none() || !request.repairs.is_empty();
+        choices.extend(earlier.map(Self::Fork));
+        choices.extend(can_do_without.then_some(Self::New));
+        Ok(choices)
     }
 
-    pub fn id(&self) -> Option<String> {
-        serde_json::to_string(self).ok().filter(|_| !self.session.is_empty())
+    /// The session that the CLI is to load.
+    pub fn conversation(&self) -> Option<&Conversation> {
+        match self {
+            Self::New => None,
+            Self::Fork(conversation) | Self::Resume(Progress { conversation, .. }) => {
+                Some(conversation)
+            }
+        }
     }
 }
 
@@ -46,8 +74,12 @@ pub(super) struct Call<'a> {
     pub request: &'a Request,
     pub ctx: &'a StepCtx,
     pub keys: &'a Keys,
-    /// The conversation to go on from: for a repair, that of the answer to be repaired.
-    pub earlier: Option<Conversation>,
+    pub past: &'a Past,
+    pub start: Start,
+    pub recorder: Recorder<'a>,
+    task: u64,
+    /// Whether the CLI has said that it has a session.
+    has_begun: AtomicBool,
     /// The schema in a form that the CLI can enforce.
     pub format: Option<Format>,
     /// Where each attachment has been put.
@@ -61,10 +93,9 @@ impl<'a> Call<'a> {
         request: &'a Request,
         ctx: &'a StepCtx,
         keys: &'a Keys,
+        past: &'a Past,
+        start: Start,
     ) -> Result<Self> {
-        let repaired = request.repairs.last().map(|repair| &repair.reply.conversation);
-        let earlier = repaired.unwrap_or(&request.conversation).as_deref();
-        let earlier = earlier.map(|id| Conversation::read(id, coder)).transpose()?;
         let protocol = match coder.kind {
             Kind::Claude => Some(Protocol::Messages),
             Kind::Codex => Some(Protocol::Responses),
@@ -83,16 +114,61 @@ impl<'a> Call<'a> {
             let name = &name[name.ceil_char_boundary(name.len().saturating_sub(100))..];
             attachments.push(scratch.write(&format!("{index}-{name}"), &attachment.bytes)?);
         }
-        Ok(Self { coder, request, ctx, keys, earlier, format, attachments, scratch })
+
+        let progress = match &start {
+            Start::Resume(progress) => progress.clone(),
+            start => Progress {
+                conversation: Conversation {
+                    agent: coder.name.into(),
+                    session: String::new(),
+                    ..start.conversation().cloned().unwrap_or_default()
+                },
+                run: ctx.run_id().into(),
+                turns: past.turns(),
+                ..Progress::default()
+            },
+        };
+        Ok(Self {
+            coder,
+            request,
+            ctx,
+            keys,
+            past,
+            start,
+            recorder: Recorder::new(ctx, keys, progress),
+            task: message::digest(request),
+            has_begun: AtomicBool::new(false),
+            format,
+            attachments,
+            scratch,
+        })
+    }
+
+    /// Records the session that the CLI says it works in.
+    pub fn begin(&self, session: &str) {
+        if !self.has_begun.swap(true, Relaxed) && matches!(self.start, Start::Resume(_)) {
+            self.ctx.log(format_args!("{} goes on in its session {session}", self.coder.name));
+        }
+        self.recorder.update(|progress| progress.conversation.session = session.into());
+        self.recorder.record();
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Relaxed)
+    }
+
+    /// Notes that a model has seen the message, so that the session has it.
+    pub fn was_heard(&self) {
+        self.recorder.update(|progress| progress.task = Some(self.task));
+    }
+
+    /// Completes when the program must stop, whatever it is doing.
+    pub async fn cancelled(&self) {
+        self.recorder.failed.run_until_cancelled(self.ctx.cancelled()).await;
     }
 
     pub fn is_repair(&self) -> bool {
         !self.request.repairs.is_empty()
-    }
-
-    /// Whether it continues a conversation that cannot have been held in this worktree.
-    fn has_moved(&self) -> bool {
-        self.request.isolated && self.request.conversation.is_some()
     }
 
     /// A repair may not, so that it cannot do the task again.
@@ -105,34 +181,22 @@ impl<'a> Call<'a> {
         self.request.agent.max_usd.map(|most| most - self.ctx.cost().unwrap_or_default())
     }
 
-    /// The message to send, after the agent's instructions if the program has no place for those.
-    pub fn message(&self, with_instructions: bool) -> Result<String> {
-        let Request { agent, goal, attachments, schema, repairs, .. } = self.request;
-        let mut text = String::new();
-        if !(self.is_repair() && self.earlier.is_some()) {
-            if with_instructions && !agent.instructions.is_empty() {
-                write!(text, "{}\n\n", agent.instructions)?;
-            }
-            if let Some(cwd) = self.request.cwd.as_ref().filter(|_| self.has_moved()) {
-                write!(
-                    text,
-                    "Your working directory is now {}. Use no earlier one.\n\n",
-                    cwd.display()
-                )?;
-            }
-            text.push_str(goal);
-            for (attachment, path) in attachments.iter().zip(&self.attachments) {
-                write!(text, "\n\nThe attachment {:?} is at {}", attachment.name, path.display())?;
-            }
-            if let Some(repair) = repairs.last() {
-                write!(text, "\n\nYou have done that, and answered:\n{}\n\n", repair.reply.text)?;
-            }
+    /// What is left of the agent's turn limit.
+    pub fn turns_left(&self) -> Option<u32> {
+        self.request.agent.max_turns.map(|most| most.saturating_sub(self.recorder.progress().turns))
+    }
+
+    /// Reserves what is left of the dollar limit. The runtime has done so for a first start.
+    pub async fn reserve(&self) -> Result<()> {
+        if !self.past.was_interrupted {
+            return Ok(());
         }
-        text.extend(repairs.last().map(|repair| repair.message.as_str()));
-        if let Some(schema) = schema.as_ref().filter(|_| self.format.is_none()) {
-            write!(text, "\n\nAnswer with nothing but JSON that fits this JSON Schema:\n{schema}")?;
-        }
-        Ok(text)
+        let quote = Quote { max_usd: self.dollars_left(), ..self.coder.quote(self.request) };
+        self.ctx.reserve_again(quote, Some(self.coder.full_name)).await
+    }
+
+    pub fn is_at_limit(&self) -> bool {
+        self.dollars_left() == Some(Usd::ZERO) || self.turns_left() == Some(0)
     }
 
     /// A final text as an answer to the original schema.
@@ -162,6 +226,9 @@ impl<'a> Call<'a> {
             job.command.env_clear();
         }
         job.command.envs(&program.env).current_dir(directory);
+        // On a pool of workers, only this tells whose process it is.
+        let mark = Mark::new(&self.ctx.idempotency_key(), 0);
+        job.command.env(mark.name, mark.value);
         Ok(job)
     }
 

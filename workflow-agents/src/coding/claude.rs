@@ -3,12 +3,14 @@
 use super::{
     access::{rule, tool_of},
     bill::{Bill, minus},
-    call::{Call, Conversation},
-    events::{Lines, Transcript, count, text},
+    call::{Call, Start},
+    carried,
+    events::{Lines, count, text},
 };
 use crate::process::Job;
 use serde_json::{Value, json};
 use std::collections::{BTreeSet, HashMap};
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage, Usd};
 
@@ -26,10 +28,20 @@ const SHUT_OUT: &[&str] = &[
 ];
 
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
-    if call.dollars_left() == Some(Usd::ZERO) {
+    let (mut lines, mut session) = (Lines::default(), Session::new(call));
+    if let (Start::Resume(from), Some(projects)) =
+        (&call.start, carried::projects(call.coder.program))
+    {
+        let id = from.conversation.session.clone();
+        if let Some(totals) = spawn_blocking(move || carried::totals(projects, &id)).await? {
+            let (usage, cost) = session.totals(&totals, "totalCostUSD");
+            session.bill.carry_over(call.coder.model.unwrap_or_default(), usage, cost);
+        }
+    }
+    if call.is_at_limit() {
         return Ok(Reply::default().stop(StopReason::MaxTurns));
     }
-    let (mut lines, mut session) = (Lines::default(), Session::new(call));
+    call.reserve().await?;
     let refused = CancellationToken::new();
     let read = |bytes: &[u8]| {
         lines.push(bytes, call.keys, |event| session.hear(event));
@@ -37,14 +49,12 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
             refused.cancel();
         }
     };
-    let stop = async { _ = refused.run_until_cancelled(call.ctx.cancelled()).await };
+    let stop = async { _ = refused.run_until_cancelled(call.cancelled()).await };
     let ended = job(call)?.run(call.ctx, stop, read).await?;
-    let result = session.result.take().map(|result| (session.settle(&result), result));
+    let result = session.result.take().inspect(|result| session.settle(result));
     match result {
         // One that is stopped may report the turn that it was told to abandon as if it were done.
-        Some((conversation, result)) if ended.code.is_some() => {
-            session.reply(&result, conversation)
-        }
+        Some(result) if ended.code.is_some() => session.reply(&result),
         _ => {
             session.bill.cut_off();
             Err(session.bill.refusal().unwrap_or_else(|| call.failure(ended)))
@@ -104,17 +114,16 @@ fn job(call: &Call<'_>) -> Result<Job> {
     for (option, value) in [
         ("model", call.coder.model.map(str::to_owned)),
         ("effort", effort),
-        ("max-turns", agent.max_turns.map(|turns| turns.to_string())),
+        ("max-turns", call.turns_left().map(|turns| turns.to_string())),
         ("max-budget-usd", call.dollars_left().map(|left| left.dollars().to_string())),
         ("json-schema", call.format.as_ref().map(|format| format.schema.to_string())),
-        ("resume", call.earlier.as_ref().map(|earlier| earlier.session.clone())),
+        ("resume", call.start.conversation().map(|it| it.session.clone())),
     ] {
         command.args(value.map(|value| format!("--{option}={value}")));
     }
-    if call.earlier.is_some() {
-        // With a snapshot it would keep the earlier step's instructions.
-        command.args(["--fork-session", "--system-prompt-snapshot=off"]);
-    }
+    command.args(matches!(call.start, Start::Fork(_)).then_some("--fork-session"));
+    // With a snapshot it would keep the instructions that the session began with.
+    command.args(call.start.conversation().map(|_| "--system-prompt-snapshot=off"));
     command.envs(agent.max_tokens.map(|most| ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", most.to_string())));
     Ok(job)
 }
@@ -123,9 +132,10 @@ fn job(call: &Call<'_>) -> Result<Job> {
 struct Session<'a> {
     call: &'a Call<'a>,
     bill: Bill<'a>,
-    transcript: Transcript<'a>,
     /// The model of each message, and what it has been charged. Several events repeat its counts.
     messages: HashMap<String, (String, Usage)>,
+    /// The last message that has called a tool, and so counts as a turn.
+    turn: Option<String>,
     /// The model that the CLI set out to use, and the last that answered.
     chosen: String,
     answered: Option<String>,
@@ -139,20 +149,17 @@ struct Session<'a> {
 
 impl<'a> Session<'a> {
     fn new(call: &'a Call<'a>) -> Self {
-        let (messages, chosen, answered, fault, last_text, last_output, result) =
-            Default::default();
-        let (bill, transcript) = (Bill::new(call), Transcript::new(call.ctx));
         Self {
             call,
-            bill,
-            transcript,
-            messages,
-            chosen,
-            answered,
-            fault,
-            last_text,
-            last_output,
-            result,
+            bill: Bill::new(call),
+            messages: HashMap::new(),
+            turn: None,
+            chosen: String::new(),
+            answered: None,
+            fault: String::new(),
+            last_text: String::new(),
+            last_output: None,
+            result: None,
         }
     }
 
@@ -163,14 +170,9 @@ impl<'a> Session<'a> {
             "system" if event["subtype"] == "init" => {
                 self.chosen = text(&event["model"]).into();
                 self.bill.expect(&self.chosen);
+                self.call.begin(text(&event["session_id"]));
             }
-            "stream_event" => match text(&event["event"]["type"]) {
-                "message_start" => self.meter_message(&event["event"]["message"]),
-                "message_delta" => {
-                    self.meter(text(&event["api_message_id"]), &event["event"]["usage"])
-                }
-                _ => {}
-            },
+            "stream_event" => self.follow(&event),
             "assistant" if message["model"] == "<synthetic>" => {
                 self.fault = text(&event["error"]).into();
             }
@@ -178,33 +180,65 @@ impl<'a> Session<'a> {
                 self.meter_message(message);
                 if event["parent_tool_use_id"].is_null() {
                     self.answered = message["model"].as_str().map(str::to_owned);
-                    blocks.for_each(|block| self.note(block));
+                    blocks.for_each(|block| self.note(block, text(&message["id"])));
                 }
             }
-            "user" => blocks.filter(|it| it["type"] == "tool_result").for_each(|it| self.note(it)),
+            "user" => {
+                blocks.filter(|it| it["type"] == "tool_result").for_each(|it| self.note(it, ""));
+            }
             "result" => self.result = Some(event),
             _ => {}
         }
     }
 
-    fn note(&mut self, block: &Value) {
+    /// Takes a piece of a message that is being written.
+    fn follow(&mut self, event: &Value) {
+        let (piece, id) = (&event["event"], text(&event["api_message_id"]));
+        let recorder = &self.call.recorder;
+        match text(&piece["type"]) {
+            "message_start" => {
+                self.meter_message(&piece["message"]);
+                recorder.record();
+            }
+            "content_block_delta" if event["parent_tool_use_id"].is_null() => {
+                recorder.text(text(&piece["delta"]["text"]));
+            }
+            "message_delta" => {
+                self.meter(id, &piece["usage"]);
+                // The last message's cost goes with the answer.
+                if self.turn.as_deref() == Some(id) {
+                    recorder.record();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, block: &Value, message: &str) {
+        let recorder = &self.call.recorder;
         match text(&block["type"]) {
             "text" => {
                 self.last_text = text(&block["text"]).into();
-                self.transcript.add("assistant", None, &self.last_text);
+                recorder.line("assistant", None, &self.last_text);
             }
-            "thinking" => self.transcript.add("reasoning", None, text(&block["thinking"])),
+            "thinking" => recorder.line("reasoning", None, text(&block["thinking"])),
+            "tool_use" if block["name"] == "StructuredOutput" => {
+                let input = self.last_output.insert(block["input"].to_string());
+                recorder.line("call", block["name"].as_str(), input);
+            }
+            // It starts a tool at once, before the rest of the message has come.
             "tool_use" => {
-                let input = block["input"].to_string();
-                self.transcript.add("call", block["name"].as_str(), &input);
-                if block["name"] == "StructuredOutput" {
-                    self.last_output = Some(input);
+                if self.turn.replace(message.into()).as_deref() != Some(message) {
+                    recorder.update(|progress| progress.turns += 1);
+                    recorder.begin_turn();
                 }
+                recorder.call(text(&block["name"]), &block["input"].to_string());
             }
             "tool_result" => {
                 let parts = block["content"].as_array().into_iter().flatten();
                 let said: String = parts.map(|part| text(&part["text"])).collect();
-                self.transcript.add("tool", None, block["content"].as_str().unwrap_or(&said));
+                recorder.line("tool", None, block["content"].as_str().unwrap_or(&said));
+                recorder.record();
             }
             _ => {}
         }
@@ -213,6 +247,7 @@ impl<'a> Session<'a> {
     fn meter_message(&mut self, message: &Value) {
         let (id, model) = (text(&message["id"]), text(&message["model"]));
         self.messages.entry(id.into()).or_insert_with(|| (model.into(), Usage::default()));
+        self.call.was_heard();
         self.meter(id, &message["usage"]);
     }
 
@@ -226,11 +261,17 @@ impl<'a> Session<'a> {
         let new = minus(so_far, *charged);
         *charged = *charged + new;
         self.bill.add(model, new);
+        self.bill.compare(model, *charged);
+    }
+
+    fn settle(&mut self, result: &Value) {
+        let (usage, cost) = self.totals(result, "total_cost_usd");
+        self.bill.settle(&self.chosen, usage, cost);
     }
 
     /// Goes by `modelUsage`, since `usage` misses the last call of a run that hits a limit.
-    fn settle(&mut self, result: &Value) -> Conversation {
-        let models = || result["modelUsage"].as_object().into_iter().flatten().map(|(_, it)| it);
+    fn totals(&self, record: &Value, cost_field: &str) -> (Usage, Option<Usd>) {
+        let models = || record["modelUsage"].as_object().into_iter().flatten().map(|(_, it)| it);
         let usage = models().fold(Usage::default(), |sum, counts| {
             let reasoning = count(&counts["thinkingTokens"]);
             sum + Usage {
@@ -241,17 +282,15 @@ impl<'a> Session<'a> {
                 reasoning,
             }
         });
-        let cost = result["total_cost_usd"].as_f64().map(Usd::new);
+        let cost = record[cost_field].as_f64().map(Usd::new);
         // A guess is better than nothing where a cap has been told that there will be a figure.
-        let trusted = models().all(|counts| counts["costBasis"] != "unknown")
-            || self.call.coder.model.is_none_or(is_claude_model);
-        self.bill.settle(&self.chosen, usage, cost.filter(|_| trusted));
-        let (agent, session) = (self.call.coder.name.into(), text(&result["session_id"]).into());
-        Conversation { agent, session, usage, cost: cost.unwrap_or_default() }
+        let is_guess = record["hasUnknownModelCost"] == true
+            || models().any(|counts| counts["costBasis"] == "unknown");
+        (usage, cost.filter(|_| !is_guess || self.call.coder.model.is_none_or(is_claude_model)))
     }
 
     /// An API error or a refusal also has the subtype `success`, with its message as the result.
-    fn reply(self, result: &Value, conversation: Conversation) -> Result<Reply> {
+    fn reply(self, result: &Value) -> Result<Reply> {
         let (subtype, said) = (text(&result["subtype"]), text(&result["result"]));
         let stop = match (subtype, text(&result["stop_reason"])) {
             ("error_max_turns" | "error_max_budget_usd", _) => StopReason::MaxTurns,
@@ -275,6 +314,8 @@ impl<'a> Session<'a> {
         let asked = self.call.coder.model.filter(|it| it.starts_with("claude-"));
         let asked = plain_name(asked.unwrap_or(&self.chosen));
         reply.drifted = self.answered.as_ref().is_some_and(|it| plain_name(it) != asked);
+        let mut conversation = self.call.recorder.conversation();
+        conversation.session = text(&result["session_id"]).into();
         (reply.model, reply.conversation) = (self.answered, conversation.id());
         Ok(reply)
     }

@@ -2,15 +2,15 @@
 
 use super::{
     bill::Bill,
-    call::{ARGUMENT_BYTES, Call, Conversation},
-    events::{Lines, Transcript, count, text},
+    call::{ARGUMENT_BYTES, Call, Start},
+    events::{Lines, count, text},
     rollout::Rollout,
 };
 use crate::process::{Ended, Job};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::time::Duration;
-use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage, Usd};
+use std::{collections::HashSet, time::Duration};
+use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -26,10 +26,13 @@ const SHUT_OUT: &[&str] = &[
 const NO_MODEL: &[&str] = &["model_not_found", "does not exist or you do not have access"];
 
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
-    if call.dollars_left() == Some(Usd::ZERO) {
+    let (mut lines, thread) = (Lines::default(), Mutex::new(Thread::new(call)));
+    // The calls that ended after the step's process did.
+    thread.lock().catch_up();
+    if call.is_at_limit() {
         return Ok(Reply::default().stop(StopReason::MaxTurns));
     }
-    let (mut lines, thread) = (Lines::default(), Mutex::new(Thread::new(call)));
+    call.reserve().await?;
     let read = |bytes: &[u8]| lines.push(bytes, call.keys, |event| thread.lock().hear(&event));
     let limit = async {
         while !thread.lock().is_at_limit() {
@@ -37,7 +40,7 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
         }
     };
     let stop = async {
-        tokio::select! { () = call.ctx.cancelled() => {}, () = limit => {} }
+        tokio::select! { () = call.cancelled() => {}, () = limit => {} }
     };
     let ended = job(call)?.run(call.ctx, stop, read).await?;
     thread.into_inner().reply(ended)
@@ -46,7 +49,7 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
 fn job(call: &Call<'_>) -> Result<Job> {
     let agent = &call.request.agent;
     // A continued session keeps the instructions that it began with.
-    let inline = call.earlier.is_some() || agent.instructions.len() > ARGUMENT_BYTES;
+    let inline = call.start.conversation().is_some() || agent.instructions.len() > ARGUMENT_BYTES;
     let mut job = call.job("codex", &call.message(inline)?)?;
     let command = &mut job.command;
     command.arg("exec").args(&call.coder.program.args).args(["--json", "--skip-git-repo-check"]);
@@ -61,8 +64,10 @@ fn job(call: &Call<'_>) -> Result<Job> {
         let setting = format!("--config={key}={value}").replace('\x7f', "\\u007f");
         command.args((!value.is_null()).then_some(setting));
     }
-    if let Some(earlier) = &call.earlier {
-        command.args(["fork", &earlier.session]);
+    match &call.start {
+        Start::New => {}
+        Start::Fork(earlier) => _ = command.args(["fork", &earlier.session]),
+        Start::Resume(from) => _ = command.args(["resume", &from.conversation.session]),
     }
     command.args(call.coder.model.map(|model| format!("--model={model}")));
     if let Some(format) = &call.format {
@@ -70,7 +75,7 @@ fn job(call: &Call<'_>) -> Result<Job> {
         command.arg("--output-schema").arg(schema);
     }
     for (attachment, path) in call.request.attachments.iter().zip(&call.attachments) {
-        if attachment.media_type.starts_with("image/") && !call.is_repair() {
+        if attachment.media_type.starts_with("image/") && !call.knows_task() {
             command.arg(format!("--image={}", path.display()));
         }
     }
@@ -83,16 +88,16 @@ struct Thread<'a> {
     call: &'a Call<'a>,
     bill: Bill<'a>,
     rollout: Rollout,
-    transcript: Transcript<'a>,
     id: String,
     model: Option<String>,
     rerouted: Option<String>,
-    /// Model calls, and whether the last of them called a tool and so leads to another.
-    turns: u32,
+    /// The model calls in the session file, and whether the last of them called a tool and so
+    /// leads to another.
+    answers: u32,
     goes_on: bool,
     calls_tool: bool,
-    /// Commands and edits. They stand in for turns if the session file is not found.
-    actions: u32,
+    /// The commands and edits that have started and not ended.
+    running: HashSet<String>,
     answer: String,
     /// The totals of the session, or why the turn failed.
     outcome: Option<Result<Usage, String>>,
@@ -100,31 +105,32 @@ struct Thread<'a> {
 
 impl<'a> Thread<'a> {
     fn new(call: &'a Call<'a>) -> Self {
-        let (id, rerouted, turns, goes_on, calls_tool, actions, answer, outcome) =
-            Default::default();
-        let (bill, rollout) = (Bill::new(call), Rollout::new(call.coder.program));
-        let (transcript, model) = (Transcript::new(call.ctx), call.coder.model.map(str::to_owned));
+        let id = call.recorder.conversation().session;
         Self {
             call,
-            bill,
-            rollout,
-            transcript,
+            bill: Bill::new(call),
+            rollout: Rollout::new(call.coder.program, &id),
             id,
-            model,
-            rerouted,
-            turns,
-            goes_on,
-            calls_tool,
-            actions,
-            answer,
-            outcome,
+            model: call.coder.model.map(str::to_owned),
+            rerouted: None,
+            answers: 0,
+            goes_on: false,
+            calls_tool: false,
+            running: HashSet::new(),
+            answer: String::new(),
+            outcome: None,
         }
     }
 
     /// Good runs have `error` events too, so only `turn.*` says how it went.
     fn hear(&mut self, event: &Value) {
         match text(&event["type"]) {
-            "thread.started" => self.id = text(&event["thread_id"]).into(),
+            "thread.started" => {
+                self.id = text(&event["thread_id"]).into();
+                self.bill.note_risk(self.model.as_deref().unwrap_or_default());
+                self.call.begin(&self.id);
+            }
+            "item.started" if event["item"]["type"] != "todo_list" => self.start(&event["item"]),
             "item.completed" => self.note(&event["item"]),
             "turn.completed" => self.outcome = Some(Ok(usage(&event["usage"]))),
             "turn.failed" => self.outcome = Some(Err(text(&event["error"]["message"]).into())),
@@ -132,26 +138,47 @@ impl<'a> Thread<'a> {
         }
     }
 
+    fn start(&mut self, item: &Value) {
+        let kind = text(&item["type"]);
+        if !["agent_message", "reasoning", "error"].contains(&kind)
+            && self.running.insert(text(&item["id"]).into())
+        {
+            self.catch_up();
+            // Without the session file, commands and edits stand in for turns.
+            if !self.rollout.is_found() {
+                self.call.recorder.begin_turn();
+            }
+            match kind {
+                "command_execution" => self.call.recorder.call("shell", text(&item["command"])),
+                other => self.call.recorder.call(other, &item.to_string()),
+            }
+        }
+    }
+
     fn note(&mut self, item: &Value) {
+        let recorder = &self.call.recorder;
         match text(&item["type"]) {
+            // It gives each message only when that is complete.
             "agent_message" => {
                 self.answer = text(&item["text"]).into();
-                self.transcript.add("assistant", None, &self.answer);
+                recorder.text(&self.answer);
+                recorder.line("assistant", None, &self.answer);
             }
-            "reasoning" => self.transcript.add("reasoning", None, text(&item["text"])),
+            "reasoning" => recorder.line("reasoning", None, text(&item["text"])),
+            // It ends with the turn, after the answer.
+            "todo_list" => recorder.line("note", Some("todo_list"), &item["items"].to_string()),
             "error" => {
                 let route = text(&item["message"]).strip_prefix("model rerouted: ");
                 let to = route.and_then(|it| it.split_once(" -> ")?.1.split(' ').next());
                 self.rerouted = to.map(str::to_owned).or(self.rerouted.take());
             }
-            "command_execution" => {
-                self.actions += 1;
-                self.transcript.add("call", Some("shell"), text(&item["command"]));
-                self.transcript.add("tool", None, text(&item["aggregated_output"]));
-            }
-            other => {
-                self.actions += 1;
-                self.transcript.add("call", Some(other), &item.to_string());
+            _ => {
+                self.start(item);
+                self.running.remove(text(&item["id"]));
+                recorder.update(|progress| progress.turns += u32::from(!self.rollout.is_found()));
+                let result = item["aggregated_output"].as_str().or(item["status"].as_str());
+                recorder.line("tool", None, result.unwrap_or_default());
+                recorder.record();
             }
         }
     }
@@ -161,37 +188,54 @@ impl<'a> Thread<'a> {
             let payload = &record["payload"];
             match text(&record["type"]) {
                 "turn_context" => self.model = payload["model"].as_str().map(str::to_owned),
-                "response_item" => self.calls_tool |= text(&payload["type"]).ends_with("_call"),
-                "token_usage_record" => {
-                    self.turns += 1;
-                    self.goes_on = std::mem::take(&mut self.calls_tool);
-                    let model = self.rerouted.as_deref().or(payload["model"].as_str());
-                    let model = model.or(self.model.as_deref()).unwrap_or_default();
-                    self.bill.add(model, usage(&payload["usage"]));
+                "response_item" if text(&payload["type"]).ends_with("_call") => {
+                    let is_first = !std::mem::replace(&mut self.calls_tool, true);
+                    let is_new = self.answers >= self.call.recorder.progress().answers;
+                    if is_first && is_new {
+                        self.call.recorder.begin_turn();
+                    }
                 }
+                "token_usage_record" => self.meter(payload),
                 _ => {}
+            }
+        }
+    }
+
+    fn meter(&mut self, record: &Value) {
+        let (recorder, usage) = (&self.call.recorder, usage(&record["usage"]));
+        self.answers += 1;
+        self.goes_on = std::mem::take(&mut self.calls_tool);
+        let model = self.rerouted.as_deref().or(record["model"].as_str());
+        let model = model.or(self.model.as_deref()).unwrap_or_default();
+        self.bill.compare(model, usage);
+        if self.answers > recorder.progress().answers {
+            self.bill.add(model, usage);
+            recorder.update(|progress| {
+                progress.answers = self.answers;
+                progress.turns += u32::from(self.goes_on);
+            });
+            if self.call.has_begun() {
+                self.call.was_heard();
+            }
+            if self.goes_on {
+                recorder.record();
             }
         }
     }
 
     fn is_at_limit(&mut self) -> bool {
         self.catch_up();
-        let most = self.call.request.agent.max_turns.unwrap_or(u32::MAX);
         match self.rollout.is_found() {
             _ if self.outcome.is_some() => false,
             _ if self.bill.refusal().is_some() => true,
-            true => {
-                self.goes_on && (self.turns >= most || self.call.dollars_left() == Some(Usd::ZERO))
-            }
-            false => self.actions >= most,
+            true => self.goes_on && self.call.is_at_limit(),
+            false => self.call.is_at_limit(),
         }
     }
 
     fn reply(mut self, ended: Ended) -> Result<Reply> {
         self.catch_up();
         let model = self.rerouted.clone().or(self.model);
-        let mut conversation =
-            Conversation { agent: self.call.coder.name.into(), ..Default::default() };
         if let Some(Ok(usage)) = self.outcome {
             self.bill.settle(model.as_deref().unwrap_or_default(), usage, None);
         }
@@ -200,10 +244,7 @@ impl<'a> Thread<'a> {
             return Err(refusal);
         }
         let stop = match self.outcome {
-            Some(Ok(usage)) => {
-                (conversation.session, conversation.usage) = (self.id, usage);
-                StopReason::Completed
-            }
+            Some(Ok(_)) => StopReason::Completed,
             _ if ended.code.is_none() && !self.call.ctx.is_cancelled() => StopReason::MaxTurns,
             Some(Err(said)) => {
                 let says = |words: &str| said.to_lowercase().contains(&words.to_lowercase());
@@ -224,7 +265,8 @@ impl<'a> Thread<'a> {
         };
         let mut reply = Reply::new(self.call.restore(self.answer)).stop(stop);
         (reply.model, reply.drifted) = (model, self.rerouted.is_some());
-        reply.conversation = conversation.id();
+        reply.conversation =
+            self.call.recorder.conversation().id().filter(|_| stop == StopReason::Completed);
         Ok(reply)
     }
 }

@@ -15,6 +15,7 @@ pub(super) fn prepare(request: &mut Request) {
 
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
     let (coder, request) = (call.coder, call.request);
+    call.reserve().await?;
     let mut job = call.job(coder.name, &call.message(true)?)?;
     job.command.args(&coder.program.args);
     let schema = request
@@ -36,12 +37,23 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
     }
 
     let (mut answer, too_long) = (Vec::new(), Notify::new());
+    let (mut decoder, mut line_breaks) = (encoding_rs::UTF_8.new_decoder(), String::new());
     let stop = async {
-        tokio::select! { () = call.ctx.cancelled() => {}, () = too_long.notified() => {} }
+        tokio::select! { () = call.cancelled() => {}, () = too_long.notified() => {} }
     };
     let read = |bytes: &[u8]| match answer.len() > ANSWER_BYTES {
         true => too_long.notify_one(),
-        false => answer.extend(bytes),
+        false => {
+            answer.extend(bytes);
+            let mut text = String::with_capacity(3 * bytes.len() + 4);
+            _ = decoder.decode_to_string(bytes, &mut text, false);
+            // The answer lacks its last line breaks, so they wait for what may follow.
+            let kept = text.trim_end_matches(['\r', '\n']);
+            if !kept.is_empty() {
+                call.recorder.text(&(std::mem::take(&mut line_breaks) + kept));
+            }
+            line_breaks += &text[kept.len()..];
+        }
     };
     let ended = job.run(call.ctx, stop, read).await?;
     if answer.len() > ANSWER_BYTES {

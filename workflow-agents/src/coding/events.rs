@@ -1,14 +1,10 @@
-//! Reads JSON lines, and keeps a transcript of them, both in bounded memory.
+//! Reads JSON lines in bounded memory.
 
-use crate::{excerpt::shorten, keys::Keys};
+use crate::keys::Keys;
 use serde_json::Value;
-use workflow_runtime::StepCtx;
 
 /// A longer line is skipped. A tool's result can hold an image, but no answer comes near this.
 const LINE_BYTES: usize = 64 << 20;
-/// How much of each end of one text a transcript keeps.
-const END_BYTES: usize = 16 << 10;
-const TRANSCRIPT_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Lines(Vec<u8>);
@@ -25,30 +21,6 @@ impl Lines {
                 serde_json::from_str(&line).into_iter().for_each(&mut each);
                 self.0.clear();
             }
-        }
-    }
-}
-
-/// The step's transcript, with long texts shortened.
-pub(super) struct Transcript<'a> {
-    ctx: &'a StepCtx,
-    bytes: usize,
-}
-
-impl<'a> Transcript<'a> {
-    pub fn new(ctx: &'a StepCtx) -> Self {
-        Self { ctx, bytes: 0 }
-    }
-
-    pub fn add(&mut self, role: &str, name: Option<&str>, text: &str) {
-        if self.bytes > TRANSCRIPT_BYTES {
-            return;
-        }
-        let text = shorten(text, END_BYTES);
-        self.bytes += text.len() + 64;
-        self.ctx.transcribe(role, name, &text);
-        if self.bytes > TRANSCRIPT_BYTES {
-            self.ctx.transcribe("note", None, "The rest is left out.");
         }
     }
 }

@@ -1,27 +1,35 @@
 //! Coding agents: programs that run their own tool loop in a directory.
 //!
 //! A [`Coder`] is what a model's name stands for, and a `call` is one start of its program.
-//! `claude`, `codex` and `command` each know one program's arguments and output.
+//! `claude`, `codex` and `command` each know one program's arguments and output. The `recorder`
+//! stores its `progress`, from which a step that was interrupted goes on.
 
 mod access;
 mod bill;
 mod call;
+mod carried;
 mod claude;
 mod codex;
 mod command;
 mod events;
+mod message;
 mod program;
+mod progress;
+mod recorder;
 mod rollout;
 
 pub(crate) use access::{TOOL_NAMES, tool_of};
 pub(crate) use claude::is_claude_model;
 pub use program::Program;
 
-use crate::{Config, api::Api, keys::Keys};
-use call::{Call, Conversation};
+use crate::{Config, api::Api, keys::Keys, process::end_earlier_workers};
+use call::{Call, Start};
+use futures_util::future::join;
+use progress::{Conversation, Past};
 use serde_json::json;
 use std::sync::LazyLock;
-use workflow_runtime::{Quote, Reply, Request, Result, StepCtx, Usage, Usd};
+use tokio::task::spawn_blocking;
+use workflow_runtime::{ErrorKind, Quote, Reply, Request, Result, StepCtx, StopReason, Usage, Usd};
 
 /// The names that need no configuration.
 pub(crate) const BUILT_IN: [&str; 2] = ["claude-code", "codex"];
@@ -105,16 +113,54 @@ impl<'a> Coder<'a> {
     }
 
     pub async fn execute(&self, request: &Request, ctx: &StepCtx, keys: &Keys) -> Result<Reply> {
-        let call = Call::new(self, request, ctx, keys)?;
-        let reply = match self.kind {
-            Kind::Claude => claude::run(&call).await?,
-            Kind::Codex => codex::run(&call).await?,
-            Kind::Command => command::run(&call).await?,
+        let past = Past::read(ctx).await?;
+        if past.was_interrupted {
+            let step = ctx.idempotency_key();
+            spawn_blocking(move || end_earlier_workers(&step, None)).await??;
+        }
+        let mut choices = Start::choices(self, request, &past, ctx)?.into_iter().peekable();
+        let reply = loop {
+            let start = choices.next().unwrap_or(Start::New);
+            let is_own = matches!(start, Start::Resume(_));
+            if past.was_interrupted && request.repairs.is_empty() && !is_own {
+                let name = self.name;
+                ctx.log(format_args!(
+                    "the interrupted session is gone, so {name} starts from the work that it left"
+                ));
+            }
+            let call = Call::new(self, request, ctx, keys, &past, start)?;
+            let outcome = self.run(&call).await;
+            // However a CLI words it, that is how it says that it cannot load a session.
+            let is_gone = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Failed)
+                && !(call.has_begun() || ctx.is_cancelled());
+            if !is_gone || choices.peek().is_none() {
+                break outcome?;
+            }
         };
         if let Some(answered) = reply.model.as_ref().filter(|_| reply.drifted) {
             ctx.log(format_args!("{} was asked for, but {answered} answered", self.full_name));
         }
         Ok(reply)
+    }
+
+    /// Starts the program once, and records what it does meanwhile.
+    async fn run(&self, call: &Call<'_>) -> Result<Reply> {
+        let is_answer =
+            |it: &Result<Reply>| it.as_ref().is_ok_and(|it| it.stop == StopReason::Completed);
+        let work = async {
+            let outcome = match self.kind {
+                Kind::Claude => claude::run(call).await,
+                Kind::Codex => codex::run(call).await,
+                Kind::Command => command::run(call).await,
+            };
+            if !is_answer(&outcome) {
+                call.recorder.record();
+            }
+            call.recorder.close();
+            outcome
+        };
+        let (outcome, stored) = join(work, call.recorder.store()).await;
+        if is_answer(&outcome) { outcome } else { stored.and(outcome) }
     }
 
     /// What tokens cost at the price that is set for this agent, if there is one.

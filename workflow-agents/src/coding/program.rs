@@ -1,7 +1,7 @@
 //! How to start a coding agent.
 
 use serde::Deserialize;
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 /// A program that answers agent calls: it is given the goal on its standard input, and prints the
 /// answer. Under the name `claude-code` or `codex`, it says how to start that CLI instead.
@@ -59,6 +59,12 @@ impl Program {
     pub(super) fn variable(&self, name: &str) -> Option<String> {
         let inherited = || std::env::var(name).ok().filter(|_| !self.clear_env);
         self.env.get(name).cloned().or_else(inherited).filter(|value| !value.is_empty())
+    }
+
+    /// The folder in which a CLI keeps its state: that in a `variable`, or else one in its home.
+    pub(super) fn home(&self, variable: &str, usual_name: &str) -> Option<PathBuf> {
+        let home = || self.variable("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        self.variable(variable).map(PathBuf::from).or_else(|| Some(home()?.join(usual_name)))
     }
 
     /// The values among its variables that must stay out of what is stored.

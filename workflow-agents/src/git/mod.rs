@@ -26,6 +26,9 @@ use std::{
 use workflow_runtime::ext::AGENT_MARKER;
 use workflow_runtime::{Error, Result};
 
+/// The address of the author of our commits.
+pub(crate) const EMAIL: &str = "workflow@localhost";
+
 const SETTINGS: &[&str] = &[
     // A hook or a monitor may be a file that an agent has just written.
     "core.hooksPath=/dev/null",
@@ -45,6 +48,7 @@ const SETTINGS: &[&str] = &[
 pub struct Git {
     directory: PathBuf,
     git_dir: Option<PathBuf>,
+    index: Option<PathBuf>,
     mark: Option<Mark>,
     lock: Option<File>,
 }
@@ -53,12 +57,18 @@ impl Git {
     /// Git as if it were started in `directory`. That and the absolute paths among its arguments
     /// follow the installed [`Moves`].
     pub fn at(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: present_path(directory.into()), git_dir: None, mark: None, lock: None }
+        let directory = present_path(directory.into());
+        Self { directory, git_dir: None, index: None, mark: None, lock: None }
     }
 
     /// For a worktree whose `.git` file may have been deleted or replaced.
     pub(crate) fn pinned(directory: &Path, git_dir: &Path) -> Self {
         Self { git_dir: Some(present_path(git_dir)), ..Self::at(directory) }
+    }
+
+    /// With another index than the worktree's own.
+    pub(crate) fn with_index(self, index: PathBuf) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     /// Git outlives this process if that is killed. A resume ends one that is marked.
@@ -131,10 +141,11 @@ impl Git {
             git.arg("--git-dir").arg(git_dir).arg("--work-tree=.");
         }
         GIT_VARIABLES.iter().for_each(|name| _ = git.env_remove(name));
+        git.envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
         // Not the user's name: they did not write this, and a build machine has none.
         for role in ["AUTHOR", "COMMITTER"] {
             git.env(format!("GIT_{role}_NAME"), "workflow");
-            git.env(format!("GIT_{role}_EMAIL"), "workflow@localhost");
+            git.env(format!("GIT_{role}_EMAIL"), EMAIL);
         }
         git.env("GIT_OPTIONAL_LOCKS", "0").env("GIT_TERMINAL_PROMPT", "0");
         // An agent can set a filter in the repository's configuration, which git then runs.

@@ -1,6 +1,6 @@
 //! Finds and kills a tree of processes, by descent and by a mark in their environment.
 
-use super::Scratch;
+use super::{GRACE, Scratch};
 use crate::error::unavailable;
 use std::{
     collections::{HashMap, HashSet},
@@ -32,7 +32,7 @@ impl Mark {
 
     /// Kills the tree, all but its `root`, which has to live on to adopt the orphans that this makes.
     pub(super) fn end(&self, root: Option<u32>) -> Result<()> {
-        kill_all(|name, _| name == self.name, root.map(Pid::from_u32))
+        kill_all(|name, _| name == self.name, root.map(Pid::from_u32), Duration::ZERO)
     }
 }
 
@@ -44,15 +44,22 @@ pub(crate) fn end_earlier_workers(run: &str, current: Option<u64>) -> Result<()>
             of == run && current.is_none_or(|now| epoch.parse().is_ok_and(|then: u64| then < now))
         })
     };
-    kill_all(|_, value| earlier(value), None).map_err(|error| {
+    // Their reapers have told them to stop, and a coding agent that is let do so saves its session.
+    let grace = if cfg!(unix) { GRACE } else { Duration::ZERO };
+    kill_all(|_, value| earlier(value), None, grace).map_err(|error| {
         unavailable(format_args!("an earlier attempt's workers may still live: {error}"))
     })?;
     Scratch::sweep(earlier);
     Ok(())
 }
 
-/// Looks again after each round, since a process can fork between being seen and being killed.
-fn kill_all(is_mark: impl Fn(&str, &str) -> bool, spare: Option<Pid>) -> Result<()> {
+/// Kills those that have not ended within `grace`. It looks again after each round, since a process
+/// can fork between being seen and being killed.
+fn kill_all(
+    is_mark: impl Fn(&str, &str) -> bool,
+    spare: Option<Pid>,
+    grace: Duration,
+) -> Result<()> {
     let (began, mut pause) = (Instant::now(), Duration::from_micros(500));
     loop {
         let mut system = System::new()?;
@@ -61,16 +68,19 @@ fn kill_all(is_mark: impl Fn(&str, &str) -> bool, spare: Option<Pid>) -> Result<
         let mut living = Vec::new();
         for id in members(&system, &is_mark, spare).into_iter().filter(|&id| Some(id) != spare) {
             let Some(process) = system.process(id) else { continue };
+            let is_dead = matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead);
             // What looks like a zombie may still have threads.
-            process.kill();
-            if !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead) {
+            if is_dead || began.elapsed() >= grace {
+                process.kill();
+            }
+            if !is_dead {
                 living.push(id.as_u32());
             }
         }
         if living.is_empty() {
             return Ok(());
         }
-        if began.elapsed() > PATIENCE {
+        if began.elapsed() > grace + PATIENCE {
             return Err(format!("the processes {living:?} could not be ended").into());
         }
         std::thread::sleep(pause);

@@ -1,11 +1,11 @@
 //! A model's call of a tool, as a step that the runtime records.
 
 use super::{Body, Handler, Origin, Output, StepDir, Tool};
-use crate::keys::Keys;
+use crate::{Config, keys::Keys};
 use serde_json::{Map, Value};
-use std::future::ready;
+use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
 use tracing::{Instrument, field::Empty, info_span};
-use workflow_runtime::{Error, Result, StepCtx, ToolCall};
+use workflow_runtime::{Error, Request, Result, StepCtx, ToolCall, ext::ScriptedTool};
 
 const CUT_OFF: &str = "Error: the call was cut off, and may have been carried out in whole, in \
     part or not at all. Check before you repeat it.";
@@ -16,7 +16,7 @@ pub(crate) fn call<'a>(
     tool: Option<&'a Tool>,
     name: &str,
     arguments: &Value,
-    dir: &'a StepDir,
+    dir: Arc<StepDir>,
 ) -> ToolCall<'a> {
     let is_blank = arguments.is_null() || arguments == "";
     let arguments = if is_blank { Map::new().into() } else { arguments.clone() };
@@ -32,7 +32,8 @@ pub(crate) fn call<'a>(
     let mut call = match &tool.body {
         Body::Workflow(workflow) => ToolCall::workflow(name, workflow.clone(), arguments),
         Body::Function(handler) => ToolCall::new(name, arguments.clone(), move |ctx| {
-            tool.run(&**handler, arguments.clone(), ctx, dir)
+            let (arguments, dir) = (arguments.clone(), dir.clone());
+            async move { tool.run(&**handler, arguments, ctx, &dir).await }
         }),
     };
     if let Some(key) = once {
@@ -50,6 +51,23 @@ pub(crate) fn call<'a>(
         _ => {}
     }
     if tool.read_only { call.read_only() } else { call }
+}
+
+impl ScriptedTool for Tool {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    fn call(&self, arguments: Value, request: &Request) -> ToolCall<'_> {
+        // A test has no provider, and so no key to mask and no server to wait for.
+        let keys = Arc::new(Keys::gather(&Config::default(), &BTreeMap::new(), false));
+        let dir = StepDir::new(request.cwd.as_deref(), keys, Duration::MAX);
+        call(Some(self), &self.name, &arguments, dir.into())
+    }
 }
 
 impl Tool {

@@ -1,11 +1,11 @@
 //! Resolves an agent's tool names.
 
-use super::{DEFINITIONS, Origin, Tool, WEB_SEARCH, files, search, shell};
+use super::{Body, DEFINITIONS, Origin, Tool, WEB_SEARCH, files, search, shell};
 use crate::{McpServer, error::invalid, keys::Keys};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
-use workflow_runtime::{Permissions, Request, Result};
+use workflow_runtime::{Permissions, Request, Result, ext};
 
 #[cfg(feature = "mcp")]
 use super::mcp::Server;
@@ -48,6 +48,10 @@ impl Toolbox {
         if searches {
             request.extra.insert(WEB_SEARCH.into(), true.into());
             request.agent.permissions = request.agent.permissions.max(Permissions::Read);
+        }
+        // A question, or a nested step, needs the run itself.
+        if tools.iter().any(|it| it.approve.is_some() || matches!(it.body, Body::Workflow(_))) {
+            ext::keep_with_run(request);
         }
         let implied =
             |tool: &Arc<Tool>| if tool.read_only { Permissions::Read } else { Permissions::Write };

@@ -16,8 +16,10 @@
 
 mod checkout;
 mod command;
+mod going_on;
 mod merge;
 mod prune;
+mod salvage;
 mod site;
 mod snapshot;
 
@@ -28,7 +30,9 @@ pub use prune::{Unmerged, prune, unmerged};
 use crate::git::{self, Repository, blocking};
 use checkout::{Checkout, Purpose};
 use futures_util::future::BoxFuture;
+use site::Site;
 use std::path::{Path, PathBuf};
+use workflow_runtime::ext::Leftovers;
 use workflow_runtime::{Changes, Isolation, Request, Result, StepCtx, Workspace};
 
 /// Isolation by git worktrees. [`Models`](crate::Models) offers it, and any executor can.
@@ -69,6 +73,17 @@ impl Isolation for Worktrees {
             };
             let checkout = Checkout::open(repository, start, Purpose::Work, ctx).await?;
             Ok(Box::new(checkout) as Box<dyn Workspace>)
+        })
+    }
+
+    fn clean_up(&self, run: Leftovers) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let mut sites = Site::all(&run.id, &run.remembered);
+            if sites.is_empty() {
+                return Ok(());
+            }
+            sites.iter_mut().for_each(|site| site.epoch = run.epoch);
+            blocking(move || salvage::clean_up(&sites, &run.open_sessions)).await
         })
     }
 

@@ -1,12 +1,9 @@
 //! Clears a run's refs out of its repositories, once their work is merged.
 
-use super::{
-    checkout::salvage,
-    site::{REMEMBERED, Site},
-};
-use crate::git::{blocking, present_path};
+use super::{salvage::clean_up, site::Site};
+use crate::git::blocking;
 use serde::Serialize;
-use std::{collections::HashSet, fmt, path::Path};
+use std::{collections::HashSet, fmt};
 use workflow_runtime::{Error, ErrorKind, Result, RunError, Runner};
 
 /// Work of a run that no branch or tag contains.
@@ -32,14 +29,14 @@ pub async fn unmerged(runner: &Runner, run: &str) -> Result<Vec<Unmerged>, RunEr
 }
 
 /// Removes a run's refs, unless it has unmerged work: that is given instead, and every ref stays.
-/// Call it before deleting a run. Worktrees that a crash left behind are saved to refs first.
+/// Call it before deleting a run. Its worktrees are saved to refs and removed either way.
 pub async fn prune(runner: &Runner, run: &str) -> Result<Vec<Unmerged>, RunError> {
     if runner.status(run).await?.state.is_owned() {
         return Err(RunError::new(ErrorKind::Conflict, format_args!("run {run} is running")));
     }
     let sites = sites(runner, run).await?;
     let prune = blocking(move || {
-        sites.iter().try_for_each(|site| salvage(site, &|text| tracing::warn!("{text}")))?;
+        clean_up(&sites, &HashSet::new())?;
         // Listed first, so that a ref which a resume adds meanwhile is not deleted unchecked.
         let refs = sites.iter().map(refs).collect::<Result<Vec<_>>>()?;
         let unmerged = list(&sites)?;
@@ -53,18 +50,8 @@ pub async fn prune(runner: &Runner, run: &str) -> Result<Vec<Unmerged>, RunError
     prune.await.map_err(Error::into_std)
 }
 
-/// The run's own sites. A fork also remembers those of the runs that it descends from.
 async fn sites(runner: &Runner, run: &str) -> Result<Vec<Site>, RunError> {
-    let remembered = runner.remembered(run).await?;
-    let sites = remembered.iter().filter(|(name, _)| name.starts_with(REMEMBERED));
-    let sites = sites.filter_map(|(_, site)| serde_json::from_str::<Site>(site).ok());
-    let present = |path: &str| present_path(path).to_string_lossy().into_owned();
-    let sites =
-        sites.map(|site| Site { top: present(&site.top), common: present(&site.common), ..site });
-    let mut seen = HashSet::new();
-    // One that has moved is remembered under both of its paths.
-    let mut is_new = |site: &Site| seen.insert((site.run_fingerprint.clone(), site.common.clone()));
-    Ok(sites.filter(|it| it.run == run && Path::new(&it.common).exists() && is_new(it)).collect())
+    Ok(Site::all(run, &runner.remembered(run).await?))
 }
 
 fn list(sites: &[Site]) -> Result<Vec<Unmerged>> {
@@ -75,7 +62,8 @@ fn list(sites: &[Site]) -> Result<Vec<Unmerged>> {
         let alone = site.git().text(&alone)?;
         let alone: HashSet<_> = alone.lines().collect();
         let refs = refs.into_iter().filter(|(_, commit)| alone.contains(commit.as_str()));
-        let worktrees = site.notes()?.into_iter().filter(|note| note.in_use.is_some());
+        let worktrees =
+            site.notes()?.into_iter().filter(|it| it.in_use.is_some() && !it.is_at_rest);
         let locations = refs.map(|(name, _)| name).chain(worktrees.map(|note| note.path));
         unmerged
             .extend(locations.map(|location| Unmerged { repository: site.top.clone(), location }));

@@ -1,12 +1,13 @@
 //! What one run has in one repository: its refs, and a note for each worktree that is in use.
 //!
 //! A note is written before its worktree is made and deleted after it is removed, so the notes are
-//! all that a later attempt needs in order to clear up after a crash.
+//! all that a later attempt needs in order to go on in one, or to clear up after a crash.
 
 use crate::git::{self, Git, Repository};
 use crate::process::Mark;
 use serde::{Deserialize, Serialize};
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -15,7 +16,7 @@ use workflow_runtime::ext;
 use workflow_runtime::{Changes, Error, Result, StepCtx};
 
 /// How the name of a remembered site begins.
-pub(super) const REMEMBERED: &str = "git site ";
+const REMEMBERED: &str = "git site ";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Site {
@@ -28,7 +29,7 @@ pub(super) struct Site {
     pub epoch: Option<u64>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Note {
     /// The name of the worktree's directory, and of this note.
     pub name: String,
@@ -39,9 +40,54 @@ pub(super) struct Note {
     /// The worktree's own git directory, while the worktree may hold work. One that is half made or
     /// half removed must not be mistaken for files that an agent deleted.
     pub in_use: Option<PathBuf>,
+    /// The [session](ext::Session) of the agent that works in it.
+    #[serde(default)]
+    pub session: Option<String>,
+    /// Whether an earlier execution of the step may have saved work.
+    #[serde(default)]
+    pub has_gone_on: bool,
+    /// Whether nothing is running in it, and its work is saved.
+    #[serde(default)]
+    pub is_at_rest: bool,
+    /// If it was made in place of a lost one: after how many turns, and what the agent is told.
+    #[serde(default)]
+    pub notice: Option<(u32, String)>,
+}
+
+impl Note {
+    /// Its notice, until a turn shows that the model has read it.
+    pub fn notice_for(&self, session: &ext::Session) -> Option<String> {
+        self.notice.clone().filter(|(turns, _)| session.turns <= *turns).map(|(_, text)| text)
+    }
+
+    /// Its git directory, if it may hold work and is still there.
+    pub fn git_dir(&self) -> Option<PathBuf> {
+        self.in_use.as_ref().filter(|_| Path::new(&self.path).is_dir()).map(git::present_path)
+    }
 }
 
 impl Site {
+    /// The own sites of a run that remembers these values. A fork also remembers those of the runs
+    /// that it descends from.
+    pub fn all<'a>(
+        run: &str,
+        remembered: impl IntoIterator<Item = (&'a String, &'a String)>,
+    ) -> Vec<Self> {
+        let sites = remembered.into_iter().filter(|(name, _)| name.starts_with(REMEMBERED));
+        let sites = sites.filter_map(|(_, site)| serde_json::from_str::<Self>(site).ok());
+        let present = |path: &str| git::present_path(path).to_string_lossy().into_owned();
+        let sites = sites.map(|site| Self {
+            top: present(&site.top),
+            common: present(&site.common),
+            ..site
+        });
+        let mut seen = HashSet::new();
+        // One that has moved is remembered under both of its paths.
+        let mut is_new =
+            |site: &Self| seen.insert((site.run_fingerprint.clone(), site.common.clone()));
+        sites.filter(|it| it.run == run && Path::new(&it.common).exists() && is_new(it)).collect()
+    }
+
     /// The run remembers it, so that it can be pruned from any directory.
     pub async fn enter(repository: &Repository, ctx: &StepCtx) -> Result<Self> {
         let (run, run_fingerprint) = (ctx.run_id().to_owned(), ext::run_fingerprint(ctx));
@@ -69,13 +115,37 @@ impl Site {
         format!("refs/workflow/{}", self.name())
     }
 
+    /// The ref of a worktree's work while its step is unfinished. Each save replaces the last.
+    pub fn unfinished_ref(&self, note: &Note) -> String {
+        format!("{}/{}", self.refs(), note.name)
+    }
+
     /// Plans a worktree for the step of `ctx`.
-    pub fn note(&self, start: Changes, ctx: &StepCtx) -> Result<Note> {
+    /// It takes the place of a `lost` one, if that was this run's.
+    pub fn note(&self, start: Changes, lost: Option<&Path>, ctx: &StepCtx) -> Result<Note> {
         let (key, epoch) = (ctx.key().to_owned(), ext::epoch(ctx));
-        let name = format!("{}-{}-{epoch}", slug(&key), &ctx.idempotency_key()[..8]);
-        let path = self.root()?.join(self.name()).join(&name).into_os_string().into_string();
+        let folder = self.root()?.join(self.name());
+        let lost = lost.and_then(names).filter(|(site, _)| *site == self.name());
+        let wanted = match lost {
+            Some((_, name)) => name.to_owned(),
+            None => format!("{}-{}-{epoch}", slug(&key), &ctx.idempotency_key()[..8]),
+        };
+        let (mut name, mut number) = (wanted.clone(), 1);
+        while folder.join(&name).exists() {
+            number += 1;
+            name = format!("{wanted}-{number}");
+        }
+        let path = folder.join(&name).into_os_string().into_string();
         let path = path.map_err(|path| format!("the path {path:?} is not UTF-8"))?;
-        Ok(Note { name, key, epoch, path, start, in_use: None })
+        Ok(Note { name, key, epoch, path, start, ..Note::default() })
+    }
+
+    /// The note of the worktree at this path, and the ref of its unfinished work. It may be that of
+    /// another run, of which this one is a fork.
+    pub fn trace(&self, path: &Path) -> Option<(Option<Note>, String)> {
+        let (site, name) = names(path)?;
+        let note = Path::new(&self.common).join(format!("workflow/{site}/{name}.json"));
+        Some((read(&note), format!("refs/workflow/{site}/{name}")))
     }
 
     pub fn write(&self, note: &Note) -> Result<()> {
@@ -98,7 +168,7 @@ impl Site {
         };
         let files = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
         // A sibling may delete its note at any time.
-        Ok(files.filter_map(|path| serde_json::from_slice(&fs::read(path).ok()?).ok()).collect())
+        Ok(files.filter_map(|path| read(&path)).collect())
     }
 
     /// Removes a worktree whose work is saved. If that fails, the worktree is left alone for good.
@@ -159,6 +229,18 @@ impl Site {
     fn path_of(&self, note: &Note) -> PathBuf {
         self.notes_directory().join(format!("{}.json", note.name))
     }
+}
+
+fn read(note: &Path) -> Option<Note> {
+    serde_json::from_slice(&fs::read(note).ok()?).ok()
+}
+
+/// The names of a site and of a note, from the path of its worktree.
+fn names(path: &Path) -> Option<(&str, &str)> {
+    let mut names = path.iter().rev().map(|name| name.to_str());
+    let (name, site) = (names.next()??, names.next()??);
+    let is_plain = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    Some((site, name)).filter(|_| is_plain(site) && is_plain(name))
 }
 
 /// A short form of any text that every file system and git accept as part of a name.

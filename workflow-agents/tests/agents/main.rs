@@ -9,6 +9,8 @@ mod deltas;
 mod durable;
 mod endpoints;
 mod fallback;
+#[cfg(unix)]
+mod interrupted;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(unix)]

@@ -1,5 +1,6 @@
 //! The real Claude Code and Codex, with an empty home and a dummy key, against a scripted endpoint.
 
+mod interrupted;
 mod unpriced;
 
 use crate::{
@@ -8,12 +9,17 @@ use crate::{
     support::{Job, agent, builder, one},
 };
 use axum::response::Response;
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use tempfile::TempDir;
 use workflow_agents::{Models, Price, Program};
-use workflow_runtime::{Attachment, Changes, Effort, RunError, Usage, Usd, prelude::*};
+use workflow_runtime::{Attachment, Changes, Effort, Event, RunError, Usage, Usd, prelude::*};
 
 const CLAUDE: &str = "claude-code/claude-haiku-4-5";
 const CODEX: &str = "codex/gpt-5";
@@ -122,6 +128,48 @@ fn responses(turn: Turn, seen: &Seen) -> Response {
     response
 }
 
+/// Both CLIs, with this endpoint and home. Claude Code gets its key in the variable `login`.
+fn models(url: &str, home: &Path, login: &str) -> Models {
+    let clis = std::env::var("WORKFLOW_TEST_CLI_DIR").expect("see .ci/install-clis");
+    let bin = format!("{clis}/node_modules/.bin");
+    let program = |name: &str, args: Vec<String>| {
+        Program::new(format!("{bin}/{name}"), args)
+            .clear_env()
+            .env("HOME", home.to_str().unwrap())
+            .env("PATH", format!("{bin}:/usr/bin:/bin"))
+            // Whatever else it tries to reach ends at the mock too.
+            .env("HTTPS_PROXY", url)
+            .env("NO_PROXY", "127.0.0.1")
+    };
+    let claude = program("claude", Vec::new())
+        .env("ANTHROPIC_BASE_URL", url)
+        .env(login, KEY)
+        .env("CLAUDE_CODE_MAX_RETRIES", "0")
+        .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    let settings = format!(
+        r#"model = "gpt-5"
+        model_provider = "mock"
+        web_search = "disabled"
+        check_for_update_on_startup = false
+        otel.metrics_exporter = "none"
+        analytics.enabled = false
+        feedback.enabled = false
+        features = {{ plugins = false, apps = false }}
+        sandbox_workspace_write.exclude_slash_tmp = true
+        [model_providers.mock]
+        name = "mock"
+        base_url = "{url}/v1"
+        env_key = "MOCK_KEY"
+        wire_api = "responses"
+        request_max_retries = 0
+        stream_max_retries = 0"#
+    );
+    fs::create_dir_all(home.join(".codex")).unwrap();
+    fs::write(home.join(".codex/config.toml"), settings).unwrap();
+    let codex = program("codex", Vec::new()).env("MOCK_KEY", KEY);
+    Models::new().command("claude-code", claude).command("codex", codex)
+}
+
 struct Bench {
     mock: Mock,
     turns: Arc<Mutex<Vec<Turn>>>,
@@ -150,44 +198,7 @@ impl Bench {
     }
 
     fn models(&self) -> Models {
-        let clis = std::env::var("WORKFLOW_TEST_CLI_DIR").expect("see .ci/install-clis");
-        let (bin, url) = (format!("{clis}/node_modules/.bin"), &self.mock.url);
-        let program = |name: &str, args: Vec<String>| {
-            Program::new(format!("{bin}/{name}"), args)
-                .clear_env()
-                .env("HOME", self.home.path().to_str().unwrap())
-                .env("PATH", format!("{bin}:/usr/bin:/bin"))
-                // Whatever else it tries to reach ends at the mock too.
-                .env("HTTPS_PROXY", url)
-                .env("NO_PROXY", "127.0.0.1")
-        };
-        let claude = program("claude", Vec::new())
-            .env("ANTHROPIC_BASE_URL", url)
-            .env(self.login, KEY)
-            .env("CLAUDE_CODE_MAX_RETRIES", "0")
-            .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-        let settings = format!(
-            r#"model = "gpt-5"
-            model_provider = "mock"
-            web_search = "disabled"
-            check_for_update_on_startup = false
-            otel.metrics_exporter = "none"
-            analytics.enabled = false
-            feedback.enabled = false
-            features = {{ plugins = false, apps = false }}
-            sandbox_workspace_write.exclude_slash_tmp = true
-            [model_providers.mock]
-            name = "mock"
-            base_url = "{url}/v1"
-            env_key = "MOCK_KEY"
-            wire_api = "responses"
-            request_max_retries = 0
-            stream_max_retries = 0"#
-        );
-        fs::create_dir_all(self.home.path().join(".codex")).unwrap();
-        fs::write(self.home.path().join(".codex/config.toml"), settings).unwrap();
-        let codex = program("codex", Vec::new()).env("MOCK_KEY", KEY);
-        Models::new().command("claude-code", claude).command("codex", codex)
+        models(&self.mock.url, self.home.path(), self.login)
     }
 
     fn runner(&self) -> Runner {
@@ -231,6 +242,11 @@ async fn an_answer_comes_with_its_model_tokens_and_cost() {
         assert_eq!((done.usage.total(), done.usage.cache_read), (USED.total(), USED.cache_read));
         assert_eq!(done.cost, Some(price(model)));
         assert_eq!(logs(&runner, "r").await, "");
+        let text = async |event: Result<_, _>| match event.unwrap() {
+            (_, Event::Delta { text, .. }) => Some(text),
+            _ => None,
+        };
+        assert_eq!(runner.events("r", 0).filter_map(text).collect::<String>().await, "done");
 
         let sent = &bench.requests()[0];
         assert!(sent.contains("Say \\\"é\\\"\\n\x7f nicely.") && sent.contains(&goal), "{model}");

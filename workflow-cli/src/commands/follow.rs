@@ -270,7 +270,8 @@ mod tests {
             let (mut whole, mut pieces) = (Voice::default(), Voice::default());
             whole.say(text);
             text.chars().for_each(|c| pieces.say(c.encode_utf8(&mut [0; 4])));
-            [&mut whole, &mut pieces].map(Voice::pause);
+            whole.pause();
+            pieces.pause();
             assert_eq!(whole.unprinted, pieces.unprinted);
             assert_eq!(harmless(&whole.unprinted), whole.unprinted);
             assert!(whole.unprinted.lines().all(|line| line.starts_with("│ ")));

@@ -53,7 +53,7 @@ impl Remote for Workers {
         // A worker that was only paused would write beside the one that took its place.
         let is_bound =
             step.class == Class::Writing || request.isolated || request.conversation.is_some();
-        if is_bound || !self.0.takes(request) {
+        if is_bound || request.stays_with_run || !self.0.takes(request) {
             return None;
         }
         let earlier = run.with_replay(|replay| replay.history.take_left_in_flight(&step.place));
@@ -137,6 +137,7 @@ impl Call {
             let why = if begun { "its worker was lost" } else { "no worker began it" };
             ctx.log(format_args!("sending the call again, as {why}: {cause}"));
             ctx.reset_stream();
+            let quote = request.quote_after(quote, ctx.cost());
             ctx.reserve_again(quote, request.agent.model.as_deref()).await?;
         }
     }
@@ -278,6 +279,7 @@ fn enter(action: Action, ctx: &StepCtx, meter: &Meter) -> Option<(Quote, Option<
         Action::Log(text) => ctx.log(text),
         Action::Charge(usage, cost) => ctx.charge(usage, cost),
         Action::Forfeit => ctx.forfeit(),
+        Action::AtRisk(most) => meter.limit_risk(most),
         Action::Text(is_stale, text) => {
             if is_stale {
                 ctx.reset_stream();

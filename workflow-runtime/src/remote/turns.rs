@@ -4,8 +4,8 @@ use super::link::WorkerLink;
 use super::wire::{Action, Recorded};
 use crate::engine::agent::tool_call::{self, Body};
 use crate::engine::step::{Host, Meter};
-use crate::engine::{StepCtx, ToolCall, agent::Turns};
-use crate::types::{Error, Hash, Result};
+use crate::engine::{StepCtx, ToolCall, agent::SessionInfo, agent::Turns};
+use crate::types::{Error, Result, Usd};
 use futures_util::future::{BoxFuture, try_join_all};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -17,8 +17,13 @@ impl Turns for WorkerLink {
         Box::pin(async { turn.inspect(|_| _ = self.pass_turn()) })
     }
 
-    fn record_turn(&self, json: String, lines: Vec<Value>) -> BoxFuture<'_, Result<()>> {
-        self.tell(Action::Turn(self.pass_turn(), json, lines));
+    fn record_turn(
+        &self,
+        json: String,
+        lines: Vec<Value>,
+        counts: bool,
+    ) -> BoxFuture<'_, Result<()>> {
+        self.tell(Action::Turn(self.pass_turn(), json, lines, counts));
         let left = self.flush();
         Box::pin(async { left.await.map(drop) })
     }
@@ -53,8 +58,13 @@ impl Turns for WorkerLink {
         Box::pin(try_join_all((first..).zip(calls).map(call)))
     }
 
-    fn session(&self) -> (Hash, bool) {
-        (self.instance().0, !self.recorded.lock().turns.is_empty())
+    fn session(&self) -> SessionInfo {
+        let is_continued = !self.recorded.lock().turns.is_empty();
+        SessionInfo { id: self.instance().0.short_hex(), is_continued, ..SessionInfo::default() }
+    }
+
+    fn set_at_risk(&self, most: Option<Usd>) {
+        self.tell(Action::AtRisk(most));
     }
 }
 
@@ -99,11 +109,11 @@ pub(super) fn recorded(meter: &Meter) -> Recorded {
 pub(super) fn record(meter: &Meter, action: Action) {
     let session = meter.agent();
     match action {
-        Action::Turn(index, json, lines) => match session.turn(&meter.run, index) {
+        Action::Turn(index, json, lines, counts) => match session.turn(&meter.run, index) {
             Some((entry, turn)) => session.pass(entry, &turn),
             None => {
                 meter.add_reported_calls();
-                drop(meter.append_turn(session, json, &lines, false));
+                drop(meter.append_turn(session, json, &lines, counts, false));
             }
         },
         Action::Call(index, name, arguments, outcome) => {

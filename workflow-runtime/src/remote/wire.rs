@@ -61,10 +61,11 @@ pub(super) enum Action {
     Log(String),
     Charge(Usage, Option<Usd>),
     Forfeit,
+    AtRisk(Option<Usd>),
     /// The worker waits for a [`Grant`].
     Reserve(Quote, Option<String>),
-    /// With how many turns come before it, and its transcript.
-    Turn(u32, String, Vec<Value>),
+    /// With how many turns come before it, its transcript, and whether a person would count it.
+    Turn(u32, String, Vec<Value>, bool),
     /// A call of the latest turn: its index, name, arguments and outcome.
     Call(u32, String, Value, Result<Value>),
     /// Whether the text so far is void, and more text.

@@ -60,6 +60,15 @@ impl History {
         all.into_iter().filter_map(failure).collect()
     }
 
+    /// The sessions that a retry of the failures would go on with. A redo starts over.
+    pub fn sessions_to_retry(&mut self) -> Vec<u64> {
+        let mut failures = self.classify_failures();
+        failures.retain(|(_, by)| matches!(by, RetriedBy::Resume | RetriedBy::RetryFailed));
+        let inside = failures.into_iter().flat_map(|(index, _)| self.inside(index));
+        let inside: HashSet<_> = inside.map(|index| self.nodes[index].id).collect();
+        self.open_sessions().into_iter().filter(|id| inside.contains(id)).collect()
+    }
+
     /// The effects that rest on the steps at or under these keys.
     pub fn effects_resting_on(&self, keys: &[String]) -> Vec<StepInfo> {
         let mut next = HashMap::<Link, Vec<Link>>::new();

@@ -103,13 +103,27 @@ impl History {
                 if matches!(
                     error.kind(),
                     ErrorKind::InvalidOutput | ErrorKind::Truncated | ErrorKind::Refused
-                ) && let Some(first) = session.turns.iter().position(|it| it.1.is_reply)
-                {
-                    session.turns.truncate(first);
+                ) {
+                    self.forget_repairs(id);
                 }
             }
             _ => self.drop_nodes(vec![id]),
         }
+    }
+
+    /// Takes a session back to before the first reply that did not fit.
+    pub fn forget_repairs(&mut self, session: u64) {
+        if let Some(Session { turns, .. }) = self.sessions.open.get_mut(&session) {
+            turns.truncate(turns.iter().position(|it| it.1.is_reply).unwrap_or(usize::MAX));
+        }
+    }
+
+    /// The sessions that have turns, and in whose place no step has started over.
+    pub fn open_sessions(&self) -> Vec<u64> {
+        let is_over = |node: &Node| node.retired || node.is_superseded();
+        let is_open = |id: &u64| self.index_of(*id).is_none_or(|it| !is_over(&self.nodes[it]));
+        let with_turns = self.sessions.open.iter().filter(|(_, it)| !it.turns.is_empty());
+        with_turns.map(|(id, _)| *id).filter(is_open).collect()
     }
 
     pub(super) fn read_session(&mut self, id: u64, step: &Step) {

@@ -3,6 +3,7 @@
 use super::order::{Order, Origin};
 use super::{Shared, live::Live, live::Status, put_json};
 use super::{open::Opened, prepare::Prepared};
+use crate::engine::agent::Leftovers;
 use crate::engine::run::{DryRun, Ending, Imagination, Setup, drive};
 use crate::engine::{Control, Run, limiter::Permit, trace, workflow::Main};
 use crate::record::Entry;
@@ -64,9 +65,13 @@ impl Shared {
             // Whoever takes the run once it is released must not look like a usurper.
             live.status.send_replace(Status::Opening);
         }
+        let leftovers = Leftovers::of(&run).filter(|_| matches!(ending, Ending::Returned(_)));
         let ended = finish(&run, ending, span).await;
         // If the store has failed, dropping the ownership keeps trying to release the run.
         ownership.held = ended.is_err();
+        if let Some(leftovers) = leftovers.filter(|_| ended.is_ok()) {
+            Box::pin(self.clean_up_after(&run, leftovers)).await;
+        }
         ended.unwrap_or_else(|fault| Attempted::Ended(Err(fault)))
     }
 

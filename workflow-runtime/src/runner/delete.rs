@@ -15,7 +15,8 @@ impl Runner {
     ///
     /// It leaves a run that has an owner or has changed since it was listed, and one that a
     /// remaining fork descends from, which has that fork's earlier transcripts. What an
-    /// `across_runs` step has done is never forgotten.
+    /// `across_runs` step has done is never forgotten. The executor's [isolation](crate::Isolation)
+    /// saves and removes the worktrees that unfinished steps have kept.
     pub async fn delete(&self, runs: &[RunInfo]) -> Result<Vec<RunInfo>, RunError> {
         let delete = async {
             let (mut rows, mut gone) = (self.free_rows(runs).await?, Vec::new());
@@ -27,13 +28,22 @@ impl Runner {
                     rows.extract_if(.., |row| !needed.contains(&row.lease.run)).collect();
                 let mut kept = HashSet::new();
                 for batch in round.chunks(BATCH) {
+                    let mut leftovers = HashMap::new();
+                    for row in batch {
+                        leftovers.extend(self.leftovers(row).await.map(|it| (row.lease.run, it)));
+                    }
                     let delete =
                         |row: &RunRow| self.shared.db.write_then(Write::Delete(row.lease), |it| it);
                     for (row, written) in batch.iter().zip(Vec::from_iter(batch.iter().map(delete)))
                     {
                         match written.await? {
                             Written::Refused => kept.extend(ancestors(row)),
-                            _ => gone.push(row.clone()),
+                            _ => {
+                                if let Some(leftovers) = leftovers.remove(&row.lease.run) {
+                                    self.clean_up(leftovers).await;
+                                }
+                                gone.push(row.clone());
+                            }
                         }
                     }
                 }

@@ -121,6 +121,10 @@ impl Runner {
     /// The values that a run's steps have [remembered](crate::StepCtx::remember), by name.
     pub async fn remembered(&self, id: &str) -> Result<BTreeMap<String, String>, RunError> {
         let run = self.row(id).await.map_err(Error::into_std)?.lease.run;
+        self.remembered_by(run).await.map_err(Error::into_std)
+    }
+
+    pub(super) async fn remembered_by(&self, run: u64) -> Result<BTreeMap<String, String>> {
         let read = self.shared.db.read(move |store| {
             let mut values = BTreeMap::new();
             // An entry's first byte says what it is, which spares decoding all the others.
@@ -134,7 +138,7 @@ impl Runner {
             })?;
             Ok(values)
         });
-        read.await.map_err(Error::into_std)
+        read.await
     }
 
     /// A run's stored events after a cursor (0 for all), each with its own. Cursors hold across

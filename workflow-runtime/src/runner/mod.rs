@@ -9,6 +9,7 @@ mod handle;
 mod host;
 mod inspect;
 mod launch;
+mod leftovers;
 mod live;
 mod open;
 mod order;

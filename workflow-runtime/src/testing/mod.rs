@@ -42,7 +42,7 @@ mod tests;
 mod trial;
 mod turns;
 
-pub use crate::ext::ScriptedTool;
+pub use crate::engine::agent::ScriptedTool;
 pub use attempt::Attempt;
 pub use check::ReplayCheck;
 pub use script::{Rule, Script};

@@ -2,8 +2,8 @@
 
 use super::{folders::Folders, lines, turns::Turn};
 use crate::engine::Isolation;
+use crate::engine::agent::ScriptedTool;
 use crate::engine::{Executor, Reply, Request, StepCtx, StopReason};
-use crate::ext::ScriptedTool;
 use crate::types::shorten;
 use crate::types::{Error, ErrorKind, Quote, Result};
 use crate::types::{StepReport, Usage, Usd};

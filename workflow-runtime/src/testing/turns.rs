@@ -2,8 +2,8 @@
 
 use super::lines;
 use super::script::{Line, Rule, Script};
+use crate::engine::agent::ScriptedTool;
 use crate::engine::{Request, StepCtx, ToolCall};
-use crate::ext::{self, ScriptedTool};
 use crate::types::{Permissions, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -73,7 +73,7 @@ impl Script {
     ) -> Result<(Line, Vec<Result<Value>>)> {
         let mut recorded = ctx.next_turn::<Turn>().await?;
         let mut session =
-            recorded.is_some().then(|| ext::session(ctx).map(|it| it.id)).transpose()?;
+            recorded.is_some().then(|| ctx.turns().map(|it| it.session().id)).transpose()?;
         let (index, line) = self.pick(request, ctx.key(), session.as_deref())?;
         let turns = if request.repairs.is_empty() { &line.terms.turns[..] } else { &[] };
         let mut results = Vec::new();
@@ -90,7 +90,7 @@ impl Script {
                     turn.clone()
                 }
             };
-            let id = session.insert(ext::session(ctx)?.id);
+            let id = session.insert(ctx.turns()?.session().id);
             self.state().begun.insert(id.clone(), (ctx.key().into(), index));
 
             let tools = turn.calls.iter().map(|call| self.find_tool(request, &call.name));

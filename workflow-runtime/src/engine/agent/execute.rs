@@ -2,7 +2,9 @@
 
 use super::executor::DynExecutor;
 use super::isolation::{isolate, with_changes};
-use super::{Repair, Reply, Request, Session, StopReason, transcript::transcript};
+use super::{
+    Repair, Reply, Request, Session, StopReason, transcript::transcript, turns::has_spoken,
+};
 use crate::engine::limiter::{Limiter, Permit, Rank};
 use crate::engine::step::{ActiveStep, Cost, Execution, Meter, Performed};
 use crate::engine::{RemoteCall, StepCtx, trace};
@@ -83,7 +85,10 @@ pub(super) async fn execute(
     let (model, is_inherited) = (task.request.agent.model.clone(), step.inherited.is_some());
     // A worker keeps the time limit itself, so that time in its queue does not count.
     let timeout = step.timeout.take_if(|_| remote.is_some());
-    let cost = Cost::Call(executor.quote(task.request), model.as_deref());
+    let so_far = |id| run.with_replay(|it| it.history.turns(id).last()?.1.cost);
+    let quote =
+        task.request.quote_after(executor.quote(task.request), step.plan.session.and_then(so_far));
+    let cost = Cost::Call(quote, model.as_deref());
     let begun = Execution::begin(step, cost).await.map(|begun| {
         let mut execution = begun?;
         execution.attach(Session::new(step, permits));
@@ -95,12 +100,19 @@ pub(super) async fn execute(
     let session = meter.agent();
     let (mut last, mut workspace) = (None, None);
     let talk = async {
-        if step.plan.session.is_some() {
+        if let Some(id) = step.plan.session {
             // A worker that is still at the call reports all its charges from the start.
-            Box::pin(take_up(meter, task.request, !is_inherited)).await?;
+            if let Some(last) = run.with_replay(|it| it.history.turns(id).last().cloned())
+                && !is_inherited
+            {
+                meter.carry(last.1.usage, last.1.cost, last.1.spend);
+            }
         }
         if task.request.isolated {
             Box::pin(isolate(&run, task.request, ctx, &mut workspace)).await?;
+        }
+        if let Some(id) = step.plan.session {
+            Box::pin(take_up(meter, task.request, id)).await?;
         }
         session.state.lock().directory =
             task.request.cwd.as_ref().map(|it| it.display().to_string());
@@ -115,7 +127,8 @@ pub(super) async fn execute(
     let Task { request, schema, chunks, may_be_pure, .. } = task;
     if let Some(workspace) = workspace {
         meter.note_charges();
-        outcome = with_changes(outcome, workspace.close().await, ctx);
+        let saved = if outcome.is_ok() { workspace.close() } else { workspace.suspend() };
+        outcome = with_changes(outcome, saved.await, ctx);
     }
     let reads = step.step.class == Class::Reading && !request.isolated;
     let mut replies = request.repairs.iter().map(|repair| &repair.reply).chain(&last);
@@ -161,17 +174,18 @@ pub(super) async fn execute(
     Ok(Some(Performed { finished, transcript, first, then: Some(then) }))
 }
 
-/// Starts from what earlier executions have cost, and after the last reply that they sent back.
-async fn take_up(meter: &Meter, request: &mut Request, carries_cost: bool) -> Result<()> {
+/// Starts after the last reply that earlier executions have sent back.
+async fn take_up(meter: &Meter, request: &mut Request, id: u64) -> Result<()> {
     let (session, run) = (meter.agent(), &meter.run);
+    if request.notice.is_some() {
+        // A repair could not make again the edits that its answer speaks of.
+        run.with_replay(|replay| replay.history.forget_repairs(id));
+    }
     let turns = session.turns(run);
-    if let Some((turn, last)) = turns.last() {
+    if let Some((turn, _)) = turns.last() {
         let entry = Entry::Continued { key: session.step.place.key.clone(), turn: *turn };
         run.journal.note_entry(&entry);
         run.announce(0, || entry);
-        if carries_cost {
-            meter.carry(last.usage, last.cost, last.spend);
-        }
     }
     for (entry, turn) in turns.iter().filter(|(_, turn)| turn.is_reply) {
         session.pass(*entry, turn);
@@ -202,13 +216,14 @@ async fn converse(
     loop {
         if !request.repairs.is_empty() {
             Box::pin(meter.regain_permits(meter.agent())).await;
-            Box::pin(ctx.reserve_again(executor.quote(request), request.agent.model.as_deref()))
-                .await?;
+            let quote = request.quote_after(executor.quote(request), ctx.cost());
+            Box::pin(ctx.reserve_again(quote, request.agent.model.as_deref())).await?;
         }
         let reply = last.insert(match &mut remote {
             Some(remote) => remote.execute(request, executor.quote(request), ctx, meter).await?,
             None => executor.execute(request, ctx).await?,
         });
+        request.notice = None;
         reply.transcript.append(&mut ctx.transcript());
         let failure =
             |kind, message: &str| Err(Error::new(kind, message).with_text(reply.text.clone()));
@@ -244,7 +259,15 @@ async fn converse(
         let lines = mem::take(&mut reply.transcript);
         let repair = Repair { reply: last.take().unwrap_or_default(), message };
         ctx.reset_stream();
-        meter.append_turn(meter.agent(), serde_json::to_string(&repair)?, &lines, true).await?;
+        meter
+            .append_turn(
+                meter.agent(),
+                serde_json::to_string(&repair)?,
+                &lines,
+                has_spoken(&lines),
+                true,
+            )
+            .await?;
         Box::pin(add_repair(meter, request, repair)).await?;
     }
 }

@@ -1,7 +1,7 @@
 //! The seam between the runtime and whatever answers agent calls.
 
 use crate::engine::{Isolation, Message, Run, StepCtx};
-use crate::types::{Agent, Changes, Quote, Result};
+use crate::types::{Agent, Changes, Quote, Result, Usd};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -70,8 +70,8 @@ pub trait Executor: Send + Sync + 'static {
     }
 }
 
-/// One agent call. Everything but `writes_allowed`, `repairs` and the agent's `fallback` goes into
-/// the step's request hash.
+/// One agent call. Everything but `writes_allowed`, `repairs`, `notice` and the agent's `fallback`
+/// goes into the step's request hash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
@@ -105,6 +105,13 @@ pub struct Request {
     /// corrected answer and do not redo the task.
     #[serde(skip)]
     pub repairs: Vec<Repair>,
+    /// What the model must be told after its recorded turns, before its next: the copy in which it
+    /// made them is lost, and this one may lack their edits.
+    #[serde(skip)]
+    pub notice: Option<String>,
+    /// See [`ext::keep_with_run`](crate::ext::keep_with_run).
+    #[serde(skip)]
+    pub(crate) stays_with_run: bool,
     #[serde(skip)]
     pub(crate) run: Weak<Run>,
 }
@@ -113,6 +120,12 @@ impl Request {
     /// A request for text.
     pub fn new(agent: Agent, goal: impl Into<String>) -> Self {
         Self { isolated: agent.isolated, agent, goal: goal.into(), ..Self::default() }
+    }
+
+    /// A quote that is the agent's whole dollar limit shrinks by what the step has cost.
+    pub(crate) fn quote_after(&self, quote: Quote, cost: Option<Usd>) -> Quote {
+        let limit = quote.max_usd.filter(|most| self.agent.max_usd == Some(*most));
+        Quote { max_usd: limit.map(|it| it - cost.unwrap_or_default()).or(quote.max_usd), ..quote }
     }
 
     /// The value that the run has [remembered](StepCtx::remember) under `name`.

@@ -79,7 +79,11 @@ impl AgentRuntime {
     }
 
     pub(crate) fn starting_point(&self) -> Option<(String, String)> {
-        self.executor.as_ref()?.isolation()?.starting_point()
+        self.isolation()?.starting_point()
+    }
+
+    pub(crate) fn isolation(&self) -> Option<&dyn Isolation> {
+        self.executor.as_ref()?.isolation()
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Agent> {

@@ -3,7 +3,7 @@
 
 use super::execute::Permits;
 use super::tool_call::{self, ToolCall};
-use super::turns::Turns;
+use super::turns::{SessionInfo, Turns};
 use crate::engine::ctx::Path;
 use crate::engine::fanout::BranchSlot;
 use crate::engine::run::Counted;
@@ -11,11 +11,11 @@ use crate::engine::step::{ActiveStep, Meter, Stopwatch};
 use crate::engine::{Run, StepCtx};
 use crate::record::{CallNumber, Entry, SessionEnd, Step, Turn};
 use crate::replay::Recorded;
-use crate::types::{Hash, Result, Why};
+use crate::types::{Hash, Result, Usd, Why};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
-use std::{mem, sync::Arc};
+use std::{collections::HashSet, mem, sync::Arc};
 
 pub(crate) struct Session {
     pub(super) step: Step,
@@ -167,6 +167,7 @@ impl Meter {
         session: &Session,
         json: String,
         lines: &[Value],
+        counts: bool,
         is_reply: bool,
     ) -> impl Future<Output = Result<u64>> + use<> {
         let run = &self.run;
@@ -177,7 +178,7 @@ impl Meter {
             session: state.id,
             key: session.step.place.key.clone(),
             index: state.index,
-            count: state.count + u32::from(has("assistant") || has("call")),
+            count: state.count + u32::from(counts),
             json,
             is_reply,
             lines: Value::from(lines).to_string(),
@@ -248,8 +249,13 @@ impl Turns for Meter {
         })
     }
 
-    fn record_turn(&self, json: String, lines: Vec<Value>) -> BoxFuture<'_, Result<()>> {
-        let stored = self.append_turn(self.agent(), json, &lines, false);
+    fn record_turn(
+        &self,
+        json: String,
+        lines: Vec<Value>,
+        counts: bool,
+    ) -> BoxFuture<'_, Result<()>> {
+        let stored = self.append_turn(self.agent(), json, &lines, counts, false);
         Box::pin(async { stored.await.map(drop) })
     }
 
@@ -261,10 +267,29 @@ impl Turns for Meter {
         Box::pin(tool_call::call_all(self, ctx, calls))
     }
 
-    fn session(&self) -> (Hash, bool) {
+    fn session(&self) -> SessionInfo {
         let (session, run) = (self.agent(), &self.run);
-        let numbers = [run.number, session.open(run)].map(u64::to_le_bytes);
-        let family = Hash::of_bytes(run.details.nonce.as_bytes());
-        (family.then(&[&numbers[0], &numbers[1]]), session.is_continued)
+        let (id, turns) = (session.open(run), session.turns(run));
+        SessionInfo {
+            id: session_id(run, id),
+            is_continued: session.is_continued,
+            turns: turns.last().map_or(0, |(_, turn)| turn.count),
+            directory: turns.iter().rev().find_map(|it| it.1.directory.as_ref()).map(Into::into),
+        }
     }
+
+    fn open_sessions(&self) -> HashSet<String> {
+        let open = self.run.with_replay(|replay| replay.history.open_sessions());
+        open.into_iter().map(|id| session_id(&self.run, id)).collect()
+    }
+
+    fn set_at_risk(&self, most: Option<Usd>) {
+        self.limit_risk(most);
+    }
+}
+
+/// See [`SessionInfo::id`].
+pub(crate) fn session_id(run: &Run, entry: u64) -> String {
+    let family = Hash::of_bytes(run.details.nonce.as_bytes());
+    family.then(&[&run.number.to_le_bytes(), &entry.to_le_bytes()]).short_hex()
 }

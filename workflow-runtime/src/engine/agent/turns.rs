@@ -2,23 +2,54 @@
 
 use super::tool_call::ToolCall;
 use crate::engine::StepCtx;
-use crate::types::{Error, ErrorKind, Hash, Result, json};
+use crate::types::{Error, ErrorKind, Result, Usd, json};
 use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::mem;
+use std::{collections::HashSet, mem, path::PathBuf};
 
 /// Where an agent's turns are kept: in its run's record, or by a worker that reports to the run's owner.
 pub(crate) trait Turns: Send + Sync {
     fn next_turn(&self) -> BoxFuture<'_, Option<String>>;
-    fn record_turn(&self, json: String, lines: Vec<Value>) -> BoxFuture<'_, Result<()>>;
+    fn record_turn(
+        &self,
+        json: String,
+        lines: Vec<Value>,
+        counts: bool,
+    ) -> BoxFuture<'_, Result<()>>;
     fn call_tools<'a>(
         &'a self,
         ctx: &'a StepCtx,
         calls: Vec<ToolCall<'a>>,
     ) -> BoxFuture<'a, Result<Vec<Result<Value>>>>;
     /// See [`ext::session`](crate::ext::session).
-    fn session(&self) -> (Hash, bool);
+    fn session(&self) -> SessionInfo;
+    /// See [`ext::open_sessions`](crate::ext::open_sessions).
+    fn open_sessions(&self) -> HashSet<String> {
+        HashSet::new()
+    }
+    /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
+    fn set_at_risk(&self, most: Option<Usd>);
+}
+
+/// Which line of work an agent's execution belongs to.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SessionInfo {
+    /// 32 hexadecimal digits that all executions share which go on from each other, within one run.
+    /// A call on a worker has its own.
+    pub id: String,
+    /// Whether an earlier execution has begun it, in this run or in one that it was forked from.
+    pub is_continued: bool,
+    /// How many turns it has recorded so far, as [`Event::Turn`](crate::Event::Turn) counts them.
+    pub turns: u32,
+    /// Where it worked when it last recorded anything, if its request had a directory.
+    pub directory: Option<PathBuf>,
+}
+
+/// Whether a person would count a turn with this transcript.
+pub(crate) fn has_spoken(lines: &[Value]) -> bool {
+    lines.iter().any(|line| line["role"] == "assistant" || line["role"] == "call")
 }
 
 impl StepCtx {
@@ -74,10 +105,20 @@ impl StepCtx {
     /// A model call that follows a turn, replayed or new, needs
     /// [`reserve_again`](Self::reserve_again).
     pub async fn record_turn(&self, turn: &(impl Serialize + ?Sized)) -> Result<()> {
+        self.record(turn, None).await
+    }
+
+    /// Unless it is told whether the turn `counts`, it goes by the transcript.
+    pub(crate) async fn record(
+        &self,
+        turn: &(impl Serialize + ?Sized),
+        counts: Option<bool>,
+    ) -> Result<()> {
         let json = json::write(turn).map_err(|it| it.context("the turn cannot be stored"))?;
         self.reset_stream();
         let lines = mem::take(&mut *self.transcript());
-        self.turns()?.record_turn(json, lines).await
+        let counts = counts.unwrap_or_else(|| has_spoken(&lines));
+        self.turns()?.record_turn(json, lines, counts).await
     }
 
     /// Makes the tool calls of the latest turn, replayed or new. Each is a recorded step, so one that

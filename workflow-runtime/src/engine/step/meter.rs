@@ -25,6 +25,8 @@ struct Bill {
     cost: Option<Usd>,
     spent: Spend,
     reserved: Spend,
+    /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
+    at_risk: Option<Usd>,
     /// See [`SessionEnd::earlier`](crate::record::SessionEnd::earlier).
     earlier: Spend,
     /// Whether the record lacks a charge, and whether it may for now; see [`Meter::defer_charges`].
@@ -33,6 +35,16 @@ struct Bill {
 }
 
 impl Bill {
+    /// What counts as spent of the reservation, if the step is cut off now.
+    fn forfeit(&self) -> Spend {
+        let usd = self.at_risk.map_or(self.reserved.usd, |most| most.min(self.reserved.usd));
+        Spend { usd, ..self.reserved }
+    }
+
+    fn owed(&self) -> Spend {
+        self.spent + self.forfeit()
+    }
+
     fn add(&mut self, usage: Usage, cost: Option<Usd>) {
         self.usage = self.usage + usage;
         self.cost = cost.map(|cost| cost + self.cost.unwrap_or_default()).or(self.cost);
@@ -69,12 +81,12 @@ impl Host for Meter {
     fn charge(&self, usage: Usage, cost: Option<Usd>) {
         let mut bill = self.bill.lock();
         bill.add(usage, cost);
-        let owed = bill.spent + bill.reserved;
+        let owed = bill.owed();
         self.spend(
             &mut bill,
             Spend { agents: 0, tokens: usage.total(), usd: cost.unwrap_or_default() },
         );
-        bill.unnoted |= bill.spent + bill.reserved != owed;
+        bill.unnoted |= bill.owed() != owed;
         if !bill.deferring {
             drop(bill);
             self.note_charges();
@@ -150,7 +162,7 @@ impl Meter {
     pub fn for_turn(&self) -> (Spend, Spend) {
         let mut bill = self.bill.lock();
         bill.unnoted = false;
-        (bill.earlier, bill.spent + bill.reserved)
+        (bill.earlier, bill.owed())
     }
 
     /// Gives back what is reserved, before work that may take long and makes no model call.
@@ -160,6 +172,18 @@ impl Meter {
         let has_changed = owed != self.owed();
         self.bill.lock().unnoted |= has_changed;
         self.note_charges();
+    }
+
+    /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
+    pub fn limit_risk(&self, most: Option<Usd>) {
+        let mut bill = self.bill.lock();
+        let owed = bill.owed();
+        bill.at_risk = most;
+        bill.unnoted |= bill.owed() != owed;
+        if !bill.deferring {
+            drop(bill);
+            self.note_charges();
+        }
     }
 
     /// Polls an agent's work. What it charges is noted when it next waits, and not at all if it
@@ -178,7 +202,7 @@ impl Meter {
         let mut bill = self.bill.lock();
         bill.deferring = false;
         if mem::take(&mut bill.unnoted) {
-            let owed = bill.spent + bill.reserved;
+            let owed = bill.owed();
             self.run.journal.note_entry(&Entry::Owed { key: self.key.clone(), owed });
         }
     }
@@ -209,17 +233,17 @@ impl Meter {
     /// Ends the reservation. A call that was cut off may have cost all of it.
     pub fn release(&self, cut_off: bool) {
         let mut bill = self.bill.lock();
+        let spent = if cut_off { bill.forfeit() } else { Spend::default() };
         let reserved = mem::take(&mut bill.reserved);
+        bill.at_risk = None;
         if reserved != Spend::default() {
-            let spent = if cut_off { reserved } else { Spend::default() };
             bill.spent = bill.spent + spent;
             self.run.ledger.settle(reserved, spent);
         }
     }
 
     pub fn owed(&self) -> Spend {
-        let bill = self.bill.lock();
-        bill.spent + bill.reserved
+        self.bill.lock().owed()
     }
 
     pub fn total(&self) -> (Spend, Usage, Option<Usd>) {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::{Message, Request, Role, StepCtx, ToolCall};
+use crate::engine::{Message, Request, Role, StepCtx, ToolCall};
 use serde_json::{Value, json};
 
 /// Writes its name and arguments in the outbox. `shape` gives its options.
@@ -187,7 +187,7 @@ async fn the_replay_check_catches_an_executor_that_starts_over() {
     struct Noter {
         goes_on: bool,
     }
-    impl crate::Executor for Noter {
+    impl crate::engine::Executor for Noter {
         async fn execute(&self, request: &Request, ctx: &StepCtx) -> Result<Reply> {
             let note = Post("note", |call, _| call);
             for number in 0..2 {
