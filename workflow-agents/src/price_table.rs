@@ -2,8 +2,11 @@
 
 use crate::error::unavailable;
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage};
-use serde::{Deserialize, Deserializer, de};
+use parking_lot::Mutex;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::RawValue;
 use std::{
+    collections::BTreeMap,
     fs::File,
     io::Read,
     path::{Path, PathBuf},
@@ -13,6 +16,27 @@ use workflow_runtime::Result;
 
 /// Many times the size of today's table.
 const MOST_BYTES: u64 = 32 << 20;
+
+const BUNDLED: &str = include_str!("../prices/table.json");
+
+/// A provider in the bundled table, with its models still unread.
+#[derive(Clone, Serialize, Deserialize)]
+struct Listed<'a> {
+    id: &'a str,
+    name: &'a str,
+    /// The library compiles it, but no provider is ever looked up by its URL.
+    #[serde(skip_deserializing, default = "no_url")]
+    api_pattern: &'a str,
+    model_match: Option<&'a RawValue>,
+    provider_match: Option<&'a RawValue>,
+    #[serde(default)]
+    fallback_model_providers: Vec<&'a str>,
+    models: Option<&'a RawValue>,
+}
+
+fn no_url() -> &'static str {
+    "-"
+}
 
 /// Prices that are newer than the bundled ones, which still serve for any model that these lack.
 ///
@@ -48,13 +72,36 @@ impl PriceTable {
         })
     }
 
-    /// It takes a while to load, so a run that only replays never asks for it.
-    pub(crate) fn bundled() -> &'static Self {
-        static TABLE: LazyLock<PriceTable> = LazyLock::new(|| {
-            let table = Calculator::from_json(include_bytes!("../prices/table.json"));
-            PriceTable(table.expect("the tests load the bundled table").into())
+    /// The part of the bundled table that has this provider's prices. The whole takes ten times as
+    /// long to load, which every start of a process would have to wait for.
+    pub(crate) fn bundled(provider: &str) -> Self {
+        static LISTED: LazyLock<Vec<Listed<'static>>> = LazyLock::new(|| {
+            serde_json::from_str(BUNDLED).expect("the tests load the bundled table")
         });
-        &TABLE
+        static NAMES: LazyLock<PriceTable> = LazyLock::new(|| {
+            PriceTable::of(LISTED.iter().map(|it| Listed {
+                models: None,
+                model_match: None,
+                ..it.clone()
+            }))
+        });
+        static PARTS: Mutex<BTreeMap<String, PriceTable>> = Mutex::new(BTreeMap::new());
+        let load = || {
+            let id = NAMES.0.find_provider(Some(provider), None).ok().flatten().map(|it| it.id());
+            let own = LISTED.iter().find(|it| Some(it.id) == id);
+            let is_needed = |it: &&Listed<'_>| match own {
+                Some(own) => it.id == own.id || own.fallback_model_providers.contains(&it.id),
+                // The library has this proxy pass for any provider.
+                None => provider.eq_ignore_ascii_case("litellm"),
+            };
+            Self::of(LISTED.iter().filter(is_needed).cloned())
+        };
+        PARTS.lock().entry(provider.into()).or_insert_with(load).clone()
+    }
+
+    fn of<'a>(providers: impl Iterator<Item = Listed<'a>>) -> Self {
+        let json = serde_json::to_vec(&Vec::from_iter(providers)).unwrap_or_default();
+        Self(Calculator::from_json(json).expect("the tests load every part").into())
     }
 
     pub(crate) fn calculate(
@@ -73,14 +120,41 @@ impl PriceTable {
     }
 
     #[cfg(test)]
-    pub(crate) fn models(&self, provider: &str) -> impl Iterator<Item = &str> {
-        let listed = self.0.providers().filter(move |it| it.id() == provider);
-        listed.flat_map(|it| it.models()).map(|model| model.id())
+    pub(crate) fn models(&self, provider: &str) -> Vec<String> {
+        let listed = self.0.providers().filter(|it| it.id() == provider);
+        listed.flat_map(|it| it.models()).map(|model| model.id().into()).collect()
     }
 }
 
 impl<'de> Deserialize<'de> for PriceTable {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::read(PathBuf::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use genai_prices::UsageKey;
+
+    #[test]
+    fn each_part_of_the_bundled_table_agrees_with_the_whole() {
+        let whole = PriceTable(Calculator::from_json(BUNDLED).unwrap().into());
+        let usage = [(UsageKey::INPUT_TOKENS, 300_000.0), (UsageKey::OUTPUT_TOKENS, 9.0)].into();
+        let aliases = ["my-bedrock", "Vertex", "xai", "litellm", "local"];
+        for provider in whole.0.providers().map(|it| it.id()).chain(aliases) {
+            let others = ["claude-2", "gpt-4o", "anthropic/claude-2", "unknown"].map(String::from);
+            for model in whole.models(provider).into_iter().step_by(7).chain(others) {
+                let facts = |table: &PriceTable| {
+                    let price = table.calculate(provider, &model, &usage).map(|it| it.total_price);
+                    (price, table.context_window(provider, &model))
+                };
+                assert_eq!(
+                    facts(&PriceTable::bundled(provider)),
+                    facts(&whole),
+                    "{provider}/{model}"
+                );
+            }
+        }
     }
 }

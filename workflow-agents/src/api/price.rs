@@ -4,6 +4,7 @@ use super::provider::Provider;
 use crate::{Price, PriceTable, error::unavailable};
 use genai_prices::UsageKey;
 use parking_lot::Mutex;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use workflow_runtime::{Quote, Result, Usage, Usd};
 
@@ -114,6 +115,8 @@ struct Listing {
     provider: String,
     model: String,
     newer: Option<PriceTable>,
+    /// A run that only replays never asks for it.
+    bundled: OnceLock<PriceTable>,
     /// The rates of small requests, if they are flat, and when they were worked out. A look-up
     /// takes as long as the rest of the executor's own work.
     rates: Mutex<Option<(Instant, Option<Price>)>>,
@@ -122,12 +125,21 @@ struct Listing {
 impl Listing {
     fn new(provider: &str, model: &str, newer: Option<&PriceTable>) -> Self {
         let newer = newer.cloned();
-        Self { provider: provider.into(), model: model.into(), newer, rates: Mutex::default() }
+        Self {
+            provider: provider.into(),
+            model: model.into(),
+            newer,
+            bundled: OnceLock::new(),
+            rates: Mutex::default(),
+        }
     }
 
     /// Asks the newer table, and then the bundled one.
     fn find<T>(&self, ask: impl Fn(&PriceTable) -> Option<T>) -> Option<T> {
-        self.newer.as_ref().and_then(&ask).or_else(|| ask(PriceTable::bundled()))
+        self.newer
+            .as_ref()
+            .and_then(&ask)
+            .or_else(|| ask(self.bundled.get_or_init(|| PriceTable::bundled(&self.provider))))
     }
 
     fn dollars(&self, counts: &genai_prices::Usage) -> Option<f64> {
@@ -195,9 +207,10 @@ mod tests {
         Tariff { given: None, listing: Listing::new(provider, model, None) }
     }
 
-    fn vendors_models() -> impl Iterator<Item = (&'static str, Tariff)> {
+    fn vendors_models() -> impl Iterator<Item = (String, Tariff)> {
         ["anthropic", "google", "openai"].into_iter().flat_map(|vendor| {
-            PriceTable::bundled().models(vendor).map(move |model| (model, listed(vendor, model)))
+            let models = PriceTable::bundled(vendor).models(vendor).into_iter();
+            models.map(move |model| (model.clone(), listed(vendor, &model)))
         })
     }
 
