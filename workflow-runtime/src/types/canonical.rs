@@ -7,6 +7,7 @@
 
 use serde::ser::{self, Serialize};
 use serde_json::Error;
+use std::ops::Range;
 
 const MAX_NESTING: u32 = 128;
 const NONE: u8 = b'0';
@@ -49,7 +50,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn map(self) -> Result<Map<'a>, Error> {
-        Ok(Map { encoder: self.nest(b'{')?, pairs: Vec::new(), pair: Vec::new() })
+        Ok(Map { encoder: self.nest(b'{')?, pairs: Vec::with_capacity(8), start: 0 })
     }
 }
 
@@ -203,10 +204,12 @@ sequences! {
     SerializeTupleStruct::serialize_field SerializeTupleVariant::serialize_field
 }
 
+/// It writes its pairs as they come, and sorts them at its end.
 struct Map<'a> {
     encoder: Encoder<'a>,
-    pairs: Vec<Vec<u8>>,
-    pair: Vec<u8>,
+    pairs: Vec<Range<usize>>,
+    /// Where the latest pair begins.
+    start: usize,
 }
 
 impl ser::SerializeMap for Map<'_> {
@@ -214,18 +217,25 @@ impl ser::SerializeMap for Map<'_> {
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Done {
-        key.serialize(Encoder { out: &mut self.pair, depth: self.encoder.depth })
+        self.start = self.encoder.out.len();
+        self.encoder.put(b':', &[])?;
+        ser::SerializeSeq::serialize_element(&mut self.encoder, key)
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Done {
-        self.serialize_key(value)?;
-        self.pairs.push(std::mem::take(&mut self.pair));
+        ser::SerializeSeq::serialize_element(&mut self.encoder, value)?;
+        self.pairs.push(self.start..self.encoder.out.len());
         Ok(())
     }
 
     fn end(mut self) -> Done {
-        self.pairs.sort_unstable();
-        self.pairs.iter().try_for_each(|pair| self.encoder.put(b':', pair))?;
+        let out = &mut *self.encoder.out;
+        if let [Range { start, .. }, _, ..] = self.pairs[..] {
+            let written = out.split_off(start);
+            let bytes = |pair: &Range<usize>| &written[pair.start - start..pair.end - start];
+            self.pairs.sort_unstable_by_key(bytes);
+            self.pairs.iter().for_each(|pair| out.extend_from_slice(bytes(pair)));
+        }
         self.encoder.put(b'}', &[])
     }
 }
@@ -238,9 +248,12 @@ macro_rules! structs {
 
             fn serialize_field<T: Serialize + ?Sized>(&mut self, key: &'static str, value: &T) -> Done {
                 ser::SerializeMap::serialize_key(self, key)?;
-                let start = self.pair.len();
+                let value_start = self.encoder.out.len();
                 ser::SerializeMap::serialize_value(self, value)?;
-                self.pairs.pop_if(|pair| pair[start..] == [NONE]);
+                if self.encoder.out[value_start..] == [NONE] {
+                    self.pairs.pop();
+                    self.encoder.out.truncate(self.start);
+                }
                 Ok(())
             }
 

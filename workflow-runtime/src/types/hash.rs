@@ -28,7 +28,7 @@ impl<'de> Deserialize<'de> for Hash {
 impl Hash {
     /// The hash of a value, whatever the order of its maps and fields.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let mut bytes = Vec::with_capacity(128);
+        let mut bytes = Vec::with_capacity(512);
         canonical::encode(value, &mut bytes).map_err(Error::invalid)?;
         Ok(Self::of_bytes(&bytes))
     }

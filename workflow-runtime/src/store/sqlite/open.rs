@@ -116,7 +116,7 @@ pub(super) fn connect(path: &Path) -> Outcome<Connection> {
     db.set_prepared_statement_cache_capacity(32);
     // A record is read once, so keeping its pages would only cost fresh memory for each. A large
     // commit still holds all of its own.
-    db.execute_batch("PRAGMA cache_size = 20; PRAGMA cache_spill = 2000")?;
+    db.execute_batch("PRAGMA cache_size = 20; PRAGMA cache_spill = 1000")?;
     Ok(db)
 }
 
@@ -134,8 +134,10 @@ pub(super) fn writer(path: &Path, owners: &Owners) -> Outcome<Connection> {
         if is_blank(&db)? {
             // The store works whether or not git can be told.
             let _ = gitignore::ignore_store(path);
+            // A row is not split to fill a page, so with SQLite's own 4 KiB every answer or tool
+            // result of 2 KB would take a page to itself. Larger pages slow each sync.
             db.execute_batch(&format!(
-                "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA}
+                "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA}
                  PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"
             ))?;
         }
