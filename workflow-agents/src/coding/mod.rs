@@ -122,6 +122,7 @@ impl<'a> Coder<'a> {
         let reply = loop {
             let start = choices.next().unwrap_or(Start::New);
             let is_own = matches!(start, Start::Resume(_));
+            let continues = matches!(start, Start::Fork(_)) && request.repairs.is_empty();
             if past.was_interrupted && request.repairs.is_empty() && !is_own {
                 let name = self.name;
                 ctx.log(format_args!(
@@ -133,8 +134,15 @@ impl<'a> Coder<'a> {
             // However a CLI words it, that is how it says that it cannot load a session.
             let is_gone = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Failed)
                 && !(call.has_begun() || ctx.is_cancelled());
-            if !is_gone || choices.peek().is_none() {
-                break outcome?;
+            match outcome {
+                Err(error) if is_gone && continues => {
+                    return Err(error.context(
+                        "the conversation that it continues cannot be loaded; if its session is \
+                         gone, `--redo` the step that began it",
+                    ));
+                }
+                _ if is_gone && choices.peek().is_some() => {}
+                outcome => break outcome?,
             }
         };
         if let Some(answered) = reply.model.as_ref().filter(|_| reply.drifted) {

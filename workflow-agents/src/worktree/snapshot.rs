@@ -1,7 +1,7 @@
 //! Turns whatever is in a worktree into a commit on a ref.
 
 use super::site::{Note, Site, slug};
-use crate::git::Git;
+use crate::git::{self, Git};
 use std::{
     fs::{self, File},
     io,
@@ -77,9 +77,22 @@ pub(super) fn save(
             report(format!("the worktree {path} is left: no commit can hold the files of {inner}"));
             return site.forget(note).map(|()| changes);
         }
+    } else if let Some(head) = unsaved_head(site, note)? {
+        git.bytes(&["update-ref", &unfinished, &head])?;
     }
     site.remove(note).unwrap_or_else(|error| report(error.to_string()));
     Ok(changes)
+}
+
+/// The agent's own last commit in a worktree whose folder is gone, unless that is saved already.
+fn unsaved_head(site: &Site, note: &Note) -> Result<Option<String>> {
+    let git_dir = note.in_use.as_ref().map(git::present_path).filter(|it| it.is_dir());
+    let Some(head) = git_dir.map(|it| Git::at(it).commit("HEAD")).transpose()?.flatten() else {
+        return Ok(None);
+    };
+    let (git, start) = (site.git(), &note.start.commit);
+    let saved = git.commit(&site.unfinished_ref(note))?.unwrap_or_else(|| start.clone());
+    Ok((git.is_ancestor(start, &head)? && !git.is_ancestor(&head, &saved)?).then_some(head))
 }
 
 /// Git goes by the time of an index to tell which files may have changed since.

@@ -437,3 +437,22 @@ async fn the_store_grows_with_what_is_said() {
     let (said, stored) = (mock.seen()[99].body.to_string().len() as u64, bytes_in(&bank.0));
     assert!(said > 495_000 && stored < 3 * said, "{stored} bytes for {said}");
 }
+
+#[tokio::test]
+async fn an_agent_that_has_only_read_goes_on_when_its_limit_is_raised() {
+    let mock = Mock::new(|seen| match seen.results().len() {
+        5 => says("served"),
+        turns => uses(&seen, "lookup", order(turns)),
+    })
+    .await;
+    let (_folder, bank) = bank();
+    // A turn costs $5.
+    let runner = |most| {
+        let models = mock.models().price("openai/test", Price::per_million(0.0, 1e6));
+        bank.runner(models, Agent::new("clerk").tools(["lookup"]).max_tokens(5).max_usd(most))
+    };
+    let error = start(&runner(12.0)).await.unwrap_err();
+    assert!(error.message().contains("`max_usd` of $12"), "{error}");
+    assert_eq!(resume(&runner(100.0)).await.unwrap(), "served");
+    assert_eq!((bank.effects().len(), mock.seen().len()), (5, 6));
+}

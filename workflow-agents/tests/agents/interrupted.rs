@@ -186,16 +186,23 @@ async fn a_retry_goes_on_in_the_same_session_and_files() {
 }
 
 #[tokio::test]
-async fn limits_count_all_executions() {
+async fn limits_count_all_executions_and_can_be_raised() {
     for (agent, left) in
         [(coder().max_turns(3), "--max-turns=1 "), (coder().max_usd(0.3), "--max-budget-usd=0.1 ")]
     {
-        let (repo, runner) = fake(&[&format!("{WORK}; fail 429"), "turn true; fail 429"]);
+        let (work, look) = (format!("{WORK}; fail 429"), format!("{LOOK}; answer done"));
+        let (repo, runner) = fake(&[&work, "turn true; fail 429", &look]);
         rate_limited(&repo, &runner, agent).await;
         assert_eq!(runner.resume("r").await.unwrap_err().kind(), ErrorKind::Quota);
         assert!(noted(&repo, "args-2").contains(left), "{}", noted(&repo, "args-2"));
-        assert_eq!(runner.resume("r").await.unwrap_err().kind(), ErrorKind::Truncated);
+        let error = runner.resume("r").await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Truncated && error.message().contains("its `max_"));
         assert!(!repo.beside("args-3").exists());
+
+        let raised = serde_json::json!({ "job": job(&repo.path, coder().max_turns(9)) });
+        runner.resume("r").input_json(raised.to_string()).await.unwrap();
+        assert!(noted(&repo, "args-3").contains("--resume=s1"));
+        assert_eq!(noted(&repo, "status"), AS_IT_WAS);
     }
 }
 

@@ -61,6 +61,10 @@ impl Prune {
             }
             let runs = count(report.runs.len() as u64, "run");
             text + &match report.deleted {
+                true if report.runs.is_empty() && !report.spared.is_empty() => {
+                    "No run was deleted. Any worktrees that they had kept are saved and removed.\n"
+                        .into()
+                }
                 _ if report.runs.is_empty() => "There is nothing to delete.\n".into(),
                 true => format!("Deleted {runs}.\n"),
                 false => format!("Add --yes to delete {runs}.\n"),

@@ -82,7 +82,9 @@ pub(crate) fn equip(
     let model = model.or(known.and_then(|run| run.model.as_deref()));
     let writes = allow_writes.or(known.map(|run| run.allow_writes)).unwrap_or(false);
     if known.is_none() && !writes && !quiet {
-        output::note("The script's agents can change nothing here without --allow-writes.");
+        output::note(
+            "Without --allow-writes, the built-in agents and those in files can change nothing here.",
+        );
     }
     // A stored text has no path, and must keep the agents that were beside its file.
     let home = script.path().or(known.and_then(|run| run.tags.get(FILE)).map(Path::new));

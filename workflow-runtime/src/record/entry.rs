@@ -330,9 +330,12 @@ pub(crate) enum Entry {
     Reset {
         key: Arc<str>,
     },
-    /// The agent at this key goes on from the turn with this entry number. For those who watch.
+    /// The agent at this key goes on with this session, from the turn with this entry number.
     Continued {
         key: Arc<str>,
+        session: u64,
+        /// The [arguments](Step::arguments) by which the session is found from now on.
+        arguments: u64,
         turn: u64,
     },
 }

@@ -60,7 +60,7 @@ impl Event {
                 cost: it.cost,
                 directory: it.directory.clone(),
             },
-            Entry::Continued { key, turn } => Self::Continued { key, cursor: turn },
+            Entry::Continued { key, turn, .. } => Self::Continued { key, cursor: turn },
             Entry::Delta { key, text } => Self::Delta { key, text },
             Entry::Reset { key } => Self::Reset { key },
             Entry::Finished(it) if it.step.call().is_some() => {

@@ -9,7 +9,7 @@ use crate::store::{Store, StoreResult};
 use crate::types::{Spend, Usage, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::{collections::HashMap, mem, sync::Arc};
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 /// Entries read at a time. Other steps' entries lie between those of a session.
 const WINDOW: u64 = 64;
@@ -27,6 +27,9 @@ pub(crate) struct Within {
     /// [`arguments`](super::Step::arguments), so that no outcome moves into the call or out of it.
     #[serde(skip)]
     pub salt: u64,
+    /// For such a step, the agent's time limit, which is its own unless it has another.
+    #[serde(skip)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use super::sessions::Sessions;
 use super::{Once, Recorded, approvals::ApprovalUses, format1::Walk, graph::Join};
 use crate::record::{Body, Class, Entry, Extent, Finished, Head, Link, Links, Place, Step, parse};
 use crate::store::{QuestionRow, Store, StoreResult, pages::each_entry};
-use crate::types::{Error, Hash, Key, QuestionKind, RunState, Spend};
+use crate::types::{Error, Hash, Key, RunState, Spend};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -384,11 +384,9 @@ impl History {
                         Walk { began: self.began, stretches: std::mem::take(&mut self.stretches) };
                 }
             }
-            Entry::Log { .. }
-            | Entry::Underway { .. }
-            | Entry::Delta { .. }
-            | Entry::Reset { .. }
-            | Entry::Continued { .. } => {}
+            Entry::Continued { session, arguments, .. } => self.read_continued(session, arguments),
+            Entry::Underway { step, .. } => self.read_underway(&step),
+            Entry::Log { .. } | Entry::Delta { .. } | Entry::Reset { .. } => {}
             Entry::Turns { taken, dropped } => {
                 for token in taken {
                     self.turns_taken += 1;
@@ -518,7 +516,5 @@ impl History {
 }
 
 fn is_gate(question: &str, key: &str) -> bool {
-    parse(question, key).is_ok_and(|body: Body| {
-        matches!(body.kind, QuestionKind::Approval { .. } | QuestionKind::Answer { .. })
-    })
+    parse(question, key).is_ok_and(|body: Body| body.kind.is_gate())
 }

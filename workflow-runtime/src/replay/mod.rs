@@ -88,7 +88,7 @@ pub(crate) struct Wanted<'a> {
     pub position: &'a Position,
     /// How long it has let the other branches go first.
     pub waited: Wait,
-    /// Whether a person could see a question at its key before this attempt began.
+    /// Whether a person could see a question of these rules at its key before this attempt began.
     pub listed: bool,
     /// Whether it is a gate whose own question an earlier attempt has left open.
     pub is_asked: bool,

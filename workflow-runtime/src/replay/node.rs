@@ -43,7 +43,7 @@ pub(super) struct Node {
     /// Whether a construct of this attempt has taken it, and whether that has placed it anew.
     pub claimed: bool,
     pub moved: bool,
-    /// Whether it is claimed only by other steps with its `once` key.
+    /// Whether it is claimed only by other steps with its `once` key, or by one that keeps its turns.
     pub shared: bool,
     /// Whether this attempt has been to its key and wanted something else.
     pub orphaned: bool,

@@ -28,6 +28,7 @@ struct Session {
     calls: HashMap<CallNumber, Recorded>,
     /// The `once` keys of the writing calls that have begun and have no outcome.
     begun: HashMap<CallNumber, Arc<str>>,
+    underway: HashSet<CallNumber>,
     /// The nodes of the workflows that it has called as tools.
     nested: Vec<u64>,
     /// The entry with which its last execution has ended, or 0.
@@ -136,6 +137,26 @@ impl History {
         self.begin_session(id);
     }
 
+    /// A person may have kept the session for another goal.
+    pub(super) fn read_continued(&mut self, id: u64, arguments: u64) {
+        if let Some(index) = self.index_of(id)
+            && std::mem::replace(&mut self.nodes[index].arguments, arguments) != arguments
+        {
+            self.sessions.by_arguments.entry(arguments).or_default().push(id);
+        }
+    }
+
+    pub(super) fn read_underway(&mut self, step: &Step) {
+        if let Some((id, call)) = step.call() {
+            self.sessions.open.entry(id).and_modify(|it| _ = it.underway.insert(call));
+        }
+    }
+
+    /// Whether an earlier attempt got as far as to start this call's workflow.
+    pub fn was_underway(&self, (session, call): (u64, CallNumber)) -> bool {
+        self.sessions.open.get(&session).is_some_and(|it| it.underway.contains(&call))
+    }
+
     /// Takes note of a step inside an agent that has stored its intent.
     pub(super) fn read_intent(&mut self, step: &Step) {
         if let Some(((id, call), key)) = step.call().zip(step.once.clone()) {
@@ -214,6 +235,12 @@ impl History {
 }
 
 impl Replay {
+    /// Whether `key` is inside an agent that has gone on in this attempt.
+    pub fn is_in_a_claimed_session(&self, key: &str) -> bool {
+        let mut agents = key.match_indices("/t").flat_map(|(end, _)| self.at(&key[..end]));
+        agents.any(|(_, node)| node.claimed && self.history.is_session(node.id))
+    }
+
     /// The outcome that this very tool call has had.
     pub(super) fn find_call(&self, step: &Step) -> Option<Recorded> {
         let (session, call) = step.call()?;
@@ -223,7 +250,7 @@ impl Replay {
 
     /// The index of the session that is this step's. One that has acted, or is asking a person,
     /// follows its step through any edit that leaves the goal alone. Any other has only read, and
-    /// counts for as long as a reading step's result would.
+    /// counts for as long as a reading step's result would, or has had a limit raised.
     pub(super) fn find_session(&self, wanted: &Wanted) -> Result<Option<usize>, Wait> {
         let (step, sessions) = (wanted.step, &self.history.sessions);
         let Some(alike) = sessions.by_arguments.get(&step.arguments) else { return Ok(None) };
@@ -231,7 +258,9 @@ impl Replay {
             let node = self.node(*index);
             let Some(session) = sessions.open.get(&node.id) else { return false };
             let failure = self.history.index_of(session.failure).map(|it| self.node(it));
-            let is_unchanged = node.place.request == step.place.request
+            let error = failure.and_then(|it| it.read()?.outcome.as_ref().err());
+            let is_at_a_limit = error.is_some_and(|it| it.kind() == ErrorKind::Truncated);
+            let is_unchanged = (node.place.request == step.place.request || is_at_a_limit)
                 && node.place.fingerprint == step.place.fingerprint;
             !(node.claimed || node.retired || node.is_superseded())
                 && node.has_arguments_of(step)

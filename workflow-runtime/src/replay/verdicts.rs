@@ -179,7 +179,9 @@ impl Replay {
         }
         let kept = keeper.and_then(|by| {
             if self.history.is_session(id) {
-                return Some(self.go_on(wanted, index, None));
+                let verdict = self.go_on(wanted, index, None);
+                self.history.nodes[index].shared = true;
+                return Some(verdict);
             }
             if self.node(index).place.request != wanted.step.place.request {
                 return self.copy(wanted, index, by);
@@ -229,7 +231,11 @@ impl Replay {
         if self.is_redone(wanted, id, true) || (self.orders.redo_all && was_seen) {
             return self.execute(wanted, why, None);
         }
-        if let Some(by) = self.orders.keeper(&step.place.key, Why::Interrupted).filter(|_| was_seen)
+        // Any tool's result can be empty, and an order for its agent says nothing of the call.
+        let is_meant =
+            step.call().is_none() || self.orders.keep.iter().any(|it| *it == *step.place.key);
+        if let Some(by) =
+            self.orders.keeper(&step.place.key, Why::Interrupted).filter(|_| was_seen && is_meant)
             && (wanted.accept)(&nothing).is_ok()
         {
             return Verdict::Adopt { outcome: Ok(nothing), source: None, by };

@@ -140,8 +140,10 @@ impl Shared {
         };
         let found =
             run.dry.as_ref().map(|dry| mem::take(&mut *dry.preview.lock())).unwrap_or_default();
-        let (replayed, unused_decisions) =
+        let (replayed, mut unused_decisions) =
             (run.tally.lock().summary().replayed, run.gates.unused_decisions());
+        // A dry run does not look inside an agent, which will come to its calls as it goes on.
+        run.with_replay(|it| unused_decisions.retain(|key| !it.is_in_a_claimed_session(key)));
         Ok(Preview { replayed, unused_decisions, complete, error, ..found })
     }
 

@@ -74,6 +74,11 @@ pub enum Decision {
 }
 
 impl QuestionKind {
+    /// Whether the workflow asks it, and not the replay rules.
+    pub(crate) fn is_gate(&self) -> bool {
+        matches!(self, Self::Approval { .. } | Self::Answer { .. })
+    }
+
     /// Stored questions are known by this, among other things.
     pub(crate) fn tag(&self) -> &'static str {
         match self {

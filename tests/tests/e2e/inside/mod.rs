@@ -23,6 +23,8 @@ pub struct Looper {
     /// The idempotency key of each tool call that has begun.
     pub keys: Arc<Mutex<Vec<String>>>,
     pub history: Arc<Mutex<Vec<Message>>>,
+    /// Whether every tool needs approval.
+    pub guards_all: bool,
 }
 
 const QUOTE: Quote = Quote { priced: true, max_tokens: Some(100), max_usd: None };
@@ -41,7 +43,7 @@ impl Looper {
             self.keys.lock().unwrap().push(ctx.idempotency_key());
             self.world.act(name).await.map(Value::from)
         });
-        match name.chars().next() {
+        let call = match name.chars().next() {
             Some('r') => call.read_only(),
             Some('o') => call.once("key"),
             Some('i') => call.idempotent(),
@@ -52,7 +54,8 @@ impl Looper {
                 ToolCall::workflow("nested", nested::workflow().output(), steps)
             }
             _ => call,
-        }
+        };
+        if self.guards_all { call.approve(Risk::G3) } else { call }
     }
 }
 

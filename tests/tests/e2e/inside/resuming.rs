@@ -233,3 +233,26 @@ async fn a_killed_step_keeps_its_transcript_and_a_finished_one_has_all() {
         list("r1 r1#2 r2 r2#3 w3 w3#5")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_order_keeps_an_agents_turns_for_a_new_goal_for_good_and_settles_none_of_its_calls() {
+    #[workflow(name = "task")]
+    async fn reworded(ctx: &mut Ctx, plan: String) -> Result<String> {
+        ctx.agent(&worker(), format!("{plan} a3")).await
+    }
+    for order in ["a0", "changed", "all"] {
+        let it = Looper::default();
+        it.world.crash(&["w2"], it.runner().run(task::with("w1 w2".into())).id("r")).await;
+        it.runner().resume("r").await.unwrap_err();
+        it.world.calls();
+        let runner = it.world.builder().executor(it.clone()).build().unwrap();
+        let resume = || runner.resume("r").workflow(reworded::workflow());
+        resume().keep(order).await.unwrap_err();
+        assert_eq!(asked(&runner).await, list("a0/t2/0"), "{order}");
+        runner.answer("r", "a0/t2/0", "sent".into(), "ann").await.unwrap();
+        resume().await.unwrap_err();
+        runner.approve("r", "a0/t3/0", "ann").await.unwrap();
+        resume().await.unwrap();
+        assert_eq!(it.world.calls(), list("turn3 a3 turn4"), "{order}");
+    }
+}

@@ -107,3 +107,67 @@ async fn a_timeout_that_cuts_off_a_write_waits_for_a_person_before_it_fails() {
         assert_eq!((error.kind(), it.world.calls()), (kind, list(&format!("turn1 {tool}"))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_of_a_workflow_tool_has_its_agents_time_limit() {
+    #[workflow]
+    async fn hurried(ctx: &mut Ctx) -> Result<String> {
+        ctx.agent(&worker(), "n,w1").timeout(ms(500)).await
+    }
+    let it = Looper::default();
+    it.world.hang(&["w1"]);
+    let told = it.runner().run(hurried::with()).await.unwrap();
+    assert!(told.contains("timed out after 500ms"), "{told}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approved_workflow_tool_is_approved_once_however_often_it_waits() {
+    let it = Looper { guards_all: true, ..Looper::default() };
+    let runner = it.runner();
+    runner.run(task::with("n,w1,g2,g3".into())).id("r").await.unwrap_err();
+    for key in ["a0/t1/0", "a0/t1/0/~c0/g0", "a0/t1/0/~c0/g0.1"] {
+        assert_eq!(asked(&runner).await, [key]);
+        runner.approve("r", key, "ann").await.unwrap();
+        assert!(runner.resume("r").dry_run().await.unwrap().unused_decisions.is_empty());
+        _ = runner.resume("r").await;
+    }
+    assert_eq!(it.world.calls(), list("turn1 w1 turn2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_holds_when_its_tool_no_longer_needs_approval() {
+    let it = Looper { guards_all: true, ..Looper::default() };
+    it.runner().run(task::with("w1".into())).id("r").await.unwrap_err();
+    it.runner().reject("r", "a0/t1/0", "never", "bob").await.unwrap();
+    let edited = Looper { guards_all: false, ..it.clone() };
+    assert_eq!(edited.runner().resume("r").await.unwrap(), "Well, rejected by bob: never");
+    assert_eq!(it.world.calls(), list("turn1 turn2"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rejection_holds_against_a_later_delegation() {
+    #[workflow]
+    async fn guarded(ctx: &mut Ctx) -> Result<String> {
+        ctx.approve(Risk::G2, "work").await?;
+        write(ctx, "w1").await
+    }
+    let it = Looper::default();
+    let runner = it.runner();
+    runner.run(guarded::with()).id("r").await.unwrap_err();
+    runner.reject("r", "g0", "never", "bob").await.unwrap();
+    let resumed = runner.resume("r").workflow(guarded::workflow()).delegate_g2("ann").await;
+    assert_eq!((resumed.unwrap_err().kind(), it.world.calls()), (ErrorKind::Rejected, vec![]));
+}
+
+#[tokio::test]
+async fn an_approval_does_not_make_a_completed_run_look_unfinished() {
+    let it = Looper { guards_all: true, ..Looper::default() };
+    let runner = it.runner();
+    for id in ["first", "second"] {
+        runner.run(task::with("o1".into())).id(id).await.unwrap_err();
+        runner.approve(id, "a0/t1/0", "ann").await.unwrap();
+        runner.resume(id).await.unwrap();
+        assert_eq!(it.world.calls(), list("turn1 o1 turn2"));
+        tokio::time::sleep(ms(5)).await;
+    }
+}

@@ -59,7 +59,7 @@ MUTATIONS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "engine/agent/tool_call.rs": [
         ("any tool is idempotent", "let idempotent = «call.is_idempotent» ||", "true"),
-        ("no tool needs its approval", "call.risk.filter(|_| «!self.is_approved»)", "false"),
+        ("no tool needs its approval", "risk.filter(|_| «!self.is_approved» &&", "false"),
         ("an approval covers a redo", "self.is_approved = «false»;", "true"),
         ("outcomes move out of a tool", "let salt = «step.step.place.request.short()»;", "0"),
     ],

@@ -62,7 +62,7 @@ async fn a_fork_starts_from_its_parents_work_and_leaves_its_session_and_files_al
 
 #[tokio::test]
 async fn a_worktree_that_nothing_can_go_on_in_is_saved_and_removed() {
-    for ending in ["prune", "delete", "redo", "new goal", "new instructions"] {
+    for ending in ["prune", "delete", "redo", "new goal"] {
         let (repo, runner) = fake(&[&format!("{WORK}; fail 429"), &format!("{LOOK}; answer done")]);
         rate_limited(&repo, &runner, coder()).await;
         assert!(Path::new(&noted(&repo, "cwd-1")).join("out.log").exists());
@@ -77,11 +77,9 @@ async fn a_worktree_that_nothing_can_go_on_in_is_saved_and_removed() {
                 assert_eq!(runner.delete(&runs).await.unwrap().len(), 1);
             }
             _ => {
-                let agent = coder().instructions("Be brief.");
                 let resume = match ending {
                     "redo" => resume.redo("a0"),
-                    "new goal" => resume.input_json(input(&Job { goal: "other".into(), ..job })),
-                    _ => resume.input_json(input(&Job { agent, ..job })),
+                    _ => resume.input_json(input(&Job { goal: "other".into(), ..job })),
                 };
                 resume.await.unwrap();
                 assert_eq!(noted(&repo, "status"), "", "{ending}");
@@ -149,5 +147,17 @@ async fn a_worktree_follows_its_repository() {
     let changes: Changes = runner.resume("r").output().await.unwrap();
     assert_eq!((changes.files.len(), noted(&repo, "status")), (3, AS_IT_WAS.into()));
     fs::rename(&moved, &repo.path).unwrap();
+    repo.assert_no_worktree_is_left();
+}
+
+#[tokio::test]
+async fn a_killed_agents_commits_outlast_its_deleted_worktree() {
+    let hang = r#"hang() { echo > "$OUT/hangs"; sleep 600; }"#;
+    let (repo, runner) = fake(&[&format!("{hang}; {WORK}; turn hang"), "answer done"]);
+    kill(&repo, &runner).await;
+    fs::remove_dir_all(noted(&repo, "cwd-1")).unwrap();
+    let changes: Changes = runner.resume("r").output().await.unwrap();
+    assert_eq!(changes.files, ["a.txt"]);
+    assert!(noted(&repo, "said-2").contains("the work that was saved"));
     repo.assert_no_worktree_is_left();
 }

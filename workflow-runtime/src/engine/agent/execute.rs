@@ -9,7 +9,7 @@ use crate::engine::limiter::{Limiter, Permit, Rank};
 use crate::engine::step::{ActiveStep, Cost, Execution, Meter, Performed};
 use crate::engine::{RemoteCall, StepCtx, trace};
 use crate::record::{Answer, Class, Entry, Finished, Worked, text::Chunks};
-use crate::types::{Error, ErrorKind, Result, Schema};
+use crate::types::{Agent, Error, ErrorKind, Permissions, Result, Schema};
 use std::{future::poll_fn, mem, pin::pin, sync::Arc};
 
 const DEFAULT_REPAIRS: u32 = 2;
@@ -89,9 +89,10 @@ pub(super) async fn execute(
     let quote =
         task.request.quote_after(executor.quote(task.request), step.plan.session.and_then(so_far));
     let cost = Cost::Call(quote, model.as_deref());
+    let may_write = task.request.agent.permissions == Permissions::Write;
     let begun = Execution::begin(step, cost).await.map(|begun| {
         let mut execution = begun?;
-        execution.attach(Session::new(step, permits));
+        execution.attach(Session::new(step, permits, may_write));
         Some(execution)
     });
     (step.timeout, step.inherited) = (step.timeout.or(timeout), None);
@@ -183,7 +184,8 @@ async fn take_up(meter: &Meter, request: &mut Request, id: u64) -> Result<()> {
     }
     let turns = session.turns(run);
     if let Some((turn, _)) = turns.last() {
-        let entry = Entry::Continued { key: session.step.place.key.clone(), turn: *turn };
+        let (key, arguments) = (session.step.place.key.clone(), session.step.arguments);
+        let entry = Entry::Continued { key, session: id, arguments, turn: *turn };
         run.journal.note_entry(&entry);
         run.announce(0, || entry);
     }
@@ -233,7 +235,7 @@ async fn converse(
                 return failure(ErrorKind::Truncated, "the answer was cut off at its token limit");
             }
             StopReason::MaxTurns => {
-                return failure(ErrorKind::Truncated, "the agent reached its turn or dollar limit");
+                return failure(ErrorKind::Truncated, &at_limit(&request.agent));
             }
             StopReason::Refused => return failure(ErrorKind::Refused, "the model refused"),
         }
@@ -270,4 +272,14 @@ async fn converse(
             .await?;
         Box::pin(add_repair(meter, request, repair)).await?;
     }
+}
+
+fn at_limit(agent: &Agent) -> String {
+    let limit = match (agent.max_turns, agent.max_usd) {
+        (Some(turns), Some(usd)) => format!("`max_turns` of {turns} or `max_usd` of {usd}"),
+        (None, Some(usd)) => format!("`max_usd` of {usd}"),
+        (Some(turns), None) => format!("`max_turns` of {turns}"),
+        (None, None) => "turn limit".into(),
+    };
+    format!("the agent reached its {limit}; raise that, and a retry goes on from there")
 }

@@ -24,6 +24,8 @@ pub(crate) struct Session {
     pub stopwatch: Stopwatch,
     pub has_run_before: bool,
     is_continued: bool,
+    /// In a worktree too: work that is lost there has been paid for, and its commands may reach further.
+    may_write: bool,
     pub(super) state: Mutex<State>,
 }
 
@@ -51,7 +53,7 @@ pub(super) struct State {
 }
 
 impl Session {
-    pub(super) fn new(step: &mut ActiveStep<'_>, permits: Permits) -> Self {
+    pub(super) fn new(step: &mut ActiveStep<'_>, permits: Permits, may_write: bool) -> Self {
         let id = step.plan.session.unwrap_or_default();
         let (working, executing) = (Some(step.run.working.count()), mem::take(&mut step.executing));
         Self {
@@ -61,6 +63,7 @@ impl Session {
             stopwatch: Stopwatch::new(step.timeout),
             has_run_before: step.plan.why != Why::New || step.plan.tries > 0,
             is_continued: id > 0,
+            may_write,
             state: Mutex::new(State { id, permits, working, executing, ..State::default() }),
         }
     }
@@ -182,7 +185,7 @@ impl Meter {
             json,
             is_reply,
             lines: Value::from(lines).to_string(),
-            may_have_written: session.step.class.writes() && has("tool"),
+            may_have_written: session.may_write && has("tool"),
             directory: state.directory.take(),
             after: mem::take(&mut state.after),
             usage,
@@ -209,6 +212,7 @@ impl Meter {
             replay.history.add_turn(number, turn.clone());
         });
         run.announce(number, || Entry::Turn(turn));
+        run.refresh_summary(run.services.clock.now());
         stored
     }
 

@@ -13,7 +13,7 @@ use crate::replay::{Position, Recorded, Wait};
 use crate::types::{Error, ErrorKind, Event, Hash, Result, Risk, Why, key::Level, shorten};
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
-use std::{fmt, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll};
+use std::{fmt, future::poll_fn, panic::AssertUnwindSafe, sync::Arc, task::Poll, time::Duration};
 
 /// How much of a call's arguments its label shows.
 const LABEL: usize = 200;
@@ -265,7 +265,7 @@ fn context(meter: &Meter, session: u64, call: CallNumber, slot: Arc<BranchSlot>)
             let scope = Arc::new(Scope::shielded(branch.scope.clone()));
             Arc::new(BranchScope { scope, used: Default::default() })
         }),
-        within: Some(Arc::new(Within { session, call: Some(call), salt: 0 })),
+        within: Some(Arc::new(Within { session, call: Some(call), salt: 0, timeout: None })),
         ..Path::default()
     };
     Ctx::new(meter.run.clone(), slot, path, Level::default())
@@ -329,7 +329,14 @@ impl Invoke<'_, '_> {
         {
             return Ok(Some(step.outcome(step::encode(result, value)).into()));
         }
-        if let Some(risk) = call.risk.filter(|_| !self.is_approved) {
+        // A workflow that has begun only goes on, and a decision holds if its tool has been edited.
+        let goes_on = matches!(call.body, Body::Workflow(_))
+            && step
+                .step
+                .call()
+                .is_some_and(|at| step.run.with_replay(|it| it.history.was_underway(at)));
+        let risk = call.risk.or_else(|| gate::is_decided(step, 0).then_some(Risk::G3));
+        if let Some(risk) = risk.filter(|_| !self.is_approved && !goes_on) {
             let action = json!({ "tool": call.name, "arguments": call.arguments });
             if let Some(rejected) = gate::approve_call(step, risk, action).await? {
                 return Ok(Some(step.decline(rejected).into()));
@@ -349,9 +356,9 @@ impl Invoke<'_, '_> {
         let function = match &call.body {
             Body::Function(function) => function,
             Body::Workflow(workflow) => {
-                // What it has begun could not be taken up again by another try of this attempt.
+                // Its steps may have to queue, so each has the whole limit for itself.
                 let _paused = session.stopwatch.pause();
-                let result = nest(step, workflow, &call.arguments).await;
+                let result = nest(step, workflow, &call.arguments, session.stopwatch.limit()).await;
                 if step.run.was_refused() {
                     step.run.admit()?;
                 }
@@ -377,11 +384,17 @@ impl Invoke<'_, '_> {
 }
 
 /// Runs a workflow under the call's key.
-async fn nest(step: &mut ActiveStep<'_>, workflow: &Workflow, input: &Value) -> Result<Value> {
+async fn nest(
+    step: &mut ActiveStep<'_>,
+    workflow: &Workflow,
+    input: &Value,
+    timeout: Option<Duration>,
+) -> Result<Value> {
     step.close_questions();
     let (run, mut path) = (step.run.clone(), Path::clone(&step.ctx.path));
     let salt = step.step.place.request.short();
-    path.within = path.within.map(|it| Arc::new(Within { session: it.session, call: None, salt }));
+    path.within =
+        path.within.map(|it| Arc::new(Within { session: it.session, call: None, salt, timeout }));
     let at = run.services.clock.now();
     run.journal.note_entry(&Entry::Underway { step: step.step.clone(), at });
     run.notify(|| Event::started(&step.step, at));

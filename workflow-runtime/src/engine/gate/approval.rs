@@ -4,7 +4,7 @@
 //! an argument, and uses it up for the whole run. Or it is the next writing step on the path that
 //! takes none.
 
-use super::{consult, grant::Grant};
+use super::{consult, grant::Grant, is_decided};
 use crate::engine::{Run, step::ActiveStep};
 use crate::record::{Class, Decided, Entry, POLICY, Step};
 use crate::replay::Recorded;
@@ -270,7 +270,8 @@ pub(super) async fn seek_approval(
     step: &mut ActiveStep<'_>,
     approval: &Approval,
 ) -> Result<Decided> {
-    if let Some(by) = approver(step, approval.risk) {
+    // A delegation, or a lower risk, overrules nobody who has said no.
+    if let Some(by) = approver(step, approval.risk).filter(|_| !is_decided(step, approval.entry)) {
         return Ok(Decided {
             decision: Some(Decision::Approve),
             by,

@@ -12,8 +12,9 @@ use std::task::{Poll, Waker};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) struct Board {
-    /// The keys at which a person could see a question before the attempt began.
-    listed: HashSet<String>,
+    /// The keys at which a person could see a question before the attempt began, each with whether
+    /// one of those was the replay rules'.
+    listed: HashMap<String, bool>,
     /// Whether any step has asked to redo or keep. Until then a replay need not lock the state.
     has_reruns: AtomicBool,
     state: Mutex<State>,
@@ -64,7 +65,7 @@ pub(super) enum Reach {
 impl Board {
     pub fn new(open: Vec<QuestionRow>, moved: &BTreeMap<u64, String>, heard: u64) -> Self {
         let mut board =
-            Self { listed: HashSet::new(), has_reruns: false.into(), state: Mutex::default() };
+            Self { listed: HashMap::new(), has_reruns: false.into(), state: Mutex::default() };
         board.hear(&open, heard);
         let state = board.state.get_mut();
         for row in open {
@@ -78,7 +79,7 @@ impl Board {
             state.stored_keys.insert(row.id, row.key.clone());
             let key = moved.unwrap_or(row.key);
             let (subject, branch) = (body.subject.clone(), Key::new(&key).branch());
-            board.listed.insert(key.clone());
+            *board.listed.entry(key.clone()).or_default() |= !body.kind.is_gate();
             state.branches.entry((subject.clone(), body.item)).or_default().push(branch.clone());
             state.earlier.entry((subject, branch)).or_default().push(Earlier {
                 id: row.id,
@@ -94,7 +95,12 @@ impl Board {
     }
 
     pub fn was_asked(&self, key: &str) -> bool {
-        self.has_listed() && self.listed.contains(key)
+        self.has_listed() && self.listed.contains_key(key)
+    }
+
+    /// The same for a doubt, or whether to redo or keep.
+    pub fn was_doubted(&self, key: &str) -> bool {
+        self.has_listed() && self.listed.get(key) == Some(&true)
     }
 
     pub fn heard(&self) -> u64 {
@@ -122,12 +128,10 @@ impl Board {
             let kind = &earlier.body.kind;
             let mut outer = branch.match_indices('/').map(|(at, _)| &branch[..=at]).chain([""]);
             let is_other = |kinds: &HashSet<&str>| kinds.iter().any(|it| *it != kind.tag());
-            let is_gate =
-                matches!(kind, QuestionKind::Approval { .. } | QuestionKind::Answer { .. });
             let is_accepted = state.decided.contains_key(&earlier.id)
                 && !matches!(kind, QuestionKind::Rerun { .. });
             is_accepted
-                || (is_gate && outer.any(|branch| holding.get(branch).is_some_and(is_other)))
+                || (kind.is_gate() && outer.any(|branch| holding.get(branch).is_some_and(is_other)))
         };
         let all = state
             .earlier
@@ -148,6 +152,13 @@ impl Board {
     /// Whether [`take`](Self::take) would find a question.
     pub(super) fn has(&self, subject: &str, key: &str, item: u64, reach: Reach) -> bool {
         self.state.lock().find(subject, key, item, reach).is_some()
+    }
+
+    pub(super) fn has_decided(&self, subject: &str, key: &str, item: u64, reach: Reach) -> bool {
+        let mut state = self.state.lock();
+        state.find(subject, key, item, reach).is_some_and(|(branch, index)| {
+            state.decided.contains_key(&state.earlier[&(subject.into(), branch)][index].id)
+        })
     }
 
     /// The earlier question about `subject`, which from now on stands at `key`.

@@ -94,6 +94,16 @@ pub(crate) fn is_asked(gate: &ActiveStep<'_>) -> bool {
     gate.run.gates.has_listed() && (has("approval") || has("answer"))
 }
 
+/// Whether a person has decided an approval that an earlier attempt has asked for here. `about` is
+/// as for [`consult`].
+pub(crate) fn is_decided(step: &ActiveStep<'_>, about: u64) -> bool {
+    let (Place { key, request, .. }, gates) = (&step.step.place, &step.run.gates);
+    // No other step has the request of a tool call, wherever its agent has moved.
+    let reach = if step.step.call().is_some() { Reach::Item } else { Reach::Branch };
+    let item = step.ctx.path.position.links.item;
+    gates.has_listed() && gates.has_decided(&subject(*request, "approval", about), key, item, reach)
+}
+
 /// A question follows its step when an edit shifts keys, once other steps have taken their own.
 async fn find_earlier(step: &mut ActiveStep<'_>, subject: &str) -> Option<Earlier> {
     let (run, key) = (step.run.clone(), step.step.place.key.clone());

@@ -9,7 +9,7 @@ pub(crate) use approval::{
     Approval, Approvals, approve_call, authorize, collect_approvals, foresee_approvals,
 };
 pub(crate) use board::Board;
-pub(crate) use consult::{consult, is_asked, listen};
+pub(crate) use consult::{consult, is_asked, is_decided, listen};
 pub(crate) use grant::Grant;
 
 use super::Ctx;

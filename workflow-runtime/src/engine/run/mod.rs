@@ -258,19 +258,30 @@ impl Run {
     /// Counts a step that has executed, and now and then stores the summary.
     pub fn count_execution(&self, recorded: &Recorded) {
         self.tally.lock().executed(recorded);
-        let (now, last) = (recorded.1.started + recorded.1.micros, self.refreshed.load(Relaxed));
-        let state = || Change::State(RunState::Running, self.details_now(None).to_json());
         if self.journal.has_gap() {
             // Until the store has the extent, the gap before this result looks like damage.
-            let state = state();
+            let state = self.running_state();
             drop(self.journal.write(|batch| batch.changes.push(state)));
-        } else if last == 0 || now > last + REFRESH {
+        } else {
+            self.refresh_summary(recorded.1.started + recorded.1.micros);
+        }
+    }
+
+    /// Stores the summary, unless that was just done. Many runs end so soon that they need none
+    /// before their last, so the first time only starts the clock.
+    pub fn refresh_summary(&self, now: u64) {
+        let last = self.refreshed.load(Relaxed);
+        if last == 0 || now > last + REFRESH {
             self.refreshed.store(now, Relaxed);
             if last != 0 {
-                let state = state();
+                let state = self.running_state();
                 self.journal.note(|batch| batch.changes.push(state));
             }
         }
+    }
+
+    fn running_state(&self) -> Change {
+        Change::State(RunState::Running, self.details_now(None).to_json())
     }
 
     pub fn details_now(&self, error: Option<&Error>) -> Details {

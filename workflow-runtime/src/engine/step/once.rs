@@ -51,7 +51,7 @@ pub(super) struct OnceKey {
     /// The sole right to the key in this run, held until the step has ended.
     slot: Option<OwnedMutexGuard<Option<Once>>>,
     claims: Vec<Seen>,
-    /// Whether an earlier attempt has left a question at the step's key.
+    /// Whether an earlier attempt has left a question of the rules at the step's key.
     was_asked: bool,
 }
 
@@ -78,7 +78,7 @@ pub(super) async fn look_up(step: &mut ActiveStep<'_>) -> Result<()> {
     let (run, name) = (step.run.clone(), step.step.name.clone());
     let Some(once) = step.once.as_mut() else { return Ok(()) };
     if once.slot.is_none() {
-        once.was_asked = run.gates.was_asked(&step.step.place.key);
+        once.was_asked = run.gates.was_doubted(&step.step.place.key);
         let function = once.options.function;
         let other = match once.options.is_private {
             true => function,

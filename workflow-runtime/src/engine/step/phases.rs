@@ -104,13 +104,14 @@ impl<'c> ActiveStep<'c> {
             covered_by: None,
             within: ctx.path.within.clone(),
         };
+        let inherited = step.within.as_ref().filter(|_| step.class.is_step());
         Self {
+            timeout: spec.timeout.or(inherited.and_then(|it| it.timeout)),
             run: ctx.run.clone(),
             approvals: Approvals::take(&step, spec.approvals, &mut ctx.path.grant),
             once: spec.once.map(|options| Box::new(OnceKey::new(*options))),
             ctx,
             step,
-            timeout: spec.timeout,
             plan: Execute::because(Why::New),
             retries: spec.retries,
             decided: Vec::new(),
@@ -210,7 +211,7 @@ impl<'c> ActiveStep<'c> {
             step: &self.step,
             position: &self.ctx.path.position,
             waited,
-            listed: run.gates.was_asked(&self.step.place.key),
+            listed: run.gates.was_doubted(&self.step.place.key),
             is_asked: self.step.class == Class::Gate && gate::is_asked(self),
             has_lost: self.ctx.has_lost(),
             has_session: self.plan.session.is_some(),
@@ -296,6 +297,7 @@ impl<'c> ActiveStep<'c> {
         let _working = run.working.count();
         let forgets = self.step.no_cache && finished.outcome.is_ok();
         let ((recorded, entry), stored) = run.journal.queue(|batch| {
+            batch.changes.reserve_exact(first.len() + 1 + usize::from(transcript.is_some()));
             first.iter().for_each(|entry| _ = batch.append(entry));
             let (number, before) = (batch.last + 1, finished.step.place.fingerprint);
             finished.leads_to = Some(fingerprint_after(before, number, &finished));

@@ -28,6 +28,10 @@ impl Stopwatch {
         Self(limit.map(|limit| Box::new(Mutex::new(state(limit)))))
     }
 
+    pub fn limit(&self) -> Option<Duration> {
+        self.update(|state| state.limit)
+    }
+
     pub fn left(&self) -> Option<Duration> {
         self.update(|state| state.left)
     }
