@@ -354,6 +354,7 @@ scenario("an agent's calls nest under it, and its text is shown as it is written
   await drawer.locator("dd", { hasText: "interrupted" }).waitFor();
   assert.match(await drawer.innerText(), /Text so far.*w0.*Transcript.*call refund/s);
   await tab(page, "Cost");
+  await page.locator("tr:has-text('clerk')").waitFor();
   assert.deepEqual((await page.locator("tr:has-text('clerk') td").allInnerTexts()).slice(-3), ["1", "2K", "$0.02"]);
 });
 
