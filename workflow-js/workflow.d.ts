@@ -118,6 +118,9 @@ declare function approve<A>(risk: Risk, action: A): Promise<A>;
 /** Asks a person for a value that fits the schema, or for text. */
 declare function ask<T = any>(question: string, schema?: Schema): Promise<T>;
 
+/** The oldest message that the run was sent under this name. A timeout throws, with the `kind` "timeout". */
+declare function receive<T = any>(name: string, options?: { timeoutMs?: number }): Promise<T>;
+
 /** After an edit: whether to take the new way here. False for a run that had passed this place. */
 declare function patched(name: string): Promise<boolean>;
 

@@ -4,6 +4,9 @@
 #[doc = include_str!("../../README.md")]
 mod readme {}
 
+#[doc = include_str!("../../docs/messages.md")]
+mod messages {}
+
 #[doc = include_str!("../../docs/approvals.md")]
 mod approvals {}
 

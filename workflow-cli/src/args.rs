@@ -8,7 +8,7 @@ use workflow_runtime::{Plan, RuntimeId, Sqlite, Workflow};
 /// Runs, resumes and steers durable workflows
 #[derive(Parser)]
 #[command(after_help = "Exit codes: 0 completed, 1 failed or stopped, 2 usage, \
-                        3 waiting for a person, 130 interrupted")]
+                        3 waiting for a person or a message, 130 interrupted")]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub command: Command,

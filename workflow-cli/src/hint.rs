@@ -89,6 +89,7 @@ impl Hints {
         match kind {
             QuestionKind::Approval { .. } => vec![decide("approve", &[]), decide("reject", &[])],
             QuestionKind::Answer { .. } => vec![decide("answer", &["JSON"]), decide("reject", &[])],
+            QuestionKind::Message { name } => vec![self.command("send", &[run, name, "JSON"], "")],
             QuestionKind::Rerun { why: Why::ItemChanged | Why::OtherEffect, .. } => {
                 vec![resume("--redo")]
             }
@@ -125,7 +126,9 @@ pub(crate) fn describe(question: &Question) -> String {
         _ => {}
     }
     if let Some(deadline) = question.deadline {
-        asked += &format!("\nDecide by {}.", humantime::format_rfc3339_seconds(deadline));
+        let is_message = matches!(question.kind, QuestionKind::Message { .. });
+        let verb = if is_message { "Send it" } else { "Decide" };
+        asked += &format!("\n{verb} by {}.", humantime::format_rfc3339_seconds(deadline));
     }
     format!("? {}: {}", line(&question.key, 999), block(&asked, "  ").trim_start())
 }

@@ -47,6 +47,7 @@ impl Work {
             Self::Sleep(millis) => millis.to_string().into(),
             Self::Approve(_, text)
             | Self::Ask(text, _)
+            | Self::Receive(text, _)
             | Self::Emit(text)
             | Self::Patched(text) => text.into(),
             Self::Workflow(name, input, _) => format!("{name} {input}").into(),
@@ -68,6 +69,10 @@ impl Work {
             }
             Self::Ask(question, schema) => {
                 ctx.ask::<Value>(question).schema(parse("the schema", &schema)?).await
+            }
+            Self::Receive(name, None) => ctx.receive(name).await,
+            Self::Receive(name, Some(millis)) => {
+                ctx.receive(name).timeout(Duration::from_millis(millis)).await
             }
             Self::Emit(value) => ctx.emit(&parse("the value", &value)?).await.map(Value::from),
             Self::Patched(name) => ctx.patched(&name).await.map(Value::from),

@@ -44,6 +44,8 @@ pub(crate) enum Work {
     Approve(Risk, String),
     /// A question and a schema.
     Ask(String, String),
+    /// A name, and a timeout in milliseconds.
+    Receive(String, Option<u64>),
     Emit(String),
     Patched(String),
     /// The name of a workflow of the host's, its input, and what to say if there is none.

@@ -56,12 +56,12 @@ extern crate self as workflow_runtime;
 pub use engine::WorkflowTool;
 pub use engine::{
     AgentCall, AgentRuntime, AgentRuntimes, Approve, Approved, Ask, Attachment, Ctx, Detailed,
-    Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Repair, Reply,
-    Request, Role, Step, StepCtx, StopReason, ToolCall, Workflow, Workspace,
+    Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Receive, Repair,
+    Reply, Request, Role, Step, StepCtx, StopReason, ToolCall, Workflow, Workspace,
 };
 #[cfg(feature = "estimate")]
 pub use estimate::{Calls, Checked, Estimate};
-pub use runner::{Launch, Recover, RunFilter, RunHandle, Runner, RunnerBuilder};
+pub use runner::{Launch, Recover, RunFilter, RunHandle, Runner, RunnerBuilder, Sending};
 #[cfg(feature = "postgres")]
 pub use store::Postgres;
 #[cfg(feature = "sqlite")]

@@ -135,6 +135,12 @@ async fn clerks(ctx: &mut Ctx, goals: Vec<String>) -> Result<Vec<String>> {
     answers.await?.all()
 }
 
+#[workflow]
+async fn inbox(ctx: &mut Ctx) -> Result<[String; 2]> {
+    let first: String = ctx.receive("note").await?;
+    Ok([ctx.agent(&Agent::new("crier"), first).await?, ctx.receive("note").await?])
+}
+
 /// Waits for a person, and then for a deadline.
 #[workflow]
 async fn gated(ctx: &mut Ctx) -> Result<(String, bool)> {
@@ -181,6 +187,7 @@ fn main() -> ExitCode {
         .workflow(naps::workflow())
         .workflow(readers::workflow())
         .workflow(clerks::workflow())
+        .workflow(inbox::workflow())
         .workflow(gated::workflow())
         .workflow(assorted::workflow())
         .workflow(fallback::workflow())

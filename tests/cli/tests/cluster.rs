@@ -245,6 +245,19 @@ fn a_waiting_run_holds_no_worker_until_a_decision_or_a_deadline() {
 
 #[test]
 #[ignore = "needs Postgres and Temporal"]
+fn messages_wait_for_a_worker_and_wake_one() {
+    let mut rig = Rig::new(0, 0);
+    rig.run(&["submit", "inbox", "--id", "r"]).exits(0);
+    rig.run(&["send", "r", "note", "\"early\""]).exits(0);
+    rig.add_worker(1, &[]);
+    rig.until("r", RunState::Waiting);
+    rig.run(&["send", "r", "note", "\"late\""]).exits(0);
+    assert_eq!(rig.result("r"), json!(["EARLY", "late"]));
+    assert_eq!(rig.folder.log("calls").len(), 1);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
 fn a_run_waits_for_workers_and_with_shared_files_its_readers_spread() {
     let mut rig = Rig::new(0, 0);
     rig.run(&["submit", "readers", "--id", "r", "--args", &goals(&HELD[..2])]).exits(0);

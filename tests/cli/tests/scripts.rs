@@ -204,3 +204,24 @@ fn an_unknown_agent_type_says_where_agents_come_from() {
         .says("\"poet\" is not")
         .says(".claude/agents/");
 }
+
+#[test]
+fn a_script_receives_what_is_sent_to_it_whether_it_waits_or_runs() {
+    let folder = folder(
+        "const late = await receive('never', { timeoutMs: 0 }).catch(error => error.kind)
+         const first = await receive('paid')
+         await agent('hold x')
+         return [late, first, await receive('paid')]",
+    );
+    folder.line("run job.js --id j").exits(3).says("send j paid JSON");
+    folder.line("send j paid oops").exits(2).says("the message is not JSON");
+    folder.line("send j paid -1 --message-id 7").exits(0).says("resume j");
+    folder.line("send j paid 2 --message-id 7").exits(0).says("already");
+    let resumed = folder.start(&["resume", "j"]);
+    until(|| folder.log("calls").len() == 1);
+    folder.run(&["send", "j", "paid", r#"{"cents":3}"#]).exits(0);
+    folder.write("x.go", "");
+    assert_eq!(resumed.wait().json(), json!(["timeout", -1, { "cents": 3 }]));
+    folder.line("show j").prints(r#"answered by a message: {"cents":3}"#);
+    folder.line("send j paid 4").says("takes no messages");
+}

@@ -12,6 +12,7 @@ mod inside;
 mod layers;
 mod ledger;
 mod limits;
+mod messages;
 mod past;
 mod postgres;
 mod remote;

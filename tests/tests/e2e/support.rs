@@ -16,6 +16,7 @@ pub struct World {
 #[derive(Default)]
 pub struct State {
     calls: Vec<String>,
+    began: Option<tokio::time::Instant>,
     count: usize,
     in_flight: usize,
     pub peak: usize,
@@ -50,6 +51,12 @@ impl World {
 
     pub fn runner(&self) -> Runner {
         self.builder().build().unwrap()
+    }
+
+    /// A runner whose wall clock follows Tokio's paused one.
+    pub fn paused(&self, builder: RunnerBuilder) -> Runner {
+        let began = *self.state().began.get_or_insert_with(tokio::time::Instant::now);
+        builder.__simulate(move || std::time::UNIX_EPOCH + HOUR + began.elapsed(), None).unwrap()
     }
 
     pub fn fail(&self, goals: &[&str]) {

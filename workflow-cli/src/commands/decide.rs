@@ -90,6 +90,13 @@ pub(super) fn require_person() -> Outcome<()> {
     }
 }
 
+/// JSON from an argument, a file or stdin.
+pub(super) fn value(what: &str, argument: &str) -> Outcome<serde_json::Value> {
+    serde_json::from_str(&file::json(argument)?).map_err(|error| {
+        Failure::usage(format_args!("{what} is not JSON ({error}); write text as '\"text\"'"))
+    })
+}
+
 impl Person {
     pub fn name(&self) -> Outcome<String> {
         require_person()?;
@@ -117,11 +124,7 @@ impl Reject {
 
 impl Answer {
     pub async fn execute(self, session: &mut Session) -> Outcome {
-        let answer = serde_json::from_str(&file::json(&self.answer)?).map_err(|error| {
-            Failure::usage(format_args!(
-                "the answer is not JSON ({error}); write text as '\"text\"'"
-            ))
-        })?;
+        let answer = value("the answer", &self.answer)?;
         self.target.decide(session, Some(self.key), Decision::Answer(answer), "Answered").await
     }
 }
@@ -183,19 +186,22 @@ impl Target {
         if left > 0 {
             output::note(format_args!("{left} more: {}", hints.command("questions", &[id], "")));
         }
-        let run = runner.status(id).await?;
-        #[cfg(feature = "temporal")]
-        if run.state == RunState::Waiting
-            && run.tags.contains_key(workflow_agents::temporal::QUEUE_TAG)
-        {
-            output::note("A worker will go on with it.");
-            return Ok(Exit::Done);
-        }
-        if !run.state.is_owned() {
-            output::note(format_args!("To go on: {}", hints.command("resume", &[id], "")));
-        }
-        Ok(Exit::Done)
+        say_who_goes_on(runner, hints, id).await
     }
+}
+
+pub(super) async fn say_who_goes_on(runner: &Runner, hints: &Hints, id: &str) -> Outcome {
+    let run = runner.status(id).await?;
+    #[cfg(feature = "temporal")]
+    if run.state == RunState::Waiting && run.tags.contains_key(workflow_agents::temporal::QUEUE_TAG)
+    {
+        output::note("A worker will go on with it.");
+        return Ok(Exit::Done);
+    }
+    if !run.state.is_owned() {
+        output::note(format_args!("To go on: {}", hints.command("resume", &[id], "")));
+    }
+    Ok(Exit::Done)
 }
 
 impl Questions {

@@ -16,6 +16,7 @@ mod orders;
 mod plan;
 mod preview;
 mod prune;
+mod send;
 mod show;
 mod step;
 #[cfg(feature = "temporal")]
@@ -62,6 +63,8 @@ pub(crate) enum Command {
     Reject(decide::Reject),
     /// Answer a question, or give the result of a step in doubt
     Answer(decide::Answer),
+    /// Queue a message for a run to receive
+    Send(send::Send),
     /// Print a workflow's steps without running it
     Plan(plan::Draw),
     /// Try a model with your key, for a few cents, and say what works
@@ -103,6 +106,7 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Approve(it) => it.execute(session).await,
         Command::Reject(it) => it.execute(session).await,
         Command::Answer(it) => it.execute(session).await,
+        Command::Send(it) => it.execute(session).await,
         #[cfg(feature = "models")]
         Command::Doctor(it) => it.execute(session).await,
         Command::Plan(it) => it.execute(session),

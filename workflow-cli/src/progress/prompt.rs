@@ -37,6 +37,7 @@ impl Prompt {
         let choices = match question.kind {
             QuestionKind::Approval { .. } => "yes, no [REASON]",
             QuestionKind::Answer { .. } => "your answer",
+            QuestionKind::Message { .. } => "its value",
             QuestionKind::Rerun { why: Why::ItemChanged | Why::OtherEffect, .. } => "redo",
             QuestionKind::Rerun { .. } => "redo, keep",
             QuestionKind::InDoubt { .. } => "its result, reject [REASON], redo",
@@ -135,7 +136,7 @@ fn readings(kind: &QuestionKind, reply: &str) -> Vec<Decision> {
         (QuestionKind::Approval { .. }, "n" | "no", why) => {
             vec![Decision::Reject(why.trim().into())]
         }
-        (QuestionKind::Answer { .. }, ..) => {
+        (QuestionKind::Answer { .. } | QuestionKind::Message { .. }, ..) => {
             json.into_iter().chain([Decision::Answer(Value::from(reply))]).collect()
         }
         (QuestionKind::Rerun { .. } | QuestionKind::InDoubt { .. }, "redo", "") => {

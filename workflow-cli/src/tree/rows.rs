@@ -293,7 +293,9 @@ fn label_of_call(question: &Question) -> Arc<str> {
         QuestionKind::Rerun { label, .. } | QuestionKind::InDoubt { label, .. } => {
             (&**label).into()
         }
-        QuestionKind::Answer { question, .. } => (&**question).into(),
+        QuestionKind::Answer { question, .. } | QuestionKind::Message { name: question } => {
+            (&**question).into()
+        }
     }
 }
 

@@ -23,6 +23,7 @@ export function begin({ args, now, seed: [high, low], total }) {
   Object.assign(globalThis, { agent, parallel, pipeline, phase, log, approve, ask, emit });
   Object.assign(globalThis, {
     patched: calls.patched,
+    receive: calls.receive,
     setTimeout,
     clearTimeout,
     budget: Object.freeze({ total, spent: () => tokens.output, remaining }),

@@ -25,7 +25,7 @@ impl Method {
     pub fn named(name: &Ident) -> Self {
         match &*name.to_string() {
             "agent" => Method::Site(Kind::Agent),
-            "approve" | "ask" => Method::Site(Kind::Gate),
+            "approve" | "ask" | "receive" => Method::Site(Kind::Gate),
             "now" | "random" | "sleep" | "emit" => Method::Site(Kind::Call),
             "log" | "phase" | "budget" | "run_id" | "named_agent" | "get" => Method::Plain,
             _ => Method::Unknown,

@@ -22,7 +22,7 @@ pub use agent::{
 };
 pub use ctx::Ctx;
 pub use fanout::{FanOut, Join, Outcomes};
-pub use gate::{Approve, Approved, Ask};
+pub use gate::{Approve, Approved, Ask, Receive};
 pub(crate) use journal::Journal;
 pub(crate) use run::{Control, Run};
 pub(crate) use services::{Hold, Observer, Remote, RemoteCall, Services};

@@ -148,6 +148,7 @@ impl Imagination for Mutex<Findings> {
             QuestionKind::Answer { schema, .. } => {
                 from_schema::make_up(schema, &text_for(key)).map(Decision::Answer)
             }
+            QuestionKind::Message { .. } => None,
             // An estimate errs on the high side.
             QuestionKind::Rerun { .. } | QuestionKind::InDoubt { .. } => Some(Decision::Redo),
         };

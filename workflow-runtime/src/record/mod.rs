@@ -17,5 +17,5 @@ pub(crate) use codec::Head;
 pub(crate) use details::Details;
 pub(crate) use entry::{Answer, Class, Entry, Finished, Link, Links, Place, Step, Withheld};
 pub(crate) use extent::Extent;
-pub(crate) use question::{Body, Decided, POLICY, parse, stored};
+pub(crate) use question::{Body, Decided, POLICY, Sent, parse, stored};
 pub(crate) use session::{CallNumber, SessionEnd, Turn, Within, Worked};

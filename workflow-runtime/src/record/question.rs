@@ -1,8 +1,9 @@
-//! Questions and decisions as they are stored.
+//! Questions, decisions and messages as they are stored.
 
 use crate::store::seal::{seal, unseal};
 use crate::types::{Decision, Error, ErrorKind, Question, QuestionKind, Result, clock};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Who approves the actions that need no person.
 pub(crate) const POLICY: &str = "policy";
@@ -31,7 +32,15 @@ pub(crate) struct Decided {
     pub at: u64,
 }
 
-/// A [`Body`] or a [`Decided`] as the question at `key` keeps it.
+/// A [message](crate::Store::send) as stored.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Sent {
+    pub name: String,
+    pub value: Value,
+    pub at: u64,
+}
+
+/// A [`Body`], a [`Decided`] or a [`Sent`] as the question at `key` keeps it.
 pub(crate) fn stored(value: &impl Serialize, key: &str) -> Result<String> {
     Ok(seal(serde_json::to_string(value)?, key))
 }

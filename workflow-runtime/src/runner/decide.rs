@@ -2,7 +2,7 @@
 
 use super::{Runner, conflict};
 use crate::record::{Decided, Details, parse, stored};
-use crate::store::{QuestionQuery, QuestionRow, RunQuery, Write, Written};
+use crate::store::{MESSAGE_IDS, QuestionQuery, QuestionRow, RunQuery, Write, Written};
 use crate::types::{Decision, Error, ErrorKind, Question, Result, RunError, RunState, clock};
 use std::collections::HashMap;
 
@@ -132,7 +132,8 @@ impl Runner {
         if let Some(question) = open.pop() {
             return Ok(question);
         }
-        let last = self.shared.db.read(move |store| store.questions(&query)).await?.pop();
+        let last = self.shared.db.read(move |store| store.questions(&query)).await?;
+        let last = last.into_iter().rfind(|row| row.id < MESSAGE_IDS);
         if let Some(row) = last.as_ref().filter(|row| !row.closed) {
             Question::read(id, row.id, &row.key, &row.body)?;
         }
@@ -159,18 +160,22 @@ impl Runner {
         read.await
     }
 
+    pub(super) fn require_person(&self, in_order_to: &str) -> Result<()> {
+        // An agent may run a project's tests, whose gates guard nothing real.
+        if std::env::var_os(AGENT_MARKER).is_some() && self.shared.under_test.is_none() {
+            let message = "this process was started by an agent; only a person may";
+            return Err(Error::invalid(format_args!("{message} {in_order_to}")));
+        }
+        Ok(())
+    }
+
     async fn store_decision(
         &self,
         question: &Question,
         decision: Decision,
         by: &str,
     ) -> Result<()> {
-        // An agent may run a project's tests, whose gates guard nothing real.
-        if std::env::var_os(AGENT_MARKER).is_some() && self.shared.under_test.is_none() {
-            return Err(Error::invalid(
-                "this process was started by an agent; only a person may decide",
-            ));
-        }
+        self.require_person("decide")?;
         if by.trim().is_empty() {
             return Err(Error::invalid("a decision needs the name of who decides"));
         }

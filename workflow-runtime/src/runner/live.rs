@@ -132,7 +132,10 @@ impl Live {
     }
 
     pub fn waiting(&self) -> Error {
-        Error::new(ErrorKind::Waiting, format_args!("run {} is waiting for a person", self.id()))
+        Error::new(
+            ErrorKind::Waiting,
+            format_args!("run {} is waiting for a person or a message", self.id()),
+        )
     }
 }
 

@@ -15,6 +15,7 @@ mod open;
 mod order;
 mod prepare;
 mod recover;
+mod send;
 mod steer;
 mod transcript;
 mod worker;
@@ -25,6 +26,7 @@ pub use handle::RunHandle;
 pub use inspect::RunFilter;
 pub use launch::Launch;
 pub use recover::Recover;
+pub use send::Sending;
 
 use crate::engine::{AgentRuntime, AgentRuntimes, Workflow};
 use crate::engine::{Services, limiter::Limiter};

@@ -32,6 +32,7 @@ pub fn check<S: Store, O: Fn() -> S>(empty: impl Fn() -> O) {
         one_of_many_claims_wins,
         halts_belong_to_an_epoch,
         a_question_is_decided_once,
+        a_message_is_kept_once_and_in_order,
         anyone_can_leave_bytes_with_a_run_that_exists,
         queries_narrow,
         deleting_removes_one_run_whole,
@@ -219,6 +220,34 @@ fn a_question_is_decided_once(open: Open<'_>) {
     assert_eq!(
         later.unwrap(),
         [QuestionRow { run: lease.run, id: 1, key, body, decision, closed: false }]
+    );
+}
+
+fn a_message_is_kept_once_and_in_order(open: Open<'_>) {
+    let store = open();
+    let (lease, other) = (new_run(&*store, "1"), new_run(&*store, "2"));
+    // A store need not take any.
+    let Ok(first) = store.send(other.run, "m0", "to another") else { return };
+    assert!(first && !store.send(other.run + 99, "m0", "to nobody").unwrap());
+    let senders = [(); 4].map(|()| open());
+    let send = |store: &dyn Store| {
+        (0..8).filter(|n| store.send(lease.run, &format!("m{n}"), "hello").unwrap()).count()
+    };
+    let kept: usize = thread::scope(|scope| {
+        let senders = senders.each_ref().map(|store| scope.spawn(|| send(&**store)));
+        senders.map(|sender| sender.join().unwrap()).iter().sum()
+    });
+    assert_eq!((kept, row(&*store, lease).decisions), (8, 8));
+
+    change(&*store, lease, [Change::Close(MESSAGE_IDS + 7)]);
+    assert_eq!(send(&*store), 0);
+    let (run, decided_after) = (Some(lease.run), Some(6));
+    let later =
+        store.questions(&QuestionQuery { run, decided_after, open: true, ..Default::default() });
+    let (id, key, body, decision) = (MESSAGE_IDS + 8, "m7".into(), "hello".into(), Some("".into()));
+    assert_eq!(
+        later.unwrap(),
+        [QuestionRow { run: lease.run, id, key, body, decision, closed: false }]
     );
 }
 

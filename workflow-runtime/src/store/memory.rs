@@ -2,7 +2,7 @@
 
 use super::*;
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Weak;
 
 /// A store in memory, for tests and for runs that need not outlive the process.
@@ -29,6 +29,7 @@ struct Run {
     blobs: HashMap<String, Vec<u8>>,
     /// Each with its place among the run's decisions, or 0.
     questions: BTreeMap<u64, (QuestionRow, u64)>,
+    message_keys: HashSet<String>,
 }
 
 impl Memory {
@@ -122,6 +123,7 @@ impl Tables {
         Some(self.runs.entry(self.last_run).or_insert(Run {
             row,
             owner,
+            message_keys: HashSet::new(),
             entries,
             blobs,
             questions,
@@ -222,6 +224,19 @@ impl Store for Memory {
                 && query.decided_after.is_none_or(|after| *place > after)
         });
         Ok(questions.map(|(row, _)| row.clone()).collect())
+    }
+
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        let mut tables = self.tables.lock();
+        let Some(to) = tables.runs.get_mut(&run) else { return Ok(false) };
+        if !to.message_keys.insert(key.into()) {
+            return Ok(false);
+        }
+        to.row.decisions += 1;
+        let (id, key, body) = (MESSAGE_IDS + to.row.decisions, key.into(), body.into());
+        let row = QuestionRow { run, id, key, body, decision: Some(String::new()), closed: false };
+        to.questions.insert(id, (row, to.row.decisions));
+        Ok(true)
     }
 
     fn blocks(&self) -> bool {

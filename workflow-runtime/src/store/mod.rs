@@ -26,6 +26,9 @@ use std::{fmt, sync::Arc};
 /// The result of a store call. Errors have the kind [`ErrorKind::Store`]; see [`fault`].
 pub type StoreResult<T> = Result<T, RunError>;
 
+/// The ids of [messages](Store::send) are above this, and those of other questions below.
+pub const MESSAGE_IDS: u64 = 1 << 31;
+
 /// An error for a store to return.
 pub fn fault(message: impl fmt::Display) -> RunError {
     RunError::new(ErrorKind::Store, message)
@@ -62,6 +65,17 @@ pub trait Store: Send + Sync + 'static {
 
     /// The questions that match, by run and then by id.
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>>;
+
+    /// Keeps a message for a run, whoever owns that, and returns when it is durable. It is a question
+    /// that is decided from the start, with an empty decision: it counts among the run's decisions,
+    /// and its id is [`MESSAGE_IDS`] plus their new number.
+    ///
+    /// Gives false if the run is gone or has had a message with this key. Unless a
+    /// store says how, it takes no messages.
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        let _ = (run, key, body);
+        Err(fault("this store takes no messages: it does not implement `Store::send`"))
+    }
 
     /// Whether calls can block. If not, the runtime makes them in place, which also lets tests
     /// run on a paused clock.
@@ -100,6 +114,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
         S::questions(self, query)
+    }
+
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        S::send(self, run, key, body)
     }
 
     fn blocks(&self) -> bool {
@@ -264,7 +282,7 @@ pub struct RunRow {
     pub state: RunState,
     /// The halt asked of the owner at this epoch.
     pub halt: Option<Halt>,
-    /// How many of its questions have been decided.
+    /// How many of its questions have been decided, and messages sent to it.
     pub decisions: u64,
     /// When it was made, in milliseconds since 1970.
     pub created: u64,

@@ -158,6 +158,12 @@ impl<T> Attempt<T> {
         self.decide(key, Decision::Answer(answer))
     }
 
+    /// Sends the run a message, and resumes.
+    #[track_caller]
+    pub fn send(&self, name: &str, value: impl Serialize) -> Trial<T> {
+        self.resume().send(name, value)
+    }
+
     /// Decides the question at `key` in the name of `test`, and resumes.
     #[track_caller]
     pub fn decide(&self, key: &str, decision: Decision) -> Trial<T> {

@@ -70,7 +70,7 @@ impl Audit {
             let (key, now) = (&question.key, &question.kind);
             match now {
                 QuestionKind::InDoubt { .. } => _ = self.doubted.insert(key.clone()),
-                QuestionKind::Approval { .. } | QuestionKind::Answer { .. } => {
+                _ if now.is_gate() => {
                     let before = self.asked.entry(key.clone()).or_insert_with(|| now.clone());
                     if before != now {
                         let both = lines([&*before, now]);

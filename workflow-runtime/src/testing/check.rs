@@ -251,7 +251,12 @@ impl<T: 'static> ReplayCheck<T> {
                 (_, QuestionKind::Approval { .. }, None) => Decision::Approve,
                 _ => return Err(format!("give the check a `.decide(..)` for {key}: {kind}")),
             };
-            trial.decisions.push((question, decision));
+            match (kind, decision) {
+                (QuestionKind::Message { name }, Decision::Answer(it)) => {
+                    trial = trial.send(name, it)
+                }
+                (_, decision) => trial.decisions.push((question, decision)),
+            }
         }
         Ok(trial)
     }

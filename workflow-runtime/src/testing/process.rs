@@ -220,6 +220,10 @@ impl Store for Mortal {
         self.life.lock().store()?.questions(query)
     }
 
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        self.life.lock().store()?.send(run, key, body)
+    }
+
     fn blocks(&self) -> bool {
         false
     }

@@ -8,6 +8,7 @@ use crate::runner::{Launch, RunFilter};
 use crate::types::{Budget, Decision, ErrorKind, Question, RunError};
 use futures_util::future::{BoxFuture, Either, select};
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::Value;
 use std::{mem, panic::Location, pin::pin, sync::Arc};
 
@@ -28,6 +29,7 @@ pub struct Trial<T> {
     /// The run to resume.
     id: Option<String>,
     pub(super) decisions: Vec<(Question, Decision)>,
+    messages: Vec<(String, Value)>,
     steers: Vec<Steer>,
     crash: Option<Crash>,
     seed: Option<u64>,
@@ -38,9 +40,17 @@ pub struct Trial<T> {
 impl<T> Trial<T> {
     #[track_caller]
     pub(super) fn new(kit: &Kit, invocation: Invocation<T>, id: Option<String>) -> Self {
-        let (decisions, steers, crash, seed) = Default::default();
+        let (decisions, messages, steers, crash, seed) = Default::default();
         let (kit, caller) = (kit.clone(), Location::caller());
-        Self { kit, invocation, id, decisions, steers, crash, seed, caller }
+        Self { kit, invocation, id, decisions, messages, steers, crash, seed, caller }
+    }
+
+    /// Sends the run a message before it is resumed.
+    #[track_caller]
+    pub fn send(mut self, name: &str, value: impl Serialize) -> Self {
+        let value = serde_json::to_value(value).expect("a message must serialize as JSON");
+        self.messages.push((name.into(), value));
+        self
     }
 
     /// Kills the process once the outcome of the first step with this key or label is stored. Other
@@ -102,13 +112,18 @@ impl<T> Trial<T> {
 
     /// The error is a message for the test's author.
     pub(super) async fn make(self) -> Result<Attempt<T>, String> {
-        let Self { kit, invocation, id, decisions, steers, crash, seed, .. } = self;
+        let Self { kit, invocation, id, decisions, messages, steers, crash, seed, .. } = self;
         let refused = |error: RunError| format!("the runner refused: {error}");
         let Process { runner, events, died } =
             Process::new(&kit, crash.clone(), seed).map_err(refused)?;
         for (question, decision) in decisions {
             let decided = runner.decide(&question, decision, DECIDER).await;
             decided.map_err(|error| format!("{} cannot be decided so: {error}", question.key))?;
+        }
+
+        for (name, value) in messages {
+            let run = id.as_deref().ok_or("a run must have begun before it is sent a message")?;
+            runner.send(run, &name, &value).await.map_err(refused)?;
         }
 
         let launch = match id {

@@ -18,7 +18,7 @@ pub enum Risk {
     G3,
 }
 
-/// Something that a branch waits on a person for.
+/// Something that a branch waits for, from a person or as a message.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Question {
@@ -49,6 +49,9 @@ pub enum QuestionKind {
     Approval { risk: Risk, action: Value },
     /// An `Answer` that fits the schema, or `Reject`.
     Answer { question: String, schema: Value },
+    /// The run waits for a [message](crate::Ctx::receive) with this name. A person may give an
+    /// `Answer` in its place, or `Reject`.
+    Message { name: String },
     /// The record has a final outcome at `earlier_key` that is not quite this step's. `Redo`
     /// executes the step; `Keep` goes on with that outcome.
     Rerun { label: String, why: Why, earlier_key: String },
@@ -76,7 +79,7 @@ pub enum Decision {
 impl QuestionKind {
     /// Whether the workflow asks it, and not the replay rules.
     pub(crate) fn is_gate(&self) -> bool {
-        matches!(self, Self::Approval { .. } | Self::Answer { .. })
+        matches!(self, Self::Approval { .. } | Self::Answer { .. } | Self::Message { .. })
     }
 
     /// Stored questions are known by this, among other things.
@@ -84,6 +87,7 @@ impl QuestionKind {
         match self {
             Self::Approval { .. } => "approval",
             Self::Answer { .. } => "answer",
+            Self::Message { .. } => "message",
             Self::Rerun { .. } => "rerun",
             Self::InDoubt { .. } => "doubt",
         }
@@ -107,10 +111,12 @@ impl QuestionKind {
             }
             (Self::Approval { .. }, Approve | Reject(_))
             | (Self::Answer { .. }, Reject(_))
+            | (Self::Message { .. }, Answer(_) | Reject(_))
             | (Self::Rerun { .. }, Redo | Keep)
             | (Self::InDoubt { .. }, Answer(_) | Reject(_) | Keep | Redo) => return Ok(()),
             (Self::Approval { .. }, _) => "approve or reject it",
             (Self::Answer { .. }, _) => "answer or reject it",
+            (Self::Message { .. }, _) => "send the message, or reject it",
             (Self::Rerun { .. }, _) => "redo or keep it",
             (Self::InDoubt { .. }, _) => "answer with its result, reject it or redo it",
         };
@@ -123,6 +129,7 @@ impl fmt::Display for QuestionKind {
         match self {
             Self::Approval { risk, action } => write!(f, "approve this {risk:?} action? {action}"),
             Self::Answer { question, .. } => f.write_str(question),
+            Self::Message { name } => write!(f, "it waits for the message {name:?}"),
             Self::Rerun { label, why, earlier_key } => match why {
                 Why::EffectNotReached => write!(
                     f,

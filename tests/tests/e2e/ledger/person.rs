@@ -34,7 +34,9 @@ impl World {
                 Decision::Reject(String::new())
             }
             QuestionKind::Approval { .. } => Decision::Approve,
-            QuestionKind::Answer { .. } => Decision::Answer(by.as_str().into()),
+            QuestionKind::Answer { .. } | QuestionKind::Message { .. } => {
+                Decision::Answer(by.as_str().into())
+            }
             QuestionKind::InDoubt { label, once, .. } => match self.notes.call_in(&question.kind) {
                 Some(call) => self.settle_call(call),
                 None => self.settle(label, once.as_deref()),

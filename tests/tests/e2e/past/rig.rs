@@ -135,6 +135,7 @@ impl Rig {
         let kinds = questions.iter().map(|it| match it.kind {
             QuestionKind::Approval { .. } => "approve?",
             QuestionKind::Answer { .. } => "answer?",
+            QuestionKind::Message { .. } => "message?",
             QuestionKind::Rerun { .. } => "redo?",
             QuestionKind::InDoubt { .. } => "happened?",
         });

@@ -56,6 +56,8 @@ export function asked(question) {
       const { $schema: _, title: __, ...schema } = question.schema;
       return [question.question, h("pre", "", `The answer must fit ${JSON.stringify(schema)}`)];
     }
+    case "message":
+      return ["It waits for a message", block(question.name)];
     case "rerun":
       return rerun(question);
     case "in_doubt":
@@ -88,6 +90,8 @@ function choices(question) {
       return question.schema.type === "string"
         ? ["Your answer", { Answer: (typed) => answer(JSON.stringify(typed)), Reject: reject }]
         : ["Your answer, as JSON", { Answer: answer, Reject: reject }];
+    case "message":
+      return ["A value in its place, as JSON", { Answer: answer, Reject: reject }];
     case "rerun":
       // The result of another item, or of another kind of step, cannot be this one's.
       if (["item_changed", "other_effect"].includes(question.why)) return ["", { "Run it": redo }];

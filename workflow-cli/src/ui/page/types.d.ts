@@ -20,6 +20,7 @@ export type Run = {
 export type Question = { run: string; id: number; key: string; deadline: Time | null } & (
   | { kind: "approval"; risk: "G0" | "G1" | "G2" | "G3"; action: unknown; may_repeat?: true }
   | { kind: "answer"; question: string; schema: Record<string, unknown> }
+  | { kind: "message"; name: string }
   | { kind: "rerun"; label: string; why: string; earlier_key: string }
   | { kind: "in_doubt"; label: string; once: string | null; cause: string }
 );

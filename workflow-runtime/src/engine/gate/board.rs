@@ -1,7 +1,8 @@
 //! The questions of one attempt: those that earlier ones left open, and the decisions that come in.
 
+use super::inbox::Inbox;
 use crate::record::{Body, Decided, parse};
-use crate::store::QuestionRow;
+use crate::store::{MESSAGE_IDS, QuestionRow};
 use crate::types::{Key, QuestionKind};
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,6 +19,7 @@ pub(crate) struct Board {
     /// Whether any step has asked to redo or keep. Until then a replay need not lock the state.
     has_reruns: AtomicBool,
     state: Mutex<State>,
+    pub(super) inbox: Inbox,
 }
 
 #[derive(Default)]
@@ -64,11 +66,15 @@ pub(super) enum Reach {
 
 impl Board {
     pub fn new(open: Vec<QuestionRow>, moved: &BTreeMap<u64, String>, heard: u64) -> Self {
-        let mut board =
-            Self { listed: HashMap::new(), has_reruns: false.into(), state: Mutex::default() };
+        let mut board = Self {
+            listed: HashMap::new(),
+            has_reruns: false.into(),
+            state: Mutex::default(),
+            inbox: Inbox::default(),
+        };
         board.hear(&open, heard);
         let state = board.state.get_mut();
-        for row in open {
+        for row in open.into_iter().filter(|row| row.id < MESSAGE_IDS) {
             let is_whole = row.decision.is_none() || state.decided.contains_key(&row.id);
             let Some(body) = parse::<Body>(&row.body, &row.key).ok().filter(|_| is_whole) else {
                 state.damaged.push(row.id);
@@ -182,7 +188,11 @@ impl Board {
         let mut state = self.state.lock();
         state.heard = state.heard.max(heard);
         for row in rows {
-            if let Some(decided) = row.decision.as_deref().and_then(|it| parse(it, &row.key).ok()) {
+            if row.id >= MESSAGE_IDS {
+                self.inbox.add(row);
+            } else if let Some(decided) =
+                row.decision.as_deref().and_then(|it| parse(it, &row.key).ok())
+            {
                 state.decided.insert(row.id, decided);
                 if let Some(waiting) = state.waiting.remove(&row.id) {
                     waiting.waker.wake();

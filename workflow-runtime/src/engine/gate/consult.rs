@@ -21,15 +21,43 @@ pub(crate) async fn consult(
     about: u64,
 ) -> Result<Decided> {
     let (run, key, tag) = (step.run.clone(), step.step.place.key.clone(), kind.tag());
+    let reached = matches!(kind, QuestionKind::Rerun { .. }).then(|| run.gates.watch(about));
+    let (id, deadline) = pose(step, &kind, request, about).await?;
+    let decided = match run.gates.take_decision(id) {
+        Some(decided) => decided,
+        None if run.dry.is_some() => imagine(step, kind, deadline).await,
+        None if let Some(reached) = reached => {
+            let decided = reached.run_until_cancelled(run.gates.decision(id, &key, tag, None));
+            let decided = step.ctx.slot.while_away(async {
+                let decided = decided.await;
+                run.gates.stop_waiting(id);
+                decided
+            });
+            let nobody = Decided { decision: None, by: String::new(), at: 0 };
+            decided.await.unwrap_or(nobody)
+        }
+        None => step.ctx.slot.while_away(wait(&run, id, &key, tag, deadline)).await?,
+    };
+    step.decided.push(id);
+    Ok(decided)
+}
+
+/// Stores the question, unless an earlier attempt has. Gives its id and its deadline.
+pub(super) async fn pose(
+    step: &mut ActiveStep<'_>,
+    kind: &QuestionKind,
+    request: Hash,
+    about: u64,
+) -> Result<(u64, Option<u64>)> {
+    let (run, tag) = (step.run.clone(), kind.tag());
     let subject = subject(request, tag, about);
     let links = step.step.links.unwrap_or_default();
-    let reached = matches!(kind, QuestionKind::Rerun { .. }).then(|| run.gates.watch(about));
     let mut earlier = find_earlier(step, &subject).await;
     // It must no longer offer to keep what has turned out to be another step's.
     let cannot_keep =
         |it: &QuestionKind| matches!(it, QuestionKind::Rerun { why: Why::ItemChanged, .. });
     let is_outdated = |it: &mut Earlier| {
-        cannot_keep(&kind)
+        cannot_keep(kind)
             && !cannot_keep(&it.body.kind)
             && !run.gates.is_decided(it.id)
             && run.with_replay(|replay| replay.will_be_reached(about))
@@ -57,30 +85,22 @@ pub(crate) async fn consult(
     if let Some(branch) = &step.ctx.path.scope {
         branch.scope.all().for_each(|scope| scope.asked.lock().push(id));
     }
-    let decided = match run.gates.take_decision(id) {
-        Some(decided) => decided,
-        None if run.dry.is_some() => {
-            let is_late = deadline.is_some_and(|it| it <= run.services.clock.now());
-            let decision = if is_late { None } else { run.imagine_decision(&key, kind) };
-            if decision.is_none() && !is_late {
-                step.ctx.slot.while_away(pending::<()>()).await;
-            }
-            Decided { decision, by: "a dry run".into(), at: run.services.clock.now() }
-        }
-        None if let Some(reached) = reached => {
-            let decided = reached.run_until_cancelled(run.gates.decision(id, &key, tag, None));
-            let decided = step.ctx.slot.while_away(async {
-                let decided = decided.await;
-                run.gates.stop_waiting(id);
-                decided
-            });
-            let nobody = Decided { decision: None, by: String::new(), at: 0 };
-            decided.await.unwrap_or(nobody)
-        }
-        None => step.ctx.slot.while_away(wait(&run, id, &key, tag, deadline)).await?,
-    };
-    step.decided.push(id);
-    Ok(decided)
+    Ok((id, deadline))
+}
+
+/// In a dry run: lists the question, and ends the branch unless there is a decision to imagine.
+pub(super) async fn imagine(
+    step: &ActiveStep<'_>,
+    kind: QuestionKind,
+    deadline: Option<u64>,
+) -> Decided {
+    let (run, at) = (&step.run, step.run.services.clock.now());
+    let is_late = deadline.is_some_and(|it| it <= at);
+    let decision = if is_late { None } else { run.imagine_decision(&step.step.place.key, kind) };
+    if decision.is_none() && !is_late {
+        step.ctx.slot.while_away(pending::<()>()).await;
+    }
+    Decided { decision, by: "a dry run".into(), at }
 }
 
 fn subject(request: Hash, kind: &str, about: u64) -> String {
@@ -91,7 +111,7 @@ fn subject(request: Hash, kind: &str, about: u64) -> String {
 pub(crate) fn is_asked(gate: &ActiveStep<'_>) -> bool {
     let Place { key, request, .. } = &gate.step.place;
     let has = |kind| gate.run.gates.has(&subject(*request, kind, 0), key, 0, Reach::Branch);
-    gate.run.gates.has_listed() && (has("approval") || has("answer"))
+    gate.run.gates.has_listed() && ["approval", "answer", "message"].into_iter().any(has)
 }
 
 /// Whether a person has decided an approval that an earlier attempt has asked for here. `about` is
@@ -145,7 +165,7 @@ async fn post(step: &ActiveStep<'_>, body: &Body) -> Result<u64> {
     Ok(id)
 }
 
-async fn wait(
+pub(super) async fn wait(
     run: &Run,
     id: u64,
     key: &Arc<str>,

@@ -1,9 +1,11 @@
-//! Gates: steps whose result comes from a person.
+//! Gates: steps whose result comes from a person, or in a message.
 
 mod approval;
 mod board;
 mod consult;
 mod grant;
+mod inbox;
+mod receive;
 
 pub(crate) use approval::{
     Approval, Approvals, approve_call, authorize, collect_approvals, foresee_approvals,
@@ -11,6 +13,8 @@ pub(crate) use approval::{
 pub(crate) use board::Board;
 pub(crate) use consult::{consult, is_asked, is_decided, listen};
 pub(crate) use grant::Grant;
+pub use receive::Receive;
+pub(crate) use receive::check_name;
 
 use super::Ctx;
 use super::step::{self, ActiveStep, Performed, Spec, Work};
@@ -187,6 +191,20 @@ enum Asks<'a> {
     Approval(&'a Approval),
     /// With what keeps an answer that fits its type.
     Answer(QuestionKind, &'a mut (dyn FnMut(&Value) -> Result<(), String> + Send)),
+    /// With its name, and what tries a value against its type.
+    Message(&'a str, &'a mut (dyn FnMut(&Value) -> Result<(), String> + Send)),
+}
+
+impl Asks<'_> {
+    fn check(&mut self, decided: &Decided) -> Result<(), String> {
+        match (self, &decided.decision) {
+            (Self::Message(..), _) if decided.by == receive::A_MISFIT => Ok(()),
+            (Self::Answer(_, fits) | Self::Message(_, fits), Some(Decision::Answer(value))) => {
+                fits(value)
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Gate<'_> {
@@ -201,15 +219,16 @@ impl Gate<'_> {
     }
 
     async fn decide(&mut self, step: &mut ActiveStep<'_>) -> Result<Decided> {
-        let (kind, fits) = match &mut self.asks {
-            Asks::Approval(approval) => return approval::seek_approval(step, approval).await,
-            Asks::Answer(kind, fits) => (kind, fits),
-        };
         // A type can be stricter than its schema, and then the person is asked again.
         loop {
-            let decided = consult(step, kind.clone(), step.step.place.request, 0).await?;
-            let Some(Decision::Answer(value)) = &decided.decision else { return Ok(decided) };
-            let Err(problem) = fits(value) else { return Ok(decided) };
+            let decided = match &mut self.asks {
+                Asks::Approval(approval) => approval::seek_approval(step, approval).await,
+                Asks::Answer(kind, _) => {
+                    consult(step, kind.clone(), step.step.place.request, 0).await
+                }
+                Asks::Message(name, fits) => receive::receive(step, name, *fits).await,
+            }?;
+            let Err(problem) = self.asks.check(&decided) else { return Ok(decided) };
             step.ctx.log(format_args!("the answer does not fit its type: {problem}"));
             step.close_questions();
         }
@@ -219,10 +238,7 @@ impl Gate<'_> {
 impl Work for Gate<'_> {
     fn accept(&mut self, json: &str) -> Result<(), String> {
         step::read(json, &mut self.decided)?;
-        match (&mut self.asks, self.decided.as_ref().and_then(|it| it.decision.as_ref())) {
-            (Asks::Answer(_, fits), Some(Decision::Answer(value))) => fits(value),
-            _ => Ok(()),
-        }
+        self.decided.as_ref().map_or(Ok(()), |decided| self.asks.check(decided))
     }
 
     /// A rejection is a decision like any other. A timeout is stored as a failure.
@@ -234,6 +250,10 @@ impl Work for Gate<'_> {
             let decided = self.decide(step).await?;
             let outcome = match decided.decision {
                 Some(_) => Ok(Answer::new(serde_json::to_string(&decided)?)),
+                None if let Asks::Message(name, _) = self.asks => Err(Error::new(
+                    ErrorKind::Timeout,
+                    format_args!("no message {name:?} came in time"),
+                )),
                 None => Err(Error::new(ErrorKind::Timeout, "nobody decided in time")),
             };
             self.decided = Some(decided);

@@ -238,6 +238,37 @@ impl Store for Postgres {
         Ok(self.query(sql, &parameters, |row| Ok(row.try_get(0)?))?.pop())
     }
 
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        if self.is_older.load(Relaxed) {
+            self.raise_format()?;
+        }
+        // One statement sees the count and the keys as of one moment. If another sender has come
+        // between, the count has moved, and this one adds nothing and looks again.
+        let sql = format!(
+            "WITH seen AS (
+                 SELECT decisions FROM workflow.runs WHERE number = $1
+                 AND NOT EXISTS (SELECT FROM workflow.questions WHERE run = $1 AND key = $2)
+             ), counted AS (
+                 UPDATE workflow.runs r SET decisions = r.decisions + 1 FROM seen
+                 WHERE number = $1 AND r.decisions = seen.decisions AND {SYNCHRONOUS}
+                 RETURNING r.decisions
+             ), added AS (
+                 INSERT INTO workflow.questions (run, id, key, decided, decision, body)
+                 SELECT $1, {MESSAGE_IDS} + decisions, $2, decisions, '', $3 FROM counted
+             )
+             SELECT EXISTS (SELECT FROM counted) FROM seen"
+        );
+        let run = signed(run);
+        let parameters: [Parameter<'_>; 3] =
+            [(&run, Type::INT8), (&key, Type::TEXT), (&body, Type::TEXT)];
+        loop {
+            match self.query(&sql, &parameters, |row| Ok(row.try_get(0)?))?.pop() {
+                Some(false) => {}
+                added => return Ok(added.is_some()),
+            }
+        }
+    }
+
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
         let chosen = all_of(&[
             (

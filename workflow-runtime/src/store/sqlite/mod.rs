@@ -141,7 +141,13 @@ impl Sqlite {
         explain(&self.path, outcome)
     }
 
-    fn write(&self, writes: &[Write]) -> Outcome<Vec<Written>> {
+    /// Makes a transaction of `writes`, or with `None` of some other change.
+    fn write(
+        &self,
+        writes: Option<&[Write]>,
+        commit: impl FnOnce(&Connection) -> Outcome<Vec<Written>>,
+    ) -> Outcome<Vec<Written>> {
+        let all = |is: fn(&Write) -> bool| writes.is_some_and(|it| it.iter().all(is));
         let writer = &mut *self.writer.lock();
         let db = match &mut writer.db {
             Some(db) => db,
@@ -151,19 +157,19 @@ impl Sqlite {
             Some(identity) => identity,
             None => Identity::of(&self.path).map(|it| self.identity.get_or_init(|| it))?,
         };
-        let only_appends = writer.has_begun && writes.iter().all(is_append);
+        let only_appends = writer.has_begun && all(is_append);
         if !only_appends {
             // Other writes may make files, which must not land beside another store.
             identity.check_database()?;
         }
-        if !writer.has_begun && !writes.iter().all(Write::is_empty) {
+        if !writer.has_begun && !all(Write::is_empty) {
             HighWaterMark::check(db, &self.owners.high_water_mark())?;
             open::raise_format(db)?;
             // The repository may be newer than the store, which works whether or not git is told.
             let _ = gitignore::ignore_store(&self.path);
             writer.has_begun = true;
         }
-        let written = write::commit(db, &self.owners, writes);
+        let written = commit(db);
 
         // Checked last, so that a commit which is reported as done was to files that had names.
         identity.check_database()?;
@@ -183,7 +189,7 @@ impl Sqlite {
             let open = || HighWaterMark::open(&self.owners.high_water_mark()).ok();
             writer.high_water_mark = writer.high_water_mark.take().or_else(open);
             if let Some(mark) = &mut writer.high_water_mark {
-                mark.note(writes, written);
+                mark.note(writes.unwrap_or_default(), written);
             }
         }
         written
@@ -192,7 +198,7 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
-        explain(&self.path, self.write(writes))
+        explain(&self.path, self.write(Some(writes), |db| write::commit(db, &self.owners, writes)))
     }
 
     fn runs(&self, query: &RunQuery) -> StoreResult<Vec<RunRow>> {
@@ -213,6 +219,11 @@ impl Store for Sqlite {
 
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
         self.read(|db| read::questions(db, query))
+    }
+
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        let written = self.write(None, |db| write::send(db, run, key, body).map(|it| vec![it]));
+        Ok(explain(&self.path, written)? == [Written::Done])
     }
 }
 

@@ -1,7 +1,7 @@
 //! A batch of writes as one transaction.
 
 use super::*;
-use rusqlite::{CachedStatement, Params, params};
+use rusqlite::{CachedStatement, Params, Transaction, TransactionBehavior::Immediate, params};
 
 struct Batch<'a> {
     db: &'a Connection,
@@ -23,6 +23,22 @@ pub(super) fn commit(db: &Connection, owners: &Owners, writes: &[Write]) -> Outc
         batch.execute("ROLLBACK", [])?;
     }
     written
+}
+
+pub(super) fn send(db: &Connection, run: u64, key: &str, body: &str) -> Outcome<Written> {
+    let transaction = Transaction::new_unchecked(db, Immediate)?;
+    let mut add = db.prepare_cached(
+        "INSERT INTO questions (id, key, decided, decision, body)
+         SELECT ?2 + decisions + 1, ?3, decisions + 1, '', ?4 FROM runs WHERE number = ?1
+         AND NOT EXISTS (SELECT 1 FROM questions WHERE key = ?3 AND id BETWEEN ?2 AND ?5)",
+    )?;
+    let [first, last] = [MESSAGE_IDS, u64::MAX].map(|id| entry_id(run, id));
+    if add.execute(params![run, first, key, body, last])? == 0 {
+        return Ok(Written::Refused);
+    }
+    db.prepare_cached("UPDATE runs SET decisions = decisions + 1 WHERE number = ?")?
+        .execute([run])?;
+    Ok(transaction.commit().map(|()| Written::Done)?)
 }
 
 impl Batch<'_> {
