@@ -147,7 +147,7 @@ async fn a_changed_digit_outside_the_record_is_noticed() {
     for (text, said) in [
         (r#""agents":55"#, "the stored details of run done are damaged"),
         (r#"{"note":"12345"#, "the stored input of run done is damaged"),
-        (r#"{"answer":1111"#, "run answered is waiting for a person"),
+        (r#"{"answer":1111"#, "run answered is waiting for a person or a message"),
     ] {
         let mut bytes = bytes.clone();
         for at in 0..bytes.len() {

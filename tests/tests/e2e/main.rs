@@ -20,3 +20,4 @@ mod replay;
 mod runs;
 mod stores;
 mod support;
+mod waits;

@@ -22,6 +22,36 @@ fn postgres_keeps_the_contract() {
     });
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_host_hears_of_runs_by_notification_and_behind_a_pooler_too() {
+    let server = PostgresServer::start();
+    let store = Arc::new(Postgres::connect(&server.url()).unwrap());
+    let mut news = store.news(None).unwrap();
+    let mut until_told = |runs: &[u64]| {
+        for _ in 0..10_000 {
+            news = store.news(news.cursor).unwrap();
+            if news.runs.as_deref() == Some(runs) {
+                return;
+            }
+            thread::sleep(ms(5));
+        }
+        panic!("the store never told of {runs:?}");
+    };
+    until_told(&[]);
+    let runner =
+        Runner::builder().store(Postgres::connect(&server.url()).unwrap()).build().unwrap();
+    runner.run(in_turn::with(list("g"))).id("r").await.unwrap_err();
+    until_told(&[1]);
+    runner.send("r", "any", "thing").await.unwrap();
+    until_told(&[1]);
+    crate::waits::check_host(|| Postgres::connect(&server.url()).unwrap()).await;
+
+    server.sql("DROP SCHEMA workflow CASCADE");
+    let pooler = server.pooler("");
+    crate::waits::check_host(|| Postgres::connect(&pooler.url).unwrap()).await;
+}
+
 #[test]
 #[ignore = "needs PostgreSQL and openssl"]
 fn connecting_is_safe_and_tells_no_secrets() {

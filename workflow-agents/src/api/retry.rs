@@ -379,6 +379,11 @@ impl Conversation<'_> {
             _ => (ErrorKind::Failed, said.clone()),
         };
         let error = Error::new(kind, message).context(&self.model.full_name);
+        let error = match (&fault.cause, fault.wait) {
+            (Cause::Key, _) => error.permanent(),
+            (Cause::Quota | Cause::RateLimit, Some(wait)) => error.retry_after(wait),
+            _ => error,
+        };
         match fault {
             _ if fault.is_outage() => Failure::Outage(error),
             _ if fault.is_overflow() => Failure::TooLong(error),

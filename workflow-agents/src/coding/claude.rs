@@ -331,7 +331,10 @@ impl<'a> Session<'a> {
             (_, 401..=403 | 429) => ErrorKind::Quota,
             _ => ErrorKind::Failed,
         };
-        Error::new(kind, format_args!("{}: {said}", self.call.coder.name))
+        let error = Error::new(kind, format_args!("{}: {said}", self.call.coder.name));
+        let is_used_up = self.fault == "rate_limit" || count(&result["api_error_status"]) == 429;
+        // No wait mends a login.
+        if kind == ErrorKind::Quota && !is_used_up { error.permanent() } else { error }
     }
 }
 

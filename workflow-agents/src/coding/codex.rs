@@ -15,14 +15,8 @@ use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage};
 const POLL: Duration = Duration::from_millis(50);
 
 /// Failures come as text only. These mean that every other call would fail too.
-const SHUT_OUT: &[&str] = &[
-    "401 Unauthorized",
-    "quota exceeded",
-    "usage limit",
-    "429 Too Many",
-    "log in again",
-    "sign in again",
-];
+const USED_UP: &[&str] = &["quota exceeded", "usage limit", "429 Too Many"];
+const SIGNED_OUT: &[&str] = &["401 Unauthorized", "log in again", "sign in again"];
 const NO_MODEL: &[&str] = &["model_not_found", "does not exist or you do not have access"];
 
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
@@ -253,12 +247,15 @@ impl<'a> Thread<'a> {
                 } else if says("content_filter") {
                     StopReason::Refused
                 } else {
-                    let kind = match () {
-                        () if SHUT_OUT.iter().any(|words| says(words)) => ErrorKind::Quota,
-                        () if NO_MODEL.iter().any(|words| says(words)) => ErrorKind::Unavailable,
-                        () => ErrorKind::Failed,
-                    };
-                    return Err(Error::new(kind, format_args!("{}: {said}", self.call.coder.name)));
+                    let any = |all: &[&str]| all.iter().any(|words| says(words));
+                    let error =
+                        |kind| Error::new(kind, format_args!("{}: {said}", self.call.coder.name));
+                    return Err(match () {
+                        () if any(SIGNED_OUT) => error(ErrorKind::Quota).permanent(),
+                        () if any(USED_UP) => error(ErrorKind::Quota),
+                        () if any(NO_MODEL) => error(ErrorKind::Unavailable),
+                        () => error(ErrorKind::Failed),
+                    });
                 }
             }
             None => return Err(self.call.failure(ended)),

@@ -35,6 +35,7 @@ pub(super) async fn report(
     }
 
     let mut run = runner.status(id).await?;
+    wait(&run).inspect(|wait| output::progress(&text::block(wait, "  ")));
     (run.state, run.summary.error) = (state, error);
     progress.join_attempts(&mut run.summary);
     let questions = runner.questions(id).await?;
@@ -61,6 +62,14 @@ pub(super) fn reason(error: &Error) -> String {
         Some(key) => format!("{key}: {error}"),
         None => error.to_string(),
     }
+}
+
+/// When a waiting run goes on by itself, and what has held it up if that is no sleep or question.
+pub(crate) fn wait(run: &RunInfo) -> Option<String> {
+    let cause = run.summary.error.as_ref().filter(|_| run.state == RunState::Waiting);
+    let wakes = run.wakes.map(|at| format!("wakes at {}", humantime::format_rfc3339_seconds(at)));
+    let parts = Vec::from_iter(cause.map(|it| line(it.message(), 1000)).into_iter().chain(wakes));
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 /// Counts, reasons and money.

@@ -98,6 +98,9 @@ impl Drive<'_> {
             let id = self.progress.run_id();
             if let Some(id) = &id {
                 self.progress.refresh(&self.runner, id).await;
+                if waiting.is_none() {
+                    self.progress.explain_wait(&self.runner, id).await;
+                }
             }
             let mut news = false;
             if let Some((prompt, id)) = prompt.as_mut().zip(id.as_deref()) {

@@ -64,6 +64,9 @@ pub(super) struct Options {
     /// Let a script's agents, and coding agents that state no permissions, write. A resume keeps it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_writes: Option<bool>,
+    /// Sleep when a provider's quota is used up, rather than fail. A resume keeps it
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    wait_for_quota: Option<bool>,
     /// Approve this run's G2 gates in your name. G3 gates still wait
     #[arg(long)]
     delegate_g2: bool,
@@ -289,6 +292,7 @@ impl Options {
         let mut launch = begin(&runner).workflow(workflow.clone()).budget(limits.budget());
         launch = model.into_iter().fold(launch, Launch::model);
         launch = self.allow_writes.into_iter().fold(launch, Launch::allow_writes);
+        launch = self.wait_for_quota.into_iter().fold(launch, Launch::wait_for_quota);
         launch = delegator.into_iter().fold(launch, Launch::delegate_g2);
         launch = tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
 

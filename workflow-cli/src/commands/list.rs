@@ -1,6 +1,6 @@
 //! `list`.
 
-use super::closing::{paint, reason};
+use super::closing::{paint, reason, wait};
 use super::{Format, launch::tag};
 use crate::advice::is_halted;
 use crate::exit::Outcome;
@@ -78,7 +78,9 @@ pub(super) fn rows(runs: &[RunInfo]) -> String {
             number(spent.tokens),
             spent.usd.to_string(),
             ago(run.updated),
-            halt.map(|it| format!("halted: {}", line(&reason(it), 300))).unwrap_or_default(),
+            halt.map(|it| format!("halted: {}", line(&reason(it), 300)))
+                .or(wait(run))
+                .unwrap_or_default(),
         ]
     });
     let head = (!runs.is_empty()).then(|| head.map(String::from));

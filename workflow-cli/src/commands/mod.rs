@@ -26,7 +26,7 @@ pub(crate) mod supervise;
 #[cfg(feature = "temporal")]
 mod worker;
 
-pub(crate) use limits::Limits;
+pub(crate) use {closing::wait, limits::Limits};
 #[cfg(feature = "ui")]
 pub(crate) use {decide::Person, step::Detail};
 

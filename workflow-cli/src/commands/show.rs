@@ -115,6 +115,7 @@ fn page(run: &RunInfo, tree: &str) -> String {
         let halted = if crate::advice::is_halted(run) { "halted: " } else { "" };
         page += &text::block(&format!("{halted}{}", closing::reason(error)), "  ");
     }
+    page.extend(closing::wait(run).map(|wait| text::block(&wait, "  ")));
     let summary = closing::summary(&run.summary, run.budget);
     format!("{page}\n{tree}\n{summary}")
 }

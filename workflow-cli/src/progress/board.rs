@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use std::fmt::{Display, Write};
 use std::time::Instant;
 use std::{mem, sync::Arc};
-use workflow_runtime::{Budget, ErrorKind, Event, Key, RunInfo, Spend, StepReport, Why};
+use workflow_runtime::{Budget, ErrorKind, Event, Key, RunInfo, RunState, Spend, StepReport, Why};
 
 /// Lines of each sort between two draws. Past this, nobody could read them anyway.
 const LINES: u64 = 40;
@@ -16,6 +16,7 @@ const LINES: u64 = 40;
 #[derive(Default)]
 pub(super) struct Board {
     pub run: Option<String>,
+    pub has_begun_to_wait: bool,
     quiet: bool,
     /// Without one, what only the panel shows is not kept.
     has_panel: bool,
@@ -105,7 +106,10 @@ impl Board {
                 }
             }
             // A run that is interrupted at once never says that it began.
-            Event::Ended { .. } => self.run = Some(run.into()),
+            Event::Ended { state, .. } => {
+                (self.run, self.has_begun_to_wait) =
+                    (Some(run.into()), *state == RunState::Waiting);
+            }
             _ => {}
         }
     }

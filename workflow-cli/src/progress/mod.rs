@@ -75,6 +75,18 @@ impl Progress {
         }
     }
 
+    /// Says why a run that the command stays for has gone quiet, unless that is only for a moment.
+    pub async fn explain_wait(&self, runner: &Runner, id: &str) {
+        let soon = std::time::SystemTime::now() + Duration::from_secs(5);
+        if std::mem::take(&mut self.board.lock().has_begun_to_wait)
+            && !self.quiet
+            && let Ok(run) = runner.status(id).await
+            && let Some(wait) = crate::commands::wait(&run).filter(|_| run.wakes > Some(soon))
+        {
+            self.say(&format!("  {wait}"));
+        }
+    }
+
     /// Makes the summary of the last attempt one of this whole command. Answering on the terminal
     /// starts another attempt, which replays what the same command has just paid for.
     pub fn join_attempts(&self, summary: &mut Summary) {

@@ -127,6 +127,7 @@ impl Tree {
             Event::Began { .. } => {
                 (self.began, self.failed, self.waits) = (cursor, HashMap::default(), false);
             }
+            Event::Woke { .. } => self.waits = false,
             Event::FanOut { key, width, phase } => self.add(key, What::FanOut { width, phase }),
             Event::StepStarted { step, at } | Event::ToolStarted { step, at } => {
                 self.add(step.key.clone(), What::Started { step, at })

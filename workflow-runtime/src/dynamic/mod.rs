@@ -187,6 +187,7 @@ impl<'c, T: Send + 'static> OpenFanOut<'c, T> {
         scope.unwanted.cancel();
         self.close(trail).await;
         let asked = mem::take(&mut *scope.asked.lock());
+        asked.iter().for_each(|id| run.gates.withdraw(*id));
         run.journal.note(|batch| batch.changes.extend(asked.into_iter().map(Change::Close)));
     }
 

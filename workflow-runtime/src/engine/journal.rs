@@ -10,7 +10,8 @@ use std::{mem, ops::RangeInclusive, sync::Arc};
 
 pub(crate) struct Journal {
     /// `None` in a dry resume, which stores nothing.
-    target: Option<(Arc<Db>, Lease)>,
+    target: Option<(Arc<Db>, u64)>,
+    epoch: AtomicU64,
     /// Held while a write is queued, so that entries reach the store in the order of their numbers.
     last: Mutex<u64>,
     closed: AtomicBool,
@@ -34,13 +35,32 @@ impl Journal {
     pub fn new(target: Option<(Arc<Db>, Lease)>, control: Arc<Control>, last: u64) -> Self {
         let acks = Arc::new(Acks { control, stored: last.into(), refused: u64::MAX.into() });
         Self {
-            target,
+            epoch: target.as_ref().map_or(0, |(_, lease)| lease.epoch).into(),
+            target: target.map(|(db, lease)| (db, lease.run)),
             acks,
             choice: 0.into(),
             last: Mutex::new(last),
             closed: false.into(),
             tenure: None.into(),
         }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
+
+    /// The entries that a claim is to add, numbered after those so far.
+    pub fn next_batch(&self) -> Batch {
+        Batch::after(*self.last.lock())
+    }
+
+    /// Goes on after it was [closed](Self::close), under a claim that has stored up to `last`.
+    pub fn reopen(&self, epoch: u64, last: u64) {
+        let mut own = self.last.lock();
+        *own = last;
+        self.epoch.store(epoch, Relaxed);
+        self.acks.stored.store(last, Relaxed);
+        self.closed.store(false, Relaxed);
     }
 
     /// Whether a write has failed, and so left a gap in the numbers.
@@ -68,8 +88,9 @@ impl Journal {
             return;
         }
         let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
-        if let Some((db, lease)) = self.target.as_ref().filter(|_| !batch.changes.is_empty()) {
-            let (acks, write) = (self.acks.clone(), Write::Change(*lease, batch.changes));
+        if let Some((db, run)) = self.target.as_ref().filter(|_| !batch.changes.is_empty()) {
+            let lease = Lease { run: *run, epoch: self.epoch() };
+            let (acks, write) = (self.acks.clone(), Write::Change(lease, batch.changes));
             db.submit(write, false, move |written| drop(acks.hear(numbers, written)));
         }
     }
@@ -129,9 +150,9 @@ impl Journal {
         let mut batch = Batch::after(*last);
         let filled = fill(&mut batch);
         let numbers = mem::replace(&mut *last, batch.last) + 1..=batch.last;
-        let stored = self.target.as_ref().map(|(db, lease)| {
-            let acks = self.acks.clone();
-            db.write_then(Write::Change(*lease, batch.changes), move |it| acks.hear(numbers, it))
+        let stored = self.target.as_ref().map(|(db, run)| {
+            let (acks, lease) = (self.acks.clone(), Lease { run: *run, epoch: self.epoch() });
+            db.write_then(Write::Change(lease, batch.changes), move |it| acks.hear(numbers, it))
         });
         let durable = async move {
             if let Some(stored) = stored {

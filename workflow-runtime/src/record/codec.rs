@@ -195,7 +195,8 @@ mod tests {
             variants::<Entry>(),
             "Finished Began Diverged Forked Mark FanOut Tripped Started Owed Moved Retired Replaced \
              Redo Asked Log Phase Ended Remembered Replayed Turns Sent Reattached Underway \
-             Join Retry Revised Kept Admitted Passed Waived Session Turn Delta Reset Continued"
+             Join Retry Revised Kept Admitted Passed Waived Session Turn Delta Reset Continued \
+             Woke"
         );
         assert_eq!(variants::<Class>(), "Pure Reading Writing Once Gate Value Emit Mark");
         assert_eq!(

@@ -27,8 +27,14 @@ pub(crate) struct Details {
     pub ancestors: Vec<u64>,
     /// How many decisions the last attempt had heard.
     pub heard: u64,
-    /// When a waiting run's first gate times out.
+    /// When a waiting run goes on by itself: its first gate times out, or its first sleep ends.
     pub deadline: Option<u64>,
+    /// Whether a waiting run has something to do then that needs no person.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sleeps: bool,
+    /// See [`Launch::wait_for_quota`](crate::Launch::wait_for_quota).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waits_for_quota: bool,
     /// Whether it was stored for a worker that has yet to take it. To a store, which knows
     /// `pending` only as a state of owned runs, it is `interrupted`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -104,6 +110,10 @@ impl RunInfo {
             state,
             created,
             updated,
+            wakes: details
+                .deadline
+                .filter(|at| state == RunState::Waiting && *at > 0)
+                .map(clock::time),
             budget,
             model,
             allow_writes,

@@ -338,4 +338,8 @@ pub(crate) enum Entry {
         arguments: u64,
         turn: u64,
     },
+    /// The attempt that has ended to wait goes on in its process, and replays nothing.
+    Woke {
+        at: u64,
+    },
 }

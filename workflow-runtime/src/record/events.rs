@@ -46,6 +46,7 @@ impl Event {
     pub(crate) fn of(run: &str, number: u64, entry: Entry) -> Option<Self> {
         Some(match entry {
             Entry::Began { at } => Self::Began { at: clock::time(at) },
+            Entry::Woke { at } => Self::Woke { at: clock::time(at) },
             Entry::Phase { title, .. } => Self::Phase { title },
             Entry::Log { key, text, .. } => Self::Log { key, text },
             Entry::FanOut { place, width, phase } => Self::FanOut { key: place.key, width, phase },

@@ -386,7 +386,7 @@ impl History {
             }
             Entry::Continued { session, arguments, .. } => self.read_continued(session, arguments),
             Entry::Underway { step, .. } => self.read_underway(&step),
-            Entry::Log { .. } | Entry::Delta { .. } | Entry::Reset { .. } => {}
+            Entry::Log { .. } | Entry::Delta { .. } | Entry::Reset { .. } | Entry::Woke { .. } => {}
             Entry::Turns { taken, dropped } => {
                 for token in taken {
                     self.turns_taken += 1;

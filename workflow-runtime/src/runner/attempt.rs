@@ -1,112 +1,129 @@
-//! One attempt, from an owned run to its release.
+//! One attempt, from an owned run to its release. An attempt that ends to wait can be kept in memory,
+//! and goes on from there if nobody else has owned the run since.
 
+use super::open::{Opened, Taken};
 use super::order::{Order, Origin};
-use super::{Shared, live::Live, live::Status, put_json};
-use super::{open::Opened, prepare::Prepared};
+use super::{Shared, live::Live, live::Status, prepare::Prepared, put_json};
 use crate::engine::agent::Leftovers;
-use crate::engine::run::{DryRun, Ending, Imagination, Setup, drive};
+use crate::engine::run::{DryRun, Ending, Flow, Imagination, Setup};
 use crate::engine::{Control, Run, limiter::Permit, trace, workflow::Main};
-use crate::record::Entry;
+use crate::record::{Batch, Entry};
 use crate::replay::{Orders, Replay};
-use crate::store::{Change, Halt, RunRow};
+use crate::store::{Change, Halt, Lease, RunRow, Write};
 use crate::types::{Error, ErrorKind, Event, Preview, Result, RunState, RuntimeId, clock};
 use futures_util::future::{Either, select};
 use std::future::{pending, poll_fn};
-use std::sync::atomic::Ordering::Relaxed;
 use std::{mem, pin::pin, sync::Arc, task::Poll};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
+pub(super) struct Attempt {
+    run: Arc<Run>,
+    flow: Flow,
+    /// How many outcomes it had replayed when it last ended to wait, if it has.
+    replayed: Option<usize>,
+}
+
 pub(super) enum Attempted {
     Ended(Result<Arc<str>>),
-    Waiting,
+    /// With the attempt, if it can go on.
+    Waiting(Option<Attempt>),
+}
+
+impl Attempt {
+    /// The run as this attempt last had it.
+    pub fn lease(&self) -> Lease {
+        Lease { run: self.run.number, epoch: self.run.journal.epoch() }
+    }
 }
 
 impl Shared {
-    pub(super) async fn attempt(self: &Arc<Self>, live: &Live, opened: Opened) -> Attempted {
-        let Opened { prepared, mut ownership, place } = opened;
-        let (run, main) = self.assemble(
-            &live.runtime,
-            Some(&ownership.row),
-            prepared,
-            live.control.clone(),
-            None,
-        );
-        ownership.run = Some(run.clone());
+    pub(super) fn begin(&self, live: &Live, opened: Opened) -> (Attempt, Taken) {
+        let Opened { prepared, taken } = opened;
+        let (row, control) = (Some(&taken.ownership.row), live.control.clone());
+        let (run, main) = self.assemble(&live.runtime, row, prepared, control, None);
         if let Some((name, value)) = run.runtime.starting_point() {
             run.remember(&name, &value);
         }
+        (Attempt { flow: Flow::new(&run, main), run, replayed: None }, taken)
+    }
+
+    /// Takes the run back for an attempt that has waited. Gives `None` if another has owned it since.
+    pub(super) async fn take_back(&self, attempt: &mut Attempt) -> Result<Option<Taken>> {
+        let (lease, run) = (attempt.lease(), &attempt.run);
+        let mut batch = run.journal.next_batch();
+        batch.append(&Entry::Woke { at: self.clock.now() });
+        let (Batch { changes, last }, details) = (batch, run.details_now(None));
+        let claim = |changes| Write::Claim(lease, changes);
+        let taken = self.take(&Origin::Wake, &details, changes, claim).await?;
+        Ok(taken.inspect(|it| run.journal.reopen(it.ownership.row.lease.epoch, last)))
+    }
+
+    pub(super) async fn attempt(&self, live: &Live, attempt: Attempt, taken: Taken) -> Attempted {
+        let Taken { mut ownership, place } = taken;
+        let Attempt { run, mut flow, replayed } = attempt;
+        ownership.run = Some(run.clone());
         live.control.raise_decisions(ownership.row.decisions);
 
         let span = trace::run(&run, &ownership.row.workflow);
         let queued = ownership.row.state == RunState::Pending;
         let work = async {
-            let mut permit = place;
+            let mut _permit = place;
             if queued {
-                permit = match self.take_turn(&run.control).await {
+                _permit = match self.take_turn(&run.control).await {
                     Ok(permit) => Some(permit),
                     Err(error) => return Ending::Latched(error),
                 };
-                let running = Change::State(RunState::Running, run.details.to_json());
+                let running = Change::State(RunState::Running, run.details_now(None).to_json());
                 let _ = run.journal.write(|batch| batch.changes.push(running)).await;
             }
             if let Some(error) = run.control.error() {
                 return Ending::Latched(error);
             }
-            run.notify(|| Event::Began { at: clock::time(self.clock.now()) });
-            let unreadable = run.with_replay(|replay| replay.history.unreadable.clone());
-            unreadable.into_iter().for_each(|entry| run.notify(|| Event::Unreadable { entry }));
-            self.in_turns(&run, permit, drive(&run, main).instrument(span.clone())).await
+            let at = clock::time(self.clock.now());
+            if replayed.is_some() {
+                run.notify(|| Event::Woke { at });
+            } else {
+                run.notify(|| Event::Began { at });
+                let unreadable = run.with_replay(|replay| replay.history.unreadable.clone());
+                unreadable.into_iter().for_each(|entry| run.notify(|| Event::Unreadable { entry }));
+            }
+            flow.drive().instrument(span.clone()).await
         };
         let stop = stop_with(live.parent(), &run.control);
         let ending = select(pin!(stop), pin!(work)).await.factor_first().0;
 
-        if matches!(ending, Ending::Waiting) {
+        let end = End::of(&run, ending);
+        if end.state == RunState::Waiting {
             // Whoever takes the run once it is released must not look like a usurper.
             live.status.send_replace(Status::Opening);
         }
-        let leftovers = Leftovers::of(&run).filter(|_| matches!(ending, Ending::Returned(_)));
-        let ended = finish(&run, ending, span).await;
+        // What a dropped workflow still has to record must come before the end.
+        let flow = Some(flow).filter(|_| end.can_go_on);
+        let leftovers = Leftovers::of(&run).filter(|_| end.has_returned);
+        let claims = Some(run.with_replay(|replay| replay.claims));
+        let ended = finish(&run, &end, span, claims != replayed).await;
         // If the store has failed, dropping the ownership keeps trying to release the run.
         ownership.held = ended.is_err();
         if let Some(leftovers) = leftovers.filter(|_| ended.is_ok()) {
             Box::pin(self.clean_up_after(&run, leftovers)).await;
         }
-        ended.unwrap_or_else(|fault| Attempted::Ended(Err(fault)))
+        match (ended, end.result) {
+            (Err(fault), _) => Attempted::Ended(Err(fault)),
+            (_, Some(result)) if end.state != RunState::Waiting => {
+                Attempted::Ended(result.map(Into::into))
+            }
+            (_, error) => {
+                error.inspect(|_| run.control.unlatch());
+                Attempted::Waiting(flow.map(|flow| Attempt { run, flow, replayed: claims }))
+            }
+        }
     }
 
     async fn take_turn(&self, control: &Control) -> Result<Permit> {
         match select(pin!(latched(control)), pin!(self.runs.acquire(0, [0; 6]))).await {
             Either::Left((error, _)) => Err(error),
             Either::Right((permit, _)) => Ok(permit),
-        }
-    }
-
-    /// Lets another run have this one's place while it only sleeps, which can be for days.
-    async fn in_turns(
-        &self,
-        run: &Run,
-        mut permit: Option<Permit>,
-        drive: impl Future<Output = Ending>,
-    ) -> Ending {
-        let mut drive = pin!(drive);
-        loop {
-            let woken = poll_fn(|cx| match drive.as_mut().poll(cx) {
-                Poll::Ready(ending) => Poll::Ready(Some(ending)),
-                Poll::Pending if run.asleep.load(Relaxed) => Poll::Ready(None),
-                Poll::Pending => Poll::Pending,
-            });
-            if let Some(ending) = woken.await {
-                return ending;
-            }
-            drop(permit);
-            // The workflow has this task's waker, so the next poll is its doing.
-            let mut slept = false;
-            poll_fn(
-                |_| if mem::replace(&mut slept, true) { Poll::Ready(()) } else { Poll::Pending },
-            )
-            .await;
-            permit = self.take_turn(&run.control).await.ok();
         }
     }
 
@@ -133,7 +150,7 @@ impl Shared {
         let (prepared, _) = self.prepare(runtime, &order, row.as_ref()).await?;
         let dry = Some(DryRun { imagination, ..DryRun::default() });
         let (run, main) = self.assemble(runtime, row.as_ref(), prepared, Arc::default(), dry);
-        let (complete, error) = match drive(&run, main).await {
+        let (complete, error) = match Flow::new(&run, main).drive().await {
             Ending::Returned(result) => (true, result.err()),
             Ending::Waiting => (false, None),
             Ending::Latched(error) => (false, Some(error)),
@@ -156,7 +173,7 @@ impl Shared {
     ) -> Orders {
         let (run, main) =
             self.assemble(runtime, row, trial, Arc::default(), Some(DryRun::default()));
-        drive(&run, main).await;
+        Flow::new(&run, main).drive().await;
         run.with_replay(Replay::informed_orders)
     }
 
@@ -201,34 +218,64 @@ async fn stop_with(parent: Option<CancellationToken>, control: &Control) -> Endi
     pending().await
 }
 
+/// How an attempt ends.
+struct End {
+    state: RunState,
+    /// A run that waits has none, or the error that has held it up.
+    result: Option<Result<String>>,
+    /// See [`Details::deadline`](crate::record::Details::deadline) and `sleeps` beside it.
+    wakes: (Option<u64>, bool),
+    has_returned: bool,
+    /// The questions of earlier attempts that are to be closed.
+    moot: Vec<u64>,
+    /// Whether its workflow can be kept, to go on from where it is.
+    can_go_on: bool,
+}
+
+impl End {
+    fn of(run: &Run, ending: Ending) -> Self {
+        let (has_returned, mut retry) = (matches!(ending, Ending::Returned(_)), None);
+        let (state, result) = match ending {
+            Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
+            Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
+            Ending::Waiting => (RunState::Waiting, None),
+            Ending::Latched(error) => {
+                let wait = error.quota_wait().filter(|_| run.details.waits_for_quota);
+                retry = wait.map(|wait| (Some(clock::later(run.services.clock.now(), wait)), true));
+                let state = match error.kind() {
+                    ErrorKind::Stopped => RunState::Stopped,
+                    ErrorKind::Interrupted => RunState::Interrupted,
+                    _ if retry.is_some() => RunState::Waiting,
+                    _ => RunState::Failed,
+                };
+                (state, Some(Err(error)))
+            }
+        };
+        let (waits, sleep) = (result.is_none(), run.timers.first());
+        // A branch that sleeps may yet come to an earlier question.
+        let is_through = (waits && sleep.is_none()) || state == RunState::Completed;
+        let moot = if is_through { run.gates.moot(waits) } else { Vec::new() };
+        let can_go_on = waits && moot.is_empty() && run.waits_in_steps.get() == 0;
+        let own = (run.gates.next_deadline().into_iter().chain(sleep).min(), sleep.is_some());
+        Self { state, result, wakes: retry.unwrap_or(own), has_returned, moot, can_go_on }
+    }
+}
+
 /// Stores how the attempt ended, which releases the run.
-async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
-    let (state, result) = match ending {
-        Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
-        Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
-        Ending::Waiting => (RunState::Waiting, None),
-        Ending::Latched(error) => match error.kind() {
-            ErrorKind::Stopped => (RunState::Stopped, Some(Err(error))),
-            ErrorKind::Interrupted => (RunState::Interrupted, Some(Err(error))),
-            _ => (RunState::Failed, Some(Err(error))),
-        },
-    };
+async fn finish(run: &Run, end: &End, span: Span, has_replayed_more: bool) -> Result<()> {
     run.journal.close();
-    let details = run.details_now(result.as_ref().and_then(|result| result.as_ref().err()));
-    trace::run_ended(&span, run, state, &details.summary);
-    let moot = match state {
-        RunState::Completed | RunState::Waiting => run.gates.moot(state == RunState::Waiting),
-        _ => Vec::new(),
-    };
-    let entry = Entry::Ended { at: run.services.clock.now(), state };
-    let replayed = run.with_replay(|replay| replay.history.replayed());
+    let mut details = run.details_now(end.result.as_ref().and_then(|it| it.as_ref().err()));
+    (details.deadline, details.sleeps) = end.wakes;
+    trace::run_ended(&span, run, end.state, &details.summary);
+    let entry = Entry::Ended { at: run.services.clock.now(), state: end.state };
+    let replayed = has_replayed_more.then(|| run.with_replay(|replay| replay.history.replayed()));
     let stored = run.journal.write(|batch| {
-        if let Some(replayed) = &replayed {
+        if let Some(Some(replayed)) = &replayed {
             batch.append(replayed);
         }
         batch.append(&entry);
-        batch.changes.extend(moot.into_iter().map(Change::Close));
-        match &result {
+        batch.changes.extend(end.moot.iter().copied().map(Change::Close));
+        match &end.result {
             Some(Ok(output)) => batch.changes.push(put_json("output", output.clone())),
             // The summary has only the start of its message.
             Some(Err(error)) if !error.kind().is_run_fatal() => {
@@ -238,16 +285,15 @@ async fn finish(run: &Run, ending: Ending, span: Span) -> Result<Attempted> {
             }
             _ => {}
         }
-        batch.changes.push(Change::State(state, details.to_json()));
+        batch.changes.push(Change::State(end.state, details.to_json()));
     });
-    // There is time for this while the commit is synced.
-    run.with_replay(Replay::forget);
+    if !end.can_go_on {
+        // There is time for this while the commit is synced.
+        run.with_replay(Replay::forget);
+    }
     stored.await.map_err(|fault| {
         run.control.error().filter(|it| it.kind() == fault.kind()).unwrap_or(fault)
     })?;
     run.announce(0, || entry);
-    Ok(match result {
-        Some(result) => Attempted::Ended(result.map(Into::into)),
-        None => Attempted::Waiting,
-    })
+    Ok(())
 }

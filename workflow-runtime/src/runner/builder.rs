@@ -1,6 +1,6 @@
 //! Setting up a runner.
 
-use super::{Interpreter, Runner, Shared, live::Lives};
+use super::{Interpreter, Runner, Shared, lives::Lives};
 use crate::engine::{AgentRuntime, AgentRuntimes, Executor, Workflow};
 use crate::engine::{Hold, Observer, Remote, Services, agent::Resources, limiter::Limiter};
 use crate::store::{Store, db::Db};
@@ -161,7 +161,7 @@ impl RunnerBuilder {
         clock: impl Fn() -> std::time::SystemTime + Send + Sync + 'static,
         latency: Option<std::time::Duration>,
     ) -> Result<Runner, RunError> {
-        let runner = Self { clock: Clock(Arc::new(clock)), ..self }.build()?;
+        let runner = Self { clock: Clock::new(clock), ..self }.build()?;
         if let Some(latency) = latency {
             runner.shared.db.clone().simulate(latency);
         }
@@ -205,7 +205,7 @@ impl RunnerBuilder {
             trace_content: self.trace_content,
         };
         let shared = Shared {
-            lives: Lives::new(&services.db),
+            lives: Lives::new(&services),
             services: Arc::new(services),
             _writer: writer,
             runtime: Arc::new(self.runtime),

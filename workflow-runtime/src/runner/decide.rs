@@ -204,8 +204,14 @@ impl Runner {
         if self.shared.db.write(Write::Decide { run, id, decision }).await? == Written::Refused {
             return Err(current().await?.as_ref().and_then(decided_already).unwrap_or_else(gone));
         }
-        if let Some(live) = self.shared.lives.get(&self.runtime_id(), &question.run) {
-            live.hear(&self.row(&question.run).await?);
+        self.tell(&question.run).await
+    }
+
+    /// Has a run hear of what has just been stored for it, if it is this runner's.
+    pub(super) async fn tell(&self, id: &str) -> Result<()> {
+        let lives = &self.shared.lives;
+        if lives.is_hosting() || lives.get(&self.runtime_id(), id).is_some() {
+            lives.hear(&self.row(id).await?);
         }
         Ok(())
     }

@@ -1,22 +1,22 @@
 //! A handle to a run in the background.
 
-use super::live::{Live, Status};
+use super::live::{Held, Status};
 use super::{Runner, read_output};
 use crate::types::{Error, Event, RunError, RunInfo};
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use serde::de::DeserializeOwned;
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, marker::PhantomData};
 
 /// A run in the background. Awaiting it gives the result, through any waits for people. Dropping
 /// it leaves the run going.
 pub struct RunHandle<T> {
     runner: Runner,
-    live: Arc<Live>,
+    live: Held,
     output: PhantomData<fn() -> T>,
 }
 
 impl<T> RunHandle<T> {
-    pub(super) fn new(runner: &Runner, live: Arc<Live>) -> Self {
+    pub(super) fn new(runner: &Runner, live: Held) -> Self {
         Self { runner: runner.scope(live.runtime.clone()), live, output: PhantomData }
     }
 
@@ -35,7 +35,8 @@ impl<T> RunHandle<T> {
         self.runner.status(self.id()).await
     }
 
-    /// Waits until the run has ended or has only people to wait for, and gives its status.
+    /// Waits until the run has ended or has only people or messages to wait for, and gives its
+    /// status. It waits through sleeps.
     pub async fn settled(&self) -> Result<RunInfo, RunError> {
         self.live.settled().await;
         self.status().await
@@ -65,7 +66,8 @@ impl<T: DeserializeOwned + 'static> IntoFuture for RunHandle<T> {
         Box::pin(async move {
             // The handle's runner must outlive the wait, or nothing could wake the run.
             let Self { runner: _runner, live, .. } = self;
-            match live.until(|status| matches!(status, Status::Ended(_))).await {
+            match live.until(|status| matches!(status, Status::Ended(_) | Status::Abandoned)).await
+            {
                 Status::Ended(result) => result.and_then(|json| read_output(&json)),
                 _ => Err(live.waiting()),
             }

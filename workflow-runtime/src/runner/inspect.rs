@@ -1,7 +1,7 @@
 //! Reading runs.
 
-use super::{Runner, conflict, live::POLL, read_output};
-use crate::record::Entry;
+use super::{Runner, conflict, read_output, watch::POLL};
+use crate::record::{Details, Entry};
 use crate::store::pages::each_entry;
 use crate::store::{RunQuery, RunRow};
 use crate::types::{Error, Event, Result, RunError, RunInfo, RunState};
@@ -142,8 +142,8 @@ impl Runner {
     }
 
     /// A run's stored events after a cursor (0 for all), each with its own. Cursors hold across
-    /// processes and resumes. The stream follows the run for as long as it has an owner, or this
-    /// runner has it in the background.
+    /// processes and resumes. The stream follows the run for as long as it has an owner or sleeps,
+    /// or this runner has it in the background or [hosts](crate::Recover::host) it.
     pub fn events(
         &self,
         id: &str,
@@ -192,6 +192,19 @@ impl Runner {
         pages.try_flatten().boxed()
     }
 
+    /// Whether a run that this runner does not have in hand may go on without a resume.
+    fn will_go_on(&self, row: &RunRow) -> bool {
+        // A process that stays for the sleep has had this many microseconds to wake it.
+        let long_ago = self.shared.clock.now().saturating_sub(2_000_000);
+        let sleeps = |it: Details| it.sleeps && it.deadline > Some(long_ago);
+        let is_hosted = || self.shared.lives.is_hosting() && self.shared.is_own(row);
+        match row.state {
+            RunState::Waiting => Details::of(row).is_ok_and(sleeps) || is_hosted(),
+            RunState::Interrupted => is_hosted(),
+            state => state.is_owned(),
+        }
+    }
+
     /// Gives `None` if no more can come.
     async fn next_page(
         &self,
@@ -218,7 +231,7 @@ impl Runner {
                 let events = entries.into_iter().filter_map(event).collect();
                 return Ok(Some(Page { events, last, next }));
             }
-            if !follow || (live.is_none() && !row.state.is_owned()) {
+            if !follow || (live.is_none() && !self.will_go_on(&row)) {
                 return Ok(None);
             }
             let _ = tokio::time::timeout(POLL, stored).await;

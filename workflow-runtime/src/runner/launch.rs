@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 impl Runner {
     /// Runs a workflow in the caller's task and gives its result. Dropping the future interrupts
-    /// the run. If it comes to wait for a person, the error's kind is `Waiting`.
+    /// the run. It stays while the run sleeps. If the run comes to wait only for a person, a message
+    /// or a shared budget, the error's kind is `Waiting`.
     pub fn run<T>(&self, invocation: Invocation<T>) -> Launch<T> {
         let mut order = Order::new(Origin::Start);
         (order.workflow, order.input) =
@@ -21,7 +22,7 @@ impl Runner {
     }
 
     /// Starts a workflow in the background. Awaiting this gives a [`RunHandle`] as soon as the run
-    /// is stored. If it comes to wait for a person, a decision or a deadline wakes it.
+    /// is stored. If it comes to wait, a decision, a message or the clock wakes it.
     pub fn start<T>(&self, invocation: Invocation<T>) -> Launch<T, true> {
         self.run(invocation).background()
     }
@@ -74,6 +75,13 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
     /// run, and off unless set.
     pub fn allow_writes(mut self, allow: bool) -> Self {
         self.order.allow_writes = Some(allow);
+        self
+    }
+
+    /// Whether the run sleeps when a provider's quota is used up, rather than fail. It tries again
+    /// when the provider says, or after ten minutes. This is stored with the run, and off unless set.
+    pub fn wait_for_quota(mut self, wait: bool) -> Self {
+        self.order.waits_for_quota = Some(wait);
         self
     }
 
@@ -229,7 +237,7 @@ impl<T: 'static> IntoFuture for Launch<T, true> {
         let Self { runner, order, .. } = self;
         Box::pin(async move {
             let live = runner.shared.start(runner.runtime_id(), order).await;
-            live.map(|live| RunHandle::new(&runner, live)).map_err(Error::into_std)
+            live.map(|held| RunHandle::new(&runner, held)).map_err(Error::into_std)
         })
     }
 }

@@ -1,25 +1,23 @@
-//! The runs that a runner has in hand, and the thread that watches the store for news of them.
+//! A run that a runner has in hand.
 
-use super::Shared;
-use crate::engine::Control;
-use crate::engine::Workflow;
-use crate::store::{Lease, RunQuery, RunRow, db::Db};
+use super::{Shared, attempt::Attempt};
+use crate::engine::run::{Counted, Counter};
+use crate::engine::{Control, Workflow};
+use crate::store::{Lease, RunRow};
 use crate::types::{Error, ErrorKind, Result, RunState, RuntimeId};
 use parking_lot::Mutex;
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak, mpsc};
-use std::time::Duration;
-use tokio::sync::watch;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-
-/// How often other processes' stops and decisions are looked for.
-pub(super) const POLL: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) enum Status {
     /// A task is taking the run, or releasing it to wait.
     Opening,
     Owned,
+    /// The caller that drives it in the foreground stays while it sleeps.
+    Sleeping,
     /// No task drives it, until news wakes it.
     Parked,
     /// With the result as JSON.
@@ -34,6 +32,11 @@ pub(super) struct Live {
     pub id: OnceLock<String>,
     pub control: Arc<Control>,
     pub status: watch::Sender<Status>,
+    /// Whether it sleeps, while it is parked.
+    pub sleeps: AtomicBool,
+    /// Tells the task of a run that is [`Status::Sleeping`] of news.
+    pub roused: Notify,
+    pub handles: Counter,
     /// Locked around every change to and from `Parked`, so that no news falls between.
     pub state: Mutex<State>,
 }
@@ -48,28 +51,51 @@ pub(super) struct State {
     pub recovery: Option<super::recover::Recovery>,
     /// Set once the run has a handle: what is needed to wake it from any thread.
     pub background: Option<(Weak<Shared>, tokio::runtime::Handle)>,
+    /// Set while it is parked, if its attempt can go on.
+    pub attempt: Option<Attempt>,
+    /// Its place among the runs whose attempts are kept.
+    pub ticket: u64,
+    /// Whether the runner, as the store's host, would take it up again if it let go of it.
+    pub is_hosted: bool,
 }
 
-pub(super) enum Role {
-    /// With whether the run was parked.
-    Driver(Arc<Live>, bool),
-    Guest(Arc<Live>),
+/// Keeps a run in hand while it waits.
+pub(super) struct Held(Arc<Live>, #[expect(dead_code, reason = "it counts")] Counted);
+
+impl Held {
+    pub fn new(live: &Arc<Live>) -> Self {
+        Self(live.clone(), live.handles.count())
+    }
 }
 
-pub(super) struct Lives {
-    db: Weak<Db>,
-    table: Mutex<Table>,
+impl Clone for Held {
+    fn clone(&self) -> Self {
+        Self::new(&self.0)
+    }
 }
 
-#[derive(Default)]
-struct Table {
-    by_id: HashMap<(RuntimeId, String), Arc<Live>>,
-    /// Dropping it ends the thread.
-    watcher: Option<mpsc::Sender<()>>,
-    closing: bool,
+impl std::ops::Deref for Held {
+    type Target = Arc<Live>;
+
+    fn deref(&self) -> &Arc<Live> {
+        &self.0
+    }
 }
 
 impl Live {
+    pub fn new(runtime: &RuntimeId, id: Option<&str>) -> Arc<Self> {
+        Arc::new(Self {
+            runtime: runtime.clone(),
+            id: id.map_or_else(OnceLock::new, |id| id.to_owned().into()),
+            control: Arc::default(),
+            status: watch::Sender::new(Status::Opening),
+            sleeps: false.into(),
+            roused: Notify::new(),
+            handles: Counter::default(),
+            state: Mutex::default(),
+        })
+    }
+
     pub fn id(&self) -> &str {
         self.id.get().map_or("", String::as_str)
     }
@@ -83,9 +109,24 @@ impl Live {
         status.wait_for(reached).await.map_or(Status::Abandoned, |status| status.clone())
     }
 
-    /// Waits until no task drives it.
+    /// Waits until it has ended, or will not go on by itself.
     pub async fn settled(&self) -> Status {
-        self.until(|status| !matches!(status, Status::Opening | Status::Owned)).await
+        self.until(|status| match status {
+            Status::Opening | Status::Owned | Status::Sleeping => false,
+            Status::Parked => !self.sleeps.load(Relaxed),
+            Status::Ended(_) | Status::Abandoned => true,
+        })
+        .await
+    }
+
+    /// Frees the attempt that it has kept, so that it replays when it wakes.
+    pub fn forget_attempt(&self) {
+        let mut state = self.state.lock();
+        let (attempt, background) = (state.attempt.take(), state.background.clone());
+        drop(state);
+        // The workflow's own values may need Tokio as they are dropped.
+        let _inside = background.as_ref().map(|(_, tokio)| tokio.enter());
+        drop(attempt);
     }
 
     /// Makes the caller the driver of a parked run.
@@ -108,7 +149,9 @@ impl Live {
         let Some(seen @ (lease, ..)) = state.seen else { return };
         let status = self.status.borrow().clone();
         match (status, row.halt) {
-            (Status::Parked, _) if seen != (row.lease, row.state, row.decisions) => {
+            (Status::Parked | Status::Sleeping, _)
+                if seen != (row.lease, row.state, row.decisions) =>
+            {
                 self.wake(&state)
             }
             (Status::Owned, Some(halt)) if row.lease == lease => self.control.halt(halt),
@@ -117,8 +160,11 @@ impl Live {
         }
     }
 
-    /// Has a new task look at the run, if it is parked.
+    /// Has a task look at the run, if it waits.
     pub fn wake(self: &Arc<Self>, state: &State) {
+        if matches!(*self.status.borrow(), Status::Sleeping) {
+            self.roused.notify_one();
+        }
         if let Some((shared, tokio)) = &state.background
             && self.unpark(state)
         {
@@ -132,106 +178,7 @@ impl Live {
     }
 
     pub fn waiting(&self) -> Error {
-        Error::new(
-            ErrorKind::Waiting,
-            format_args!("run {} is waiting for a person or a message", self.id()),
-        )
-    }
-}
-
-impl Lives {
-    pub fn new(db: &Arc<Db>) -> Arc<Self> {
-        Arc::new(Self { db: Arc::downgrade(db), table: Mutex::default() })
-    }
-
-    pub fn get(&self, runtime: &RuntimeId, id: &str) -> Option<Arc<Live>> {
-        self.table.lock().by_id.get(&(runtime.clone(), id.into())).cloned()
-    }
-
-    /// Makes the caller the one task that drives this id, or a guest of the one that does.
-    pub fn enter(self: &Arc<Self>, runtime: &RuntimeId, id: Option<&str>) -> Result<Role> {
-        let mut table = self.table.lock();
-        if table.closing {
-            return Err(Error::new(ErrorKind::Interrupted, "the runner has shut down"));
-        }
-        if table.watcher.is_none() {
-            table.watcher = Some(self.watch()?);
-        }
-        let key = id.map(|id| (runtime.clone(), id.to_owned()));
-        if let Some(live) = key.as_ref().and_then(|key| table.by_id.get(key)).cloned() {
-            drop(table);
-            let parked = live.unpark(&live.state.lock());
-            return Ok(if parked { Role::Driver(live, true) } else { Role::Guest(live) });
-        }
-        let live = Arc::new(Live {
-            runtime: runtime.clone(),
-            id: id.map_or_else(OnceLock::new, |id| id.to_owned().into()),
-            control: Arc::default(),
-            status: watch::Sender::new(Status::Opening),
-            state: Mutex::default(),
-        });
-        table.by_id.extend(key.map(|key| (key, live.clone())));
-        Ok(Role::Driver(live, false))
-    }
-
-    /// Lists a run under the id that the store gave it.
-    pub fn name(&self, live: &Arc<Live>, id: &str) {
-        if live.id.set(id.into()).is_ok() {
-            let mut table = self.table.lock();
-            table.by_id.insert((live.runtime.clone(), id.into()), live.clone());
-            if table.closing {
-                live.control.halt(crate::store::Halt::Drain);
-            }
-        }
-    }
-
-    pub fn leave(&self, live: &Arc<Live>, last: Status) {
-        let (mut table, key) = (self.table.lock(), (live.runtime.clone(), live.id().to_owned()));
-        if table.by_id.get(&key).is_some_and(|listed| Arc::ptr_eq(listed, live)) {
-            table.by_id.remove(&key);
-        }
-        drop(table);
-        live.status.send_replace(last);
-        live.control.stored.notify_waiters();
-    }
-
-    /// Refuses new runs, and gives those in hand.
-    pub fn close(&self) -> Vec<Arc<Live>> {
-        let mut table = self.table.lock();
-        table.closing = true;
-        table.by_id.values().cloned().collect()
-    }
-
-    /// A thread and not a task, so that it works while a step blocks and under a paused clock.
-    fn watch(self: &Arc<Self>) -> Result<mpsc::Sender<()>> {
-        let (alive, ended) = mpsc::channel();
-        let lives = Arc::downgrade(self);
-        std::thread::Builder::new().name("workflow-watch".into()).spawn(move || {
-            let mut pause = POLL;
-            while ended.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let began = std::time::Instant::now();
-                lives.upgrade().and_then(|lives| lives.poll());
-                // With very many runs in hand, keep to a twentieth of a core.
-                pause = (began.elapsed() * 20).clamp(POLL, POLL * 20);
-            }
-        })?;
-        Ok(alive)
-    }
-
-    /// A failed read is left to the next poll; writes report a store's faults.
-    fn poll(&self) -> Option<()> {
-        let db = self.db.upgrade()?;
-        db.resend();
-        let lives: Vec<_> = self.table.lock().by_id.values().cloned().collect();
-        let number = |live: Arc<Live>| Some((live.state.lock().seen?.0.run, live.clone()));
-        let mut lives: HashMap<_, _> = lives.into_iter().filter_map(number).collect();
-        let numbers = Some(lives.keys().copied().collect()).filter(|_| !lives.is_empty());
-        let query = RunQuery { numbers: Some(numbers?), ..RunQuery::default() };
-        for row in db.store.runs(&query).ok()? {
-            lives.remove(&row.lease.run)?.hear(&row);
-        }
-        // The rest have been deleted, which a parked run finds out by waking.
-        lives.values().for_each(|live| live.wake(&live.state.lock()));
-        Some(())
+        let message = format_args!("run {} is waiting for a person or a message", self.id());
+        Error::new(ErrorKind::Waiting, message)
     }
 }

@@ -4,6 +4,7 @@ mod attempt;
 mod builder;
 mod decide;
 mod delete;
+mod driver;
 mod failures;
 mod handle;
 mod host;
@@ -11,6 +12,7 @@ mod inspect;
 mod launch;
 mod leftovers;
 mod live;
+mod lives;
 mod open;
 mod order;
 mod prepare;
@@ -18,6 +20,7 @@ mod recover;
 mod send;
 mod steer;
 mod transcript;
+mod watch;
 mod worker;
 
 pub use builder::RunnerBuilder;
@@ -70,7 +73,7 @@ pub struct Runner {
 pub(crate) struct Shared {
     pub services: Arc<Services>,
     _writer: Writer,
-    lives: Arc<live::Lives>,
+    lives: Arc<lives::Lives>,
     runtime: Arc<AgentRuntime>,
     runtimes: Option<AgentRuntimes>,
     interpreter: Option<Interpreter>,

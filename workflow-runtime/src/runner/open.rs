@@ -22,6 +22,10 @@ pub(super) enum Open {
 
 pub(super) struct Opened {
     pub prepared: Prepared,
+    pub taken: Taken,
+}
+
+pub(super) struct Taken {
     pub ownership: Ownership,
     /// A permit to run if the row says `Running`, and otherwise a place in the queue.
     pub place: Option<Permit>,
@@ -95,7 +99,8 @@ impl Shared {
         }
         let (prepared, changes) = self.prepare(runtime, order, Some(&row)).await?;
         let claim = |changes| Write::Claim(row.lease, changes);
-        self.take(order, prepared, changes, claim).await?.map(Open::Owned).ok_or_else(busy)
+        let taken = self.take(&order.origin, &prepared.details, changes, claim).await?;
+        Ok(Open::Owned(Box::new(Opened { prepared, taken: taken.ok_or_else(busy)? })))
     }
 
     /// What the workflow has returned, if the order only starts that run again.
@@ -139,32 +144,34 @@ impl Shared {
         let (prepared, changes) = self.prepare(runtime, order, from.as_ref()).await?;
         let (runtime, workflow) = (runtime.to_string(), prepared.workflow.name().to_owned());
         let create = |changes| Write::Create { runtime, workflow, id: order.id.clone(), changes };
-        self.take(order, prepared, changes, create).await
+        let taken = self.take(&order.origin, &prepared.details, changes, create).await?;
+        Ok(taken.map(|taken| Box::new(Opened { prepared, taken })))
     }
 
-    async fn take(
+    /// Gives `None` if the store refuses.
+    pub(super) async fn take(
         &self,
-        order: &Order,
-        prepared: Prepared,
+        origin: &Origin,
+        details: &Details,
         mut changes: Vec<Change>,
         write: impl FnOnce(Vec<Change>) -> Write,
-    ) -> Result<Option<Box<Opened>>> {
+    ) -> Result<Option<Taken>> {
         let (state, place) = match self.runs.try_acquire() {
             Some(permit) => (RunState::Running, Some(permit)),
             None => (RunState::Pending, self.queue.try_acquire()),
         };
-        if place.is_none() && order.origin != Origin::Wake {
+        if place.is_none() && *origin != Origin::Wake {
             let message = format_args!("{} runs are pending already; try later", self.queue.size);
             return Err(Error::new(ErrorKind::QueueFull, message));
         }
-        changes.push(Change::State(state, prepared.details.to_json()));
+        changes.push(Change::State(state, details.to_json()));
         let db = self.db.clone();
         // Made on the writer's side, so that the run is released even if this future is dropped.
         let taken = self.db.write_then(write(changes), |written| match written? {
             Written::Owner(row) => Ok(Some(Ownership { db, row: *row, run: None, held: true })),
             _ => Ok(None),
         });
-        Ok(taken.await?.map(|ownership| Box::new(Opened { prepared, ownership, place })))
+        Ok(taken.await?.map(|ownership| Taken { ownership, place }))
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) struct Order {
     pub budget: Budget,
     pub model: Option<String>,
     pub allow_writes: Option<bool>,
+    pub waits_for_quota: Option<bool>,
     pub tags: BTreeMap<String, String>,
     pub delegate_g2: Option<String>,
     pub parent: Option<CancellationToken>,
@@ -129,6 +130,7 @@ impl Order {
         self.revisits()
             || self.budget.or(details.budget) != details.budget
             || self.allow_writes.is_some_and(|allow| allow != details.allow_writes)
+            || self.waits_for_quota.is_some_and(|waits| waits != details.waits_for_quota)
             || (self.delegate_g2.is_some() && self.delegate_g2 != details.delegate_g2)
             || (self.model.is_some() && self.model != details.model)
             || (self.origin != Origin::Start && self.input.is_some())

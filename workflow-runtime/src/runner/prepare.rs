@@ -157,6 +157,7 @@ impl Shared {
         details.budget = order.budget.or(details.budget);
         details.model = order.model.clone().or(details.model);
         details.allow_writes = order.allow_writes.unwrap_or(details.allow_writes);
+        details.waits_for_quota = order.waits_for_quota.unwrap_or(details.waits_for_quota);
         details.delegate_g2 = order.delegate_g2.clone().or(details.delegate_g2);
         details.tags.extend(order.tags.clone());
         details.summary = Summary {

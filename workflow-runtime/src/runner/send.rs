@@ -72,11 +72,10 @@ impl Sending {
                 "the workflow of run {run_id} has returned, so it takes no messages"
             ))
         })?;
-        let live = runner.shared.lives.get(&runner.runtime_id(), &run_id);
-        if live.is_some() || !is_new {
+        match is_new {
+            true => runner.tell(&run_id).await?,
             // This fails if it was refused because the run has just been deleted.
-            let row = runner.row(&run_id).await?;
-            live.inspect(|live| live.hear(&row));
+            false => _ = runner.row(&run_id).await?,
         }
         Ok(is_new)
     }

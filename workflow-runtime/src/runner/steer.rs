@@ -1,7 +1,8 @@
 //! Stopping and shutting down.
 
 use super::Runner;
-use super::live::{Live, POLL, Status};
+use super::live::{Live, Status};
+use super::watch::POLL;
 use crate::engine::{Control, agent::all_closed};
 use crate::record::Details;
 use crate::store::{Change, Halt, RunRow, Write, Written};

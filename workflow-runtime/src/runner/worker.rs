@@ -19,7 +19,7 @@ impl Runner {
         self.shared.agents.size
     }
 
-    /// The waiting runs that a decision or a deadline lets go on. Without a [scope](Self::scope)
+    /// The waiting runs that a decision, a message or the clock lets go on. Without a [scope](Self::scope)
     /// it gives those of every agent runtime.
     pub async fn due(&self) -> Result<Vec<RunInfo>, RunError> {
         let query = RunQuery {
@@ -34,8 +34,8 @@ impl Runner {
         Ok(rows.into_iter().filter(due).map(RunInfo::of).collect())
     }
 
-    /// Resumes a run if it is interrupted, [enqueued](crate::Launch::enqueue) or [due](Self::due), until it ends or has only people to
-    /// wait for. Unlike [`resume`](Self::resume) it leaves a stopped or failed run so, and gives
+    /// Resumes a run if it is interrupted, [enqueued](crate::Launch::enqueue) or [due](Self::due), until it ends or waits,
+    /// be it only for the clock. Unlike [`resume`](Self::resume) it leaves a stopped or failed run so, and gives
     /// its error; for a run that waits or has another owner, the error's kind is `Waiting`.
     pub async fn carry_on(&self, id: &str) -> Result<(), RunError> {
         self.shared.carry_on(&self.runtime_id(), id).await.map_err(Error::into_std)
@@ -84,11 +84,12 @@ impl Shared {
             opened.prepared.details.deadline = Some(0);
         }
         opened.prepared.details.enqueued = !waits;
-        let (row, details) = (opened.ownership.row.clone(), opened.prepared.details.to_json());
+        let (row, details) =
+            (opened.taken.ownership.row.clone(), opened.prepared.details.to_json());
         self.db
             .write(Write::Change(row.lease, vec![Change::State(state, details.clone())]))
             .await?;
-        opened.ownership.held = false;
+        opened.taken.ownership.held = false;
         Ok(RunInfo::of(RunRow { state, details, ..row }))
     }
 }

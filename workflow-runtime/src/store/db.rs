@@ -5,13 +5,17 @@ use crate::types::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{mem, thread, time::Duration};
-use tokio::{sync::oneshot, task::coop::unconstrained};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::coop::unconstrained;
 
 /// How long a write that nobody awaits may wait to share a commit with one that somebody does.
 const LINGER: Duration = Duration::from_millis(20);
 
 /// Bytes in one commit, unless a single write has more. Postgres refuses a message over 1 GB.
 const MAX_COMMIT: usize = 64 << 20;
+
+/// Reads in flight. Each takes a thread, and the store would only queue more of them.
+const READS: usize = 16;
 
 type Ack = Box<dyn FnOnce(Result<Written>) + Send>;
 
@@ -20,6 +24,7 @@ pub(crate) struct Db {
     pub store: Arc<dyn Store>,
     queue: Mutex<Queue>,
     ready: Condvar,
+    reads: Semaphore,
     /// Writes that failed and must not be forgotten; see [`Db::insist`].
     unsent: Mutex<Vec<Write>>,
     /// Takes the place of `ready` in [`Db::simulate`].
@@ -59,6 +64,7 @@ impl Db {
             store,
             queue,
             ready: Condvar::new(),
+            reads: Semaphore::new(READS),
             unsent: Mutex::default(),
             #[cfg(feature = "testing")]
             news: tokio::sync::Notify::new(),
@@ -149,7 +155,7 @@ impl Db {
         if !self.store.blocks() {
             return read(&*self.store).map_err(RunError::into_inner);
         }
-        let store = self.store.clone();
+        let (store, _permit) = (self.store.clone(), unconstrained(self.reads.acquire()).await);
         let task = tokio::task::spawn_blocking(move || read(&*store));
         task.await.map_err(broken)?.map_err(RunError::into_inner)
     }

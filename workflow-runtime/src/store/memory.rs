@@ -218,7 +218,9 @@ impl Store for Memory {
         let tables = self.tables.lock();
         let runs = tables.among(query.run.map(|run| vec![run])).into_iter();
         let runs = runs.filter(|run| fits(&query.runtime, &run.row.runtime));
-        let questions = runs.flat_map(|run| run.questions.values()).filter(|(row, place)| {
+        let ids = query.ids.clone().unwrap_or(0..u64::MAX);
+        let questions = runs.flat_map(|run| run.questions.range(ids.clone())).map(|it| it.1);
+        let questions = questions.filter(|(row, place)| {
             fits(&query.key, &row.key)
                 && !(query.open && row.closed)
                 && query.decided_after.is_none_or(|after| *place > after)

@@ -77,6 +77,14 @@ pub trait Store: Send + Sync + 'static {
         Err(fault("this store takes no messages: it does not implement `Store::send`"))
     }
 
+    /// Which runs have been made, claimed, halted, decided, sent to or deleted, by anyone, since
+    /// the call that gave the cursor `after`. A runner asks about a hundred times a second, so
+    /// this must be quick. If the store cannot tell, the runner reads all its runs now and then.
+    fn news(&self, after: Option<u64>) -> StoreResult<News> {
+        let _ = after;
+        Ok(News::default())
+    }
+
     /// Whether calls can block. If not, the runtime makes them in place, which also lets tests
     /// run on a paused clock.
     fn blocks(&self) -> bool {
@@ -120,6 +128,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
         S::send(self, run, key, body)
     }
 
+    fn news(&self, after: Option<u64>) -> StoreResult<News> {
+        S::news(self, after)
+    }
+
     fn blocks(&self) -> bool {
         S::blocks(self)
     }
@@ -127,6 +139,15 @@ impl<S: Store + ?Sized> Store for Arc<S> {
     fn tenure(&self) -> Option<u64> {
         S::tenure(self)
     }
+}
+
+/// What [`Store::news`] gives.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct News {
+    /// For the next call.
+    pub cursor: Option<u64>,
+    /// The runs' numbers, or `None` if any run may have changed.
+    pub runs: Option<Vec<u64>>,
 }
 
 /// A run as of one epoch: the owner's right to write, or what a claimant last saw.
@@ -189,6 +210,15 @@ impl Write {
     /// Whether it only marks a place in the queue, as a runner that merely reads also sends.
     fn is_empty(&self) -> bool {
         matches!(self, Self::Change(_, changes) if changes.is_empty())
+    }
+
+    /// The run that it is [news](Store::news) of, if it does not take that run.
+    fn news(&self) -> Option<u64> {
+        match self {
+            Self::Halt(lease, _) | Self::Delete(lease) => Some(lease.run),
+            Self::Decide { run, .. } => Some(*run),
+            _ => None,
+        }
     }
 }
 
@@ -339,6 +369,8 @@ pub struct QuestionQuery {
     pub open: bool,
     /// Those decided after their run had this many decisions.
     pub decided_after: Option<u64>,
+    /// With `run`: the ids among which they are. It spares a search, and a store may ignore it.
+    pub ids: Option<std::ops::Range<u64>>,
 }
 
 fn now_ms() -> u64 {

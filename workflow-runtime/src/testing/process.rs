@@ -65,7 +65,7 @@ impl Process {
         });
 
         let time = kit.clone();
-        builder.clock = Clock(Arc::new(move || time.now()));
+        builder.clock = Clock::new(move || time.now());
         let (dead, random) = (died.clone(), seed.map(fastrand::Rng::with_seed).map(Mutex::new));
         builder.under_test = Some(Box::new(move || match &random {
             // The workflow is dropped only when it next yields, and must start nothing before then.

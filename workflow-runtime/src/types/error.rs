@@ -2,7 +2,7 @@
 
 use super::{Changes, json};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
-use std::{any::Any, fmt, sync::Arc};
+use std::{any::Any, fmt, sync::Arc, time::Duration};
 
 /// The result of a step, a branch or a workflow.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,7 +43,7 @@ pub enum ErrorKind {
     Stopped,
     /// The run was drained or its runner shut down; it can be resumed.
     Interrupted,
-    /// The run waits for a person.
+    /// The run waits: for a person, a message or a shared budget.
     Waiting,
     /// No such run, workflow or question.
     NotFound,
@@ -100,6 +100,14 @@ pub(crate) struct Tags {
     /// As JSON.
     data: Option<String>,
 }
+
+#[derive(Serialize, Deserialize)]
+struct RetryAfter {
+    retry_after: Duration,
+}
+
+/// If its provider does not say.
+const QUOTA_WAIT: Duration = Duration::from_secs(600);
 
 /// An error in a format that names its fields.
 #[derive(Serialize, Deserialize)]
@@ -185,6 +193,13 @@ impl Error {
         })
     }
 
+    /// States when a [`Quota`](ErrorKind::Quota) will be there again, for a run that
+    /// [waits for it](crate::Launch::wait_for_quota). It takes the place of other data.
+    #[must_use]
+    pub fn retry_after(self, wait: Duration) -> Self {
+        self.with_data(&RetryAfter { retry_after: wait })
+    }
+
     /// What [`with_data`](Self::with_data) attached, if it reads as a `T`.
     pub fn data<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.0.tags.data.as_deref()?).ok()
@@ -251,6 +266,13 @@ impl Error {
         let is_final =
             self.kind().is_run_fatal() || matches!(self.kind(), Invalid | Rejected | Skipped);
         !(is_final || self.0.tags.permanent)
+    }
+
+    /// How long to wait before trying a used-up quota again. No wait mends a rejected key.
+    pub(crate) fn quota_wait(&self) -> Option<Duration> {
+        let wait = self.data().map_or(QUOTA_WAIT, |it: RetryAfter| it.retry_after);
+        (self.kind() == ErrorKind::Quota && !self.0.tags.permanent)
+            .then(|| wait.max(Duration::from_secs(1)))
     }
 
     /// Whether it is no outcome of its step, which was only cut off or is no longer wanted.

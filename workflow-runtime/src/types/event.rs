@@ -18,6 +18,8 @@ use std::{fmt, ops::Range, sync::Arc};
 pub enum Event {
     /// The run starts or resumes.
     Began { at: SystemTime },
+    /// A waiting run goes on from where its process has kept it, so nothing is replayed.
+    Woke { at: SystemTime },
     /// `ctx.phase` was called.
     Phase { title: Arc<str> },
     /// `ctx.log` was called, in the step or the branch with this key.

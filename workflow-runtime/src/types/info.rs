@@ -14,7 +14,7 @@ pub enum RunState {
     Pending,
     /// It is executing.
     Running,
-    /// All that is left to do needs a person. No process has to stay up.
+    /// All that is left to do needs a person, a message or a later time. No process has to stay up.
     Waiting,
     /// Its process died, or it was drained.
     Interrupted,
@@ -85,6 +85,9 @@ pub struct RunInfo {
     pub created: SystemTime,
     /// When its state or summary last changed.
     pub updated: SystemTime,
+    /// When a waiting run goes on by itself, if a process has it in hand: its first sleep ends, its
+    /// first gate times out, or it tries a quota or a shared budget again.
+    pub wakes: Option<SystemTime>,
     /// The caps that a resume keeps unless it is given others.
     pub budget: Budget,
     /// The model of agents that name none.
@@ -143,7 +146,7 @@ pub struct Summary {
     pub written_off: Spend,
     /// What the replayed steps had cost.
     pub saved: Spend,
-    /// Why the run did not complete.
+    /// Why the run did not complete. For one that waits: the quota or shared budget that is used up.
     pub error: Option<Error>,
 }
 

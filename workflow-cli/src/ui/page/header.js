@@ -41,8 +41,8 @@ function gauge(title, used, cap, format) {
 
 /** @param {Status} status */
 function next({ run: { state, summary, workflow }, questions, resumable, advice }) {
-  if (advice.length === 0 || (state === "waiting" && questions.length > 0)) return [];
-  const reason = state === "failed" && summary.error;
+  if (advice.length === 0 || (state === "waiting" && questions.length > 0 && !summary.error)) return [];
+  const reason = (state === "failed" || state === "waiting") && summary.error;
   const why = reason && h("p", "why", reason.kind === "halted" ? `Halted: ${reason.message}` : reason.message);
   if (!resumable) return [why, h("p", "", `To go on: resume it with the program that defines ${workflow}.`)];
   return [why, ...advice.map(({ purpose, command }) => h("p", "", `${purpose}: `, h("code", "", command)))];
@@ -50,11 +50,12 @@ function next({ run: { state, summary, workflow }, questions, resumable, advice 
 
 /** @param {Status} status @param {Model} model */
 export function showHeader(status, { tally, fresh }) {
-  const { id, state, workflow, created, updated, budget, forked_from: parent, summary } = status.run;
+  const { id, state, workflow, created, updated, wakes, budget, forked_from: parent, summary } = status.run;
   document.title = `${status.asking ? `(${status.asking}) ` : ""}${id} · ${state}`;
   update(byId("title"), id);
   update(byId("state"), h("span", `pill ${state}`, state));
   const about = [workflow, `started ${ago(created)}`, parent && `forked from ${parent}`];
+  if (wakes) about.push(`wakes ${date(wakes)}`);
   update(byId("about"), h("span", { title: date(created) }, about.filter(Boolean).join(" · ")));
   byId("stop").hidden = !isOwned(state) && state !== "waiting" && state !== "interrupted";
 

@@ -12,6 +12,7 @@ export type Run = {
   state: string;
   created: Time;
   updated: Time;
+  wakes: Time | null;
   budget: { [Axis in keyof Spend]: number | null };
   forked_from: string | null;
   summary: { spent: Spend; written_off: Spend; saved: Spend; replayed: number; error: Failure | null };

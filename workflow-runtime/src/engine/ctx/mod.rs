@@ -5,8 +5,8 @@ mod values;
 use super::fanout::{BranchScope, BranchSlot};
 use super::gate::Grant;
 use super::limiter::Rank;
-use super::{Run, Workflow};
-use crate::record::{Entry, Within};
+use super::{Run, Workflow, run::Counted};
+use crate::record::{Class, Entry, Within};
 use crate::replay::{Position, Wait};
 use crate::types::{Agent, Budget, Error, ErrorKind, Result, Spend, key::Level};
 use std::{fmt, mem, ops, sync::Arc, task::Poll};
@@ -159,12 +159,17 @@ impl Ctx {
     }
 
     /// Waits for the clock, and gives up the branch's slot meanwhile.
-    pub(crate) async fn sleep_until(&mut self, deadline: u64) {
+    pub(crate) async fn sleep_until(&self, deadline: u64) {
         let clock = &self.run.services.clock;
         if deadline > clock.now() && self.run.dry.is_none() {
-            let _sleeping = self.run.sleeping.count();
-            self.slot.while_away(clock.sleep_until(deadline)).await;
+            self.slot.while_away(Box::pin(clock.sleep_until(deadline))).await;
         }
+    }
+
+    /// Counts a wait, if it is inside a step.
+    pub(crate) fn count_wait(&self, class: Class) -> Option<Counted> {
+        let is_inside = self.path.within.is_some() || !matches!(class, Class::Gate | Class::Value);
+        is_inside.then(|| self.run.waits_in_steps.count())
     }
 
     #[cfg(feature = "dynamic")]

@@ -23,13 +23,15 @@ impl Ctx {
     }
 
     /// Waits until `duration` after the run first came here; a resume waits only for the rest.
-    /// Meanwhile the branch gives up its place in its fan-out.
+    /// Meanwhile the branch gives up its place in its fan-out. A run that only sleeps is
+    /// [`Waiting`](crate::RunState::Waiting), and needs no process until it wakes.
     pub async fn sleep(&mut self, duration: Duration) -> Result<()> {
         let spec = Spec::new(Class::Value, "sleep", Hash::of(&("sleep", duration)));
         // Another duration does not put a run back to sleep that has acted since it woke.
         let spec = Spec { arguments: Some(Hash::of_bytes(b"sleep")), ..spec };
         let deadline =
             self.record(spec, |step| clock::later(step.run.services.clock.now(), duration)).await?;
+        let _waits = (self.run.timers.set(deadline), self.count_wait(Class::Value));
         self.sleep_until(deadline).await;
         Ok(())
     }

@@ -5,7 +5,7 @@ use crate::record::{Body, Decided, parse};
 use crate::store::{MESSAGE_IDS, QuestionRow};
 use crate::types::{Key, QuestionKind};
 use parking_lot::Mutex;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -34,6 +34,8 @@ struct State {
     moved: BTreeMap<u64, String>,
     /// The keys under which the earlier ones are stored.
     stored_keys: HashMap<u64, String>,
+    /// The questions whose decisions may still come.
+    undecided: BTreeSet<u64>,
     decided: HashMap<u64, Decided>,
     waiting: HashMap<u64, Waiting>,
     /// What to cancel when a step replays the entry with this number.
@@ -80,6 +82,7 @@ impl Board {
                 state.damaged.push(row.id);
                 continue;
             };
+            state.undecided.extend(row.decision.is_none().then_some(row.id));
             let moved = moved.get(&row.id).cloned();
             state.moved.extend(moved.clone().map(|key| (row.id, key)));
             state.stored_keys.insert(row.id, row.key.clone());
@@ -193,6 +196,7 @@ impl Board {
             } else if let Some(decided) =
                 row.decision.as_deref().and_then(|it| parse(it, &row.key).ok())
             {
+                state.undecided.remove(&row.id);
                 state.decided.insert(row.id, decided);
                 if let Some(waiting) = state.waiting.remove(&row.id) {
                     waiting.waker.wake();
@@ -212,6 +216,22 @@ impl Board {
         if self.has_reruns.load(Relaxed) {
             self.state.lock().unreached.remove(&entry).inspect(CancellationToken::cancel);
         }
+    }
+
+    /// This question is being stored.
+    pub(super) fn expect(&self, id: u64) {
+        self.state.lock().undecided.insert(id);
+    }
+
+    pub(super) fn oldest_undecided(&self) -> Option<u64> {
+        self.state.lock().undecided.first().copied()
+    }
+
+    /// This question is being closed without a decision.
+    pub fn withdraw(&self, id: u64) {
+        let mut state = self.state.lock();
+        state.undecided.remove(&id);
+        state.waiting.remove(&id);
     }
 
     pub(super) fn stop_waiting(&self, id: u64) {

@@ -4,7 +4,7 @@ use super::board::{Earlier, Reach};
 use crate::engine::{Run, step::ActiveStep};
 use crate::record::{Body, Decided, Entry, Place, stored};
 use crate::replay::Wait;
-use crate::store::{Change, QuestionQuery, Write};
+use crate::store::{Change, MESSAGE_IDS, QuestionQuery, Write};
 use crate::types::{Error, Hash, QuestionKind, Result, Why, clock};
 use futures_util::future::{Either, select};
 use std::future::{pending, poll_fn};
@@ -23,6 +23,7 @@ pub(crate) async fn consult(
     let (run, key, tag) = (step.run.clone(), step.step.place.key.clone(), kind.tag());
     let reached = matches!(kind, QuestionKind::Rerun { .. }).then(|| run.gates.watch(about));
     let (id, deadline) = pose(step, &kind, request, about).await?;
+    let _waits = step.ctx.count_wait(step.step.class);
     let decided = match run.gates.take_decision(id) {
         Some(decided) => decided,
         None if run.dry.is_some() => imagine(step, kind, deadline).await,
@@ -158,6 +159,7 @@ async fn post(step: &ActiveStep<'_>, body: &Body) -> Result<u64> {
     let _working = run.working.count();
     let stored = run.journal.write(|batch| {
         let id = batch.append(&entry);
+        run.gates.expect(id);
         batch.changes.push(Change::Ask { id, key: key.to_string(), body });
     });
     let id = stored.await?;
@@ -211,14 +213,22 @@ pub(crate) async fn listen(run: &Run) -> Error {
 }
 
 async fn fetch_decisions(run: &Run, count: u64) -> Result<()> {
-    let decided_after = Some(run.gates.heard());
+    let (heard, oldest) = (run.gates.heard(), run.gates.oldest_undecided());
     let query = QuestionQuery {
         run: Some(run.number),
-        decided_after,
+        decided_after: Some(heard),
         open: true,
         ..QuestionQuery::default()
     };
-    let rows = run.services.db.read(move |store| store.questions(&query)).await?;
+    // With these, the time that it takes does not grow with the questions that are closed.
+    let ids =
+        oldest.map(|id| id..MESSAGE_IDS).into_iter().chain(Some(MESSAGE_IDS + heard..u64::MAX));
+    let read = run.services.db.read(move |store| {
+        let each =
+            ids.map(|ids| store.questions(&QuestionQuery { ids: Some(ids), ..query.clone() }));
+        Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+    });
+    let rows = read.await?;
     run.gates.hear(&rows, count);
     Ok(())
 }

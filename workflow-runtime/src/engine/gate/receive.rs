@@ -107,7 +107,7 @@ pub(super) async fn receive(
     }
     let kind = QuestionKind::Message { name: name.into() };
     let (id, deadline) = pose(step, &kind, step.step.place.request, 0).await?;
-    let mut decided = run.gates.take_decision(id);
+    let (mut decided, _waits) = (run.gates.take_decision(id), step.ctx.count_wait(Class::Gate));
     let decided = loop {
         if step.ctx.has_lost() {
             step.ctx.slot.while_away(pending::<()>()).await;
@@ -128,6 +128,7 @@ pub(super) async fn receive(
         };
         decided = step.ctx.slot.while_away(news).await?;
     };
+    run.gates.withdraw(id);
     step.decided.push(id);
     Ok(decided)
 }

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 pub(crate) struct Control {
     error: Mutex<Option<Error>>,
     latched: AtomicBool,
+    halt: Mutex<Option<Halt>>,
     cancelled: AtomicBool,
     cancel: Notify,
     decisions: AtomicU64,
@@ -40,7 +41,21 @@ impl Control {
         self.driver.wake();
     }
 
+    /// Lets a later attempt start steps again, unless the run has been asked to halt.
+    pub fn unlatch(&self) {
+        let halt = self.halt.lock();
+        *self.error.lock() = None;
+        self.latched.store(false, SeqCst);
+        halt.inspect(|halt| self.apply(*halt));
+    }
+
     pub fn halt(&self, halt: Halt) {
+        let mut asked = self.halt.lock();
+        *asked = Some(halt).max(*asked);
+        self.apply(halt);
+    }
+
+    fn apply(&self, halt: Halt) {
         match halt {
             Halt::Drain => {
                 self.latch(Error::new(ErrorKind::Interrupted, "the run was interrupted"))

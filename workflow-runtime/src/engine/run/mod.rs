@@ -6,10 +6,11 @@ mod drive;
 mod dry;
 mod siblings;
 mod tally;
+mod timers;
 
 pub(crate) use control::Control;
 pub(crate) use counter::{Counted, Counter};
-pub(crate) use drive::{Ending, drive};
+pub(crate) use drive::{Ending, Flow};
 pub(crate) use dry::{DryRun, Imagination, StandIn};
 
 use super::agent::Streams;
@@ -54,7 +55,6 @@ pub(crate) struct Run {
     pub workflow: String,
     pub id: String,
     pub number: u64,
-    pub epoch: u64,
     /// See [`RunRow::created`].
     pub created: u64,
     /// The number of this attempt's first entry.
@@ -80,11 +80,13 @@ pub(crate) struct Run {
     refreshed: AtomicU64,
     /// Whether the latch has kept any step from its outcome.
     refused: AtomicBool,
-    /// Whether the last poll left it with nothing to do but sleep.
-    pub asleep: AtomicBool,
     /// Steps and writes in flight. An ending run waits for them.
     pub working: Counter,
-    pub sleeping: Counter,
+    /// Steps that pause before another try. The run keeps its owner for them.
+    pub backing_off: Counter,
+    /// Waits inside a step, which may hold a worktree or a `once` key that another owner would need.
+    pub waits_in_steps: Counter,
+    pub timers: timers::Timers,
     /// Live branches.
     pub slots: Counter,
 }
@@ -101,7 +103,6 @@ impl Run {
             workflow: setup.workflow.into(),
             id: row.map(|row| row.id.clone()).unwrap_or_default(),
             number: row.map_or(0, |row| row.lease.run),
-            epoch: row.map_or(0, |row| row.lease.epoch),
             created: row.map_or(u64::MAX, |row| row.created),
             began: replay.began,
             journal: Journal::new(target, control.clone(), replay.history.last),
@@ -118,9 +119,10 @@ impl Run {
             lulls: AtomicU64::new(0),
             refreshed: AtomicU64::new(0),
             refused: AtomicBool::new(false),
-            asleep: AtomicBool::new(false),
             working: Counter::default(),
-            sleeping: Counter::default(),
+            backing_off: Counter::default(),
+            waits_in_steps: Counter::default(),
+            timers: timers::Timers::default(),
             slots: Counter::default(),
             services,
             details,
@@ -294,7 +296,6 @@ impl Run {
         Details {
             summary,
             heard: self.gates.heard(),
-            deadline: self.gates.next_deadline(),
             moved_questions: self.gates.moved(),
             extent: self.journal.extent(&self.details.extent),
             ..self.details.clone()

@@ -270,7 +270,7 @@ impl Seen {
             state,
             run: run.number,
             run_id,
-            epoch: run.epoch,
+            epoch: run.journal.epoch(),
             family,
             lasting: self.lasting,
         };

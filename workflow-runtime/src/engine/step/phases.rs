@@ -347,6 +347,7 @@ impl<'c> ActiveStep<'c> {
             .mul_f64(0.5 + (self.run.jitter(&self.step.place.key, tries) % 512) as f64 / 1024.0);
         let (key, model) = (self.step.place.key.clone(), self.step.name.to_string());
         self.run.notify(|| Event::BackingOff { key, model, wait });
+        let _backing_off = self.run.backing_off.count();
         self.ctx.sleep_until(clock::later(self.run.services.clock.now(), wait)).await;
     }
 

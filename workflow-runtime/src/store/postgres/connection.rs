@@ -29,6 +29,10 @@ impl Connection {
         Ok(Self { client, statements: is_direct.then(HashMap::new) })
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.statements.is_some()
+    }
+
     pub fn query(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Answer<Vec<Row>> {
         self.send(sql, parameters, |client, statement| match statement {
             Some(statement) => client.query(statement, &values(parameters)),

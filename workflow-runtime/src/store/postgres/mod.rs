@@ -3,6 +3,7 @@
 mod batch;
 mod connect;
 mod connection;
+mod news;
 mod owner;
 mod pool;
 
@@ -11,6 +12,7 @@ use ::postgres::types::{ToSql, Type};
 use ::postgres::{Row, error::SqlState};
 use batch::{Appends, Batch};
 use connection::Connection;
+use news::{CHANNEL, Feed};
 use owner::Owner;
 use parking_lot::Mutex;
 use pool::Pool;
@@ -46,6 +48,8 @@ pub struct Postgres {
     batches: Mutex<i64>,
     /// Whether its format has yet to be raised.
     is_older: AtomicBool,
+    /// Started when a runner first asks for news.
+    feed: std::sync::OnceLock<Arc<Mutex<Feed>>>,
     /// Taken only on drop.
     open: Option<(Arc<Pool>, mpsc::Sender<()>, thread::JoinHandle<()>)>,
 }
@@ -86,15 +90,19 @@ impl Postgres {
         let thread = thread::Builder::new().name("workflow-heartbeat".into());
         let thread = thread.spawn(move || beat.1.beat(&beat.0, &closed));
         let open = Some((pool, alive, explain(&place, thread.map_err(Into::into))?));
-        Ok(Self { place, owner, batches: Mutex::new(0), is_older: (format < FORMAT).into(), open })
+        let (batches, feed) = Default::default();
+        Ok(Self { place, owner, batches, is_older: (format < FORMAT).into(), feed, open })
     }
 
     fn request<T>(
         &self,
         request: impl FnMut(&mut Connection) -> Result<T, ::postgres::Error>,
     ) -> StoreResult<T> {
-        let (pool, ..) = self.open.as_ref().expect("the store is open until it is dropped");
-        explain(&self.place, pool.with(PATIENCE, request))
+        explain(&self.place, self.pool().with(PATIENCE, request))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.open.as_ref().expect("the store is open until it is dropped").0
     }
 
     fn query<T>(
@@ -166,7 +174,8 @@ impl Store for Postgres {
         let lease = self.owner.lease.as_secs_f64();
         let head: [Parameter<'_>; 3] =
             [(&self.owner.name, Type::TEXT), (&lease, Type::FLOAT8), (&*number, Type::INT8)];
-        let parameters = [&head[..], &batch.columns()].concat();
+        let changed = Vec::from_iter(writes.iter().filter_map(Write::news).map(signed));
+        let parameters = [&head[..], &batch.columns(), &[(&changed, Type::INT8_ARRAY)]].concat();
         let read = |row: &Row| {
             let written =
                 row.try_get::<_, Vec<&str>>(0)?.into_iter().map(|written| match written {
@@ -177,7 +186,13 @@ impl Store for Postgres {
             written.collect::<Outcome<Vec<_>>>()
         };
         let sql = format!(
-            "SELECT workflow.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10), {SYNCHRONOUS}"
+            "SELECT written, {SYNCHRONOUS}, (
+                 SELECT count(pg_notify('{CHANNEL}', run)) FROM (
+                     SELECT unnest($11)::text UNION ALL
+                     SELECT it::json->>'number' FROM unnest(written) it
+                     WHERE CASE WHEN it LIKE '{{%' THEN it::json->>'state' <> 'completed' END
+                 ) news (run)
+             ) FROM workflow.commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) written"
         );
         Ok(self.owner.report(|| self.query(&sql, &parameters, read))?.pop().unwrap_or_default())
     }
@@ -256,7 +271,7 @@ impl Store for Postgres {
                  INSERT INTO workflow.questions (run, id, key, decided, decision, body)
                  SELECT $1, {MESSAGE_IDS} + decisions, $2, decisions, '', $3 FROM counted
              )
-             SELECT EXISTS (SELECT FROM counted) FROM seen"
+             SELECT EXISTS (SELECT FROM counted), pg_notify('{CHANNEL}', $1::text) FROM seen"
         );
         let run = signed(run);
         let parameters: [Parameter<'_>; 3] =
@@ -279,6 +294,7 @@ impl Store for Postgres {
             (query.key.is_some(), "key = $3"),
             (query.decided_after.is_some(), "decided > $4"),
             (query.open, "NOT closed"),
+            (query.ids.is_some(), "id >= $5 AND id < $6"),
         ]);
         self.query(
             &format!(
@@ -290,6 +306,8 @@ impl Store for Postgres {
                 (&query.run.map(signed), Type::INT8),
                 (&query.key, Type::TEXT),
                 (&query.decided_after.map(signed), Type::INT8),
+                (&query.ids.as_ref().map(|ids| signed(ids.start)), Type::INT8),
+                (&query.ids.as_ref().map(|ids| signed(ids.end)), Type::INT8),
             ],
             |row| {
                 Ok(QuestionRow {
@@ -302,6 +320,10 @@ impl Store for Postgres {
                 })
             },
         )
+    }
+
+    fn news(&self, after: Option<u64>) -> StoreResult<News> {
+        Ok(self.feed.get_or_init(|| Feed::start(self.pool())).lock().read(after))
     }
 
     fn tenure(&self) -> Option<u64> {

@@ -122,6 +122,11 @@ impl Pool {
         )
     }
 
+    /// A connection outside the pool, if there is room for it and its session is its own.
+    pub fn connect_listener(&self) -> Option<postgres::Client> {
+        self.connect_spare().filter(Connection::is_direct).map(|it| it.client)
+    }
+
     fn open(&self) -> Answer<Connection> {
         Connection::open(&self.config, &self.tls)
     }

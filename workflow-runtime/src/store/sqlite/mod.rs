@@ -4,6 +4,7 @@ mod explain;
 mod gitignore;
 mod high_water_mark;
 mod identity;
+mod news;
 mod open;
 mod owners;
 mod read;
@@ -165,6 +166,7 @@ impl Sqlite {
         if !writer.has_begun && !all(Write::is_empty) {
             HighWaterMark::check(db, &self.owners.high_water_mark())?;
             open::raise_format(db)?;
+            db.execute_batch(news::SCHEMA)?;
             // The repository may be newer than the store, which works whether or not git is told.
             let _ = gitignore::ignore_store(&self.path);
             writer.has_begun = true;
@@ -219,6 +221,10 @@ impl Store for Sqlite {
 
     fn questions(&self, query: &QuestionQuery) -> StoreResult<Vec<QuestionRow>> {
         self.read(|db| read::questions(db, query))
+    }
+
+    fn news(&self, after: Option<u64>) -> StoreResult<News> {
+        self.read(|db| news::read(db, after))
     }
 
     fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {

@@ -137,8 +137,9 @@ pub(super) fn writer(path: &Path, owners: &Owners) -> Outcome<Connection> {
             // A row is not split to fill a page, so with SQLite's own 4 KiB every answer or tool
             // result of 2 KB would take a page to itself. Larger pages slow each sync.
             db.execute_batch(&format!(
-                "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA}
-                 PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"
+                "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {SCHEMA} {};
+                 PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT",
+                super::news::SCHEMA
             ))?;
         }
     }

@@ -108,8 +108,9 @@ pub(super) fn blob(db: &Connection, run: u64, name: &str) -> Outcome<Option<Vec<
 
 pub(super) fn questions(db: &Connection, query: &QuestionQuery) -> Outcome<Vec<QuestionRow>> {
     let mut filter = Filter::default();
-    filter.and("id > ?", query.run.map(|run| entry_id(run, 0)));
-    filter.and("id <= ?", query.run.map(|run| entry_id(run, u64::MAX)));
+    let ids = query.ids.clone().unwrap_or(0..u64::MAX);
+    filter.and("id >= ?", query.run.map(|run| entry_id(run, ids.start)));
+    filter.and("id < ?", query.run.map(|run| entry_id(run, ids.end)));
     filter.and("key = ?", query.key.clone());
     filter.and("closed = ?", query.open.then_some(false));
     filter.and("decided > ?", query.decided_after);

@@ -17,7 +17,15 @@ pub(super) fn commit(db: &Connection, owners: &Owners, writes: &[Write]) -> Outc
     let mut batch = Batch { db, owners, append, checked: None };
     batch.execute("BEGIN IMMEDIATE", [])?;
     let written: Outcome<_> = writes.iter().map(|write| batch.apply(write)).collect();
-    let written = written.and_then(|written| batch.execute("COMMIT", []).map(|_| written));
+    let written = written.and_then(|written: Vec<_>| {
+        let changed = writes.iter().zip(&written).filter_map(|(write, written)| match written {
+            Written::Owner(row) => (row.state != RunState::Completed).then_some(row.lease.run),
+            Written::Done => write.news(),
+            Written::Refused => None,
+        });
+        news::add(db, &Vec::from_iter(changed))?;
+        batch.execute("COMMIT", []).map(|_| written)
+    });
     // Some failures, a full disk among them, may have rolled back already.
     if !db.is_autocommit() {
         batch.execute("ROLLBACK", [])?;
@@ -38,6 +46,7 @@ pub(super) fn send(db: &Connection, run: u64, key: &str, body: &str) -> Outcome<
     }
     db.prepare_cached("UPDATE runs SET decisions = decisions + 1 WHERE number = ?")?
         .execute([run])?;
+    news::add(db, &[run])?;
     Ok(transaction.commit().map(|()| Written::Done)?)
 }
 
