@@ -146,6 +146,31 @@ pub fn pipeline(input: TokenStream) -> TokenStream {
     fan_out::expand(fan_out::Form::Pipeline, input.into()).into()
 }
 
+/// Runs branches side by side, and gives the value of the first that succeeds.
+///
+/// It takes items, as in `race!(ctx, items, async |ctx, item| ..)`, or closures of one result type.
+/// The winner is recorded. The others are cancelled, but their effects in flight finish first. If all
+/// fail, the error's `data::<Vec<Error>>()` has their errors.
+///
+/// ```
+/// use std::time::Duration;
+/// use workflow_runtime::prelude::*;
+///
+/// #[workflow]
+/// async fn offer(ctx: &mut Ctx) -> Result<Option<u64>> {
+///     race!(
+///         ctx,
+///         async |ctx| ctx.receive::<u64>("bid").await.map(Some),
+///         async |ctx| ctx.sleep(Duration::from_secs(3600)).await.map(|()| None),
+///     )
+///     .await
+/// }
+/// ```
+#[proc_macro]
+pub fn race(input: TokenStream) -> TokenStream {
+    fan_out::expand(fan_out::Form::Race, input.into()).into()
+}
+
 // workflow-agents documents this macro where it re-exports it.
 #[allow(missing_docs)]
 #[proc_macro_attribute]

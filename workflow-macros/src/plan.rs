@@ -11,6 +11,7 @@ pub enum Kind {
     Agent,
     Parallel,
     Pipeline,
+    Race,
     Gate,
     Call,
 }
@@ -22,6 +23,7 @@ impl Kind {
             Kind::Agent => 'a',
             Kind::Parallel => 'p',
             Kind::Pipeline => 'q',
+            Kind::Race => 'r',
             Kind::Gate => 'g',
             Kind::Call => 'c',
         }

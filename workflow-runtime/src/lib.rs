@@ -56,8 +56,8 @@ extern crate self as workflow_runtime;
 pub use engine::WorkflowTool;
 pub use engine::{
     AgentCall, AgentRuntime, AgentRuntimes, Approve, Approved, Ask, Attachment, Ctx, Detailed,
-    Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Receive, Repair,
-    Reply, Request, Role, Step, StepCtx, StopReason, ToolCall, Workflow, Workspace,
+    Executor, FanOut, Invocation, Isolation, Join, Message, Outcomes, Output, Race, Receive,
+    Repair, Reply, Request, Role, Step, StepCtx, StopReason, ToolCall, Workflow, Workspace,
 };
 #[cfg(feature = "estimate")]
 pub use estimate::{Calls, Checked, Estimate};
@@ -74,7 +74,7 @@ pub use types::{
     RunError, RunInfo, RunState, RuntimeId, Segment, Site, SiteKind, Spend, StepInfo, StepReport,
     Summary, Usage, Usd, Why,
 };
-pub use workflow_macros::{parallel, pipeline, step, workflow};
+pub use workflow_macros::{parallel, pipeline, race, step, workflow};
 pub use {schemars, serde, serde_json};
 
 /// What most workflows need: `use workflow_runtime::prelude::*`.
@@ -90,5 +90,5 @@ pub mod prelude {
     };
     pub use schemars::JsonSchema;
     pub use serde::{Deserialize, Serialize};
-    pub use workflow_macros::{parallel, pipeline, step, workflow};
+    pub use workflow_macros::{parallel, pipeline, race, step, workflow};
 }

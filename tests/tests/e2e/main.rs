@@ -15,6 +15,7 @@ mod limits;
 mod messages;
 mod past;
 mod postgres;
+mod races;
 mod remote;
 mod replay;
 mod runs;

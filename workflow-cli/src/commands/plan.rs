@@ -37,6 +37,7 @@ fn kind(site: &Site) -> &'static str {
         SiteKind::Agent => "agent",
         SiteKind::Parallel => "parallel",
         SiteKind::Pipeline => "pipeline",
+        SiteKind::Race => "race",
         SiteKind::Gate => "gate",
         SiteKind::Call => "call",
     }
@@ -80,7 +81,7 @@ fn mermaid(plan: &Plan) -> String {
                 SiteKind::Agent => writeln!(text, "{indent}{node}([\"{label}\"])"),
                 SiteKind::Gate => writeln!(text, "{indent}{node}{{\"{label}\"}}"),
                 SiteKind::Call => writeln!(text, "{indent}{node}[\"{label}\"]"),
-                SiteKind::Parallel | SiteKind::Pipeline => {
+                SiteKind::Parallel | SiteKind::Pipeline | SiteKind::Race => {
                     let _ = writeln!(text, "{indent}subgraph {node}[\"{label} ({})\"]", kind(site));
                     levels(&key, site).for_each(|(prefix, it)| add(text, &prefix, it, depth + 1));
                     writeln!(text, "{indent}end")

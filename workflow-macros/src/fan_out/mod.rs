@@ -1,4 +1,4 @@
-//! The expansion of `parallel!` and `pipeline!`.
+//! The expansion of `parallel!`, `pipeline!` and `race!`.
 //!
 //! It names no path into the runtime, only methods, so it works under any name of that crate. It
 //! builds no async closure either, because rustc cannot prove those `Send` when they borrow.
@@ -30,6 +30,9 @@ fn try_expand(form: Form, input: TokenStream) -> syn::Result<TokenStream> {
     let context = quote!((#context));
     let Some(items) = items else {
         let branches = stages.chunks(1).map(branch);
+        if form == Form::Race {
+            return Ok(quote!(#context.__racers() #(.branch(#branches))*));
+        }
         let names: Vec<_> =
             (0..stages.len()).map(|index| local(&format!("branch{index}"))).collect();
         let nested = names.iter().fold(quote!(()), |before, name| quote!((#before, #name)));
@@ -43,8 +46,9 @@ fn try_expand(form: Form, input: TokenStream) -> syn::Result<TokenStream> {
     let fan_out = quote!(#context.#method(#letter, #list, #branch));
     let [probe, item] = ["probe", "item"].map(local);
     let hash = quote!(|#probe, #item| #probe.of(#item).digest(#item));
+    let race = (form == Form::Race).then(|| quote!(.__race()));
     // The items come first, since they may use the context.
-    Ok(quote!(match (#items,) { (#list,) => #fan_out.__hash(#hash) }))
+    Ok(quote!(match (#items,) { (#list,) => #fan_out.__hash(#hash) #race }))
 }
 
 /// The closure that takes one item through the stages.

@@ -1,4 +1,4 @@
-//! The arguments of `parallel!` and `pipeline!`, and the mistakes in their shape.
+//! The arguments of `parallel!`, `pipeline!` and `race!`, and the mistakes in their shape.
 
 use crate::plan::Kind;
 use crate::syntax::{self, peel};
@@ -12,6 +12,7 @@ use syn::{Error, Expr, Pat, PatIdent, ReturnType, Stmt, Token, Type};
 pub enum Form {
     Parallel,
     Pipeline,
+    Race,
 }
 
 impl Form {
@@ -19,17 +20,23 @@ impl Form {
         match name {
             "parallel" => Some(Form::Parallel),
             "pipeline" => Some(Form::Pipeline),
+            "race" => Some(Form::Race),
             _ => None,
         }
     }
 
     pub fn kind(self) -> Kind {
-        if self == Form::Parallel { Kind::Parallel } else { Kind::Pipeline }
+        match self {
+            Form::Parallel => Kind::Parallel,
+            Form::Pipeline => Kind::Pipeline,
+            Form::Race => Kind::Race,
+        }
     }
 
     fn usage(self) -> &'static str {
         match self {
             Form::Parallel => "`parallel!(ctx, items, async |ctx, item| ..)`",
+            Form::Race => "`race!(ctx, items, async |ctx, item| ..)`",
             Form::Pipeline => {
                 "`pipeline!(ctx, items, async |ctx, item| .., async |ctx, previous| ..)`"
             }
@@ -83,7 +90,7 @@ impl FanOut {
                 None
             }
             Expr::Tuple(tuple)
-                if form == Form::Parallel
+                if form != Form::Pipeline
                     && closures.is_empty()
                     && tuple.elems.iter().any(is_closure) =>
             {
@@ -95,15 +102,20 @@ impl FanOut {
         if closures.is_empty() {
             return Err(missing("nothing is done with the items", Span::call_site()));
         }
-        if let (Form::Parallel, Some(_), Some(extra)) = (form, &items, closures.get(1)) {
-            let message =
-                "`parallel!` runs one closure over the items; for several stages use `pipeline!`";
+        if let (Form::Parallel | Form::Race, Some(_), Some(extra)) = (form, &items, closures.get(1))
+        {
+            let message = match form {
+                Form::Race => "`race!` takes items and one closure, or closures and no items",
+                _ => {
+                    "`parallel!` runs one closure over the items; for several stages use `pipeline!`"
+                }
+            };
             return Err(Error::new_spanned(extra, message));
         }
         let stages = closures.iter().enumerate().map(|(index, closure)| {
             let place = match (form, &items, index) {
                 (_, None, _) => Place::TupleBranch,
-                (Form::Parallel, ..) => Place::ItemBranch,
+                (Form::Parallel | Form::Race, ..) => Place::ItemBranch,
                 (Form::Pipeline, _, 0) => Place::FirstStage,
                 (Form::Pipeline, ..) => Place::LaterStage,
             };

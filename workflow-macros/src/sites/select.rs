@@ -3,7 +3,7 @@
 use syn::parse::ParseStream;
 use syn::{Expr, Macro, Pat, Token};
 
-pub const MESSAGE: &str = "`select!` cannot race a step, because a resumed run could pick another winner; to limit its time, write `.timeout(..)` on the step, and to run steps side by side, write `parallel!(ctx, async |ctx| .., async |ctx| ..)`";
+pub const MESSAGE: &str = "`select!` cannot race a step, because a resumed run could pick another winner; write `race!(ctx, async |ctx| .., async |ctx| ..)`, or to limit a step's time, `.timeout(..)` on the step";
 
 /// The futures that the macro races, if it is such a `select!`. Its handlers run after the race, so
 /// they are left out.

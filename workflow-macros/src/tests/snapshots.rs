@@ -69,6 +69,17 @@ fn tuple_of_branches() {
 }
 
 #[test]
+fn race_over_items() {
+    assert_snapshot!(fan_out(Form::Race, "ctx, &shops, async |ctx, shop| ask(ctx, shop).await"));
+}
+
+#[test]
+fn race_of_closures() {
+    let input = "ctx, async |ctx| ctx.receive(name).await, async |ctx| ctx.sleep(day).await";
+    assert_snapshot!(fan_out(Form::Race, input));
+}
+
+#[test]
 fn half_typed_body_keeps_its_tokens_and_its_companion() {
     let item = "async fn draft(ctx: &mut Ctx) -> Result<()> { let x = ctx. ; }";
     let expansion = workflow::expand(quote!(), tokens(item)).to_string();

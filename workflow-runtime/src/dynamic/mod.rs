@@ -184,7 +184,7 @@ impl<'c, T: Send + 'static> OpenFanOut<'c, T> {
     /// effects are cancelled, and questions are withdrawn.
     pub async fn cancel(self, trail: &Trail) {
         let (scope, run) = (self.scope.clone(), self.ctx.run.clone());
-        scope.unwanted.cancel();
+        scope.call_off();
         self.close(trail).await;
         let asked = mem::take(&mut *scope.asked.lock());
         asked.iter().for_each(|id| run.gates.withdraw(*id));
@@ -255,7 +255,7 @@ impl<'c, T: Send + 'static> OpenFanOut<'c, T> {
     }
 
     fn start(&mut self, Added { id, trail, ticket, start, .. }: Added<T>, slot: Arc<BranchSlot>) {
-        let scope = Arc::new(BranchScope { scope: self.scope.clone(), used: Default::default() });
+        let scope = BranchScope::new(self.scope.clone());
         let mut path = Path {
             depth: self.ctx.path.depth + 1,
             nesting: self.ctx.path.nesting + 1,
@@ -274,7 +274,7 @@ impl<'c, T: Send + 'static> OpenFanOut<'c, T> {
             let trail = trail.past(Path { position, grant, failure, ..trail.path.clone() });
             let usage = *scope.used.lock();
             if let Some(outer) = outer {
-                outer.count(usage);
+                outer.absorb(&scope);
             }
             (ticket, Ended { id, result, trail, usage })
         })));

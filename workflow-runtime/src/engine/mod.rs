@@ -21,7 +21,7 @@ pub use agent::{
     Output, Repair, Reply, Request, Role, StopReason, ToolCall, Workspace,
 };
 pub use ctx::Ctx;
-pub use fanout::{FanOut, Join, Outcomes};
+pub use fanout::{FanOut, Join, Outcomes, Race};
 pub use gate::{Approve, Approved, Ask, Receive};
 pub(crate) use journal::Journal;
 pub(crate) use run::{Control, Run};

@@ -46,7 +46,11 @@ pub(crate) fn fan_out(run: &Run, letter: char, key: &str, width: usize) -> Span 
     }
     info_span!(
         "fan_out",
-        otel.name = if letter == 'q' { "pipeline" } else { "parallel" },
+        otel.name = match letter {
+            'q' => "pipeline",
+            'r' => "race",
+            _ => "parallel",
+        },
         workflow.run.id = run.id,
         workflow.key = key,
         workflow.branches.total = int(width as u64),

@@ -46,7 +46,7 @@ pub(crate) enum Class {
     Writing,
     Once,
     Gate,
-    /// `now`, `random`, `sleep` and `patched`.
+    /// `now`, `random`, `sleep`, `patched`, and who has won a race.
     Value,
     Emit,
     /// A fan-out, a workflow's code or the input: nothing to replay, but evidence of an edit.

@@ -8,6 +8,7 @@ mod entry;
 mod events;
 mod extent;
 mod question;
+mod race;
 mod session;
 pub(crate) mod text;
 
@@ -18,4 +19,5 @@ pub(crate) use details::Details;
 pub(crate) use entry::{Answer, Class, Entry, Finished, Link, Links, Place, Step, Withheld};
 pub(crate) use extent::Extent;
 pub(crate) use question::{Body, Decided, POLICY, Sent, parse, stored};
+pub(crate) use race::{RACE, Raced};
 pub(crate) use session::{CallNumber, SessionEnd, Turn, Within, Worked};

@@ -10,6 +10,7 @@
 //! | `matching`, `moved` | Which recorded outcome is a step's own |
 //! | `past` | Which outcomes are final, and which effects the run has not come to |
 //! | `sessions` | Which recorded turns an agent goes on from |
+//! | `races` | Which outcomes have lost a race, and stand with its winner |
 //! | `retry` | Which failures a resume tries again |
 //! | `edits` | Evidence that the code has changed |
 //! | `position` | What a path carries from one step to the next |
@@ -27,6 +28,7 @@ mod once;
 mod past;
 mod position;
 mod queues;
+mod races;
 mod retry;
 mod rules;
 mod sessions;
@@ -58,6 +60,7 @@ pub(crate) struct Replay {
     fingerprints: Option<node::Fingerprints>,
     movable: Option<queues::Queues<moved::Pool>>,
     past: Option<past::Past>,
+    in_key_order: Option<races::InKeyOrder>,
     diverged: bool,
     code_seen: HashSet<u128>,
     misses_blamed_on_damage: usize,
@@ -206,6 +209,7 @@ impl Replay {
             fingerprints: None,
             movable: None,
             past: None,
+            in_key_order: None,
             diverged: false,
             code_seen: HashSet::new(),
             misses_blamed_on_damage: 0,

@@ -5,6 +5,7 @@
 //! | It ended its branch | A fork, or a resume after the workflow has returned |
 //! | Its own branch went on | `retry_failed`, unless a later try of the same request succeeded |
 //! | An effect rests on it, or it is a gate's timeout | `redo` of its key; `redo_failed` if it ended its branch |
+//! | It has lost a race | `redo` of the race |
 
 use super::History;
 use super::node::{Node, State};
@@ -118,7 +119,9 @@ impl History {
         self.trace_effects();
         let (followed, mut succeeded) = (self.followed_in_own_branch(), HashMap::new());
         let request = |node: &Node| (node.place.request, Key::new(&node.place.key).branch());
-        let failures = || self.nodes.iter().enumerate().filter(|(_, node)| is_failure(node));
+        let losers = self.all_losers();
+        let counts = |(index, node): &(usize, &Node)| is_failure(node) && !losers.contains(index);
+        let failures = || self.nodes.iter().enumerate().filter(counts);
         let failed: HashSet<_> = failures().map(|(_, node)| node.place.request).collect();
         for node in
             self.nodes.iter().filter(|it| it.is_completed() && failed.contains(&it.place.request))

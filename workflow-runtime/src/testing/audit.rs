@@ -91,7 +91,10 @@ impl Audit {
         let is_lost = |key: &str| {
             // The outcome of a call stands for the steps of its workflow.
             let is_in_call = Key::new(key).segments().any(|it| self.called.contains(it.key));
-            !(reached.contains(key) || key.contains("~p") || is_in_call)
+            let is_race =
+                |it: &str| it.rsplit(['/', '~']).next().is_some_and(|it| it.starts_with('r'));
+            let may_have_lost = key.contains("~p") || Key::new(key).fan_outs().any(is_race);
+            !(reached.contains(key) || may_have_lost || is_in_call)
         };
         let lost: Vec<_> = self.stored.values().filter(|it| is_lost(&it.step.key)).collect();
         if lost.is_empty() {

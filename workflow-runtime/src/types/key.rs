@@ -1,7 +1,7 @@
 //! Step keys. Stored records depend on their spelling.
 //!
 //! ```text
-//! key     = segment ("/" branch)? ("/" key)?     a branch follows each `p`, `q` or `t` segment
+//! key     = segment ("/" branch)? ("/" key)?     a branch follows each `p`, `q`, `r` or `t` segment
 //! segment = site | site dynamic | dynamic
 //! site    = letter number ("." visit)?           numbered by the macros
 //! dynamic = "~" letter number                    numbered as the code runs
@@ -136,7 +136,7 @@ impl<'a> Key<'a> {
         self.0.split('/').map(move |name| {
             let (is_branch, end) = (after_fan_out, start + name.len());
             let construct = name.rsplit_once('~').map_or(name, |(_, last)| last);
-            after_fan_out = !is_branch && construct.starts_with(['p', 'q', 't']);
+            after_fan_out = !is_branch && construct.starts_with(['p', 'q', 'r', 't']);
             start = end + 1;
             Segment { name, key: &self.0[..end], is_branch }
         })

@@ -54,6 +54,8 @@ pub enum SiteKind {
     Parallel,
     /// `pipeline!`.
     Pipeline,
+    /// `race!`.
+    Race,
     /// `ctx.approve` or `ctx.ask`.
     Gate,
     /// Any other call that is handed the context.
@@ -67,6 +69,7 @@ impl SiteKind {
             Self::Agent => 'a',
             Self::Parallel => 'p',
             Self::Pipeline => 'q',
+            Self::Race => 'r',
             Self::Gate => 'g',
             Self::Call => 'c',
         }

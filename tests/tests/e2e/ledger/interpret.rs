@@ -35,11 +35,12 @@ type Item = (char, usize);
 struct Interpreter {
     world: Shared,
     edits_in: EditsIn,
+    is_script: bool,
 }
 
 /// The workflow and its input.
 pub fn compile(world: &Shared, case: &Case, program: &[Statement]) -> (Workflow, String) {
-    let it = Interpreter { world: world.clone(), edits_in: case.edits_in };
+    let it = Interpreter { world: world.clone(), edits_in: case.edits_in, is_script: case.script };
     let input = if case.edits_in == EditsIn::Input { hash(program) } else { 0 };
     let sites = if case.script { Arc::default() } else { sites(program).into() };
     let program = Arc::<[Statement]>::from(program);
@@ -204,6 +205,7 @@ impl Interpreter {
                 let fan = Fan { throws: true, ..Fan::default() };
                 self.fan(ctx, path, *id, &fan, branches.collect()).await
             }
+            Shape::Race(items) if !self.is_script => self.race(ctx, path, *id, items, body).await,
             Shape::Open(items) | Shape::Race(items) => self.open(ctx, path, statement, items).await,
         }
     }
@@ -247,6 +249,35 @@ impl Interpreter {
         }
         (path.last, path.approved) = (self.join(&outcomes), false);
         if fan.throws { outcomes.all().map(drop) } else { Ok(()) }
+    }
+
+    async fn race(
+        &self,
+        ctx: &mut Ctx,
+        path: &mut Path,
+        id: Id,
+        items: &Items,
+        body: &[Statement],
+    ) -> Result<()> {
+        let branch = |(index, item): (usize, Item)| {
+            let mut path = path.branch(id, format!("{index}={}", item.0), body);
+            path.enter(id, item);
+            path.place.raced = true;
+            (item.0, path)
+        };
+        let branches = Vec::from_iter(path.list(items).into_iter().enumerate().map(branch));
+        path.tag(ctx, id, 'r');
+        let race = ctx.__fan_out('r', branches, |branch: Branch<(char, Path)>| async {
+            let (mut ctx, (_, mut path)) = branch.split();
+            self.block(&mut ctx, &mut path, body).await.map(|()| path.item + &path.last)
+        });
+        let result = race.__hash(|_, branch| branch.0.into()).__race().await;
+        if let Some(error) = result.as_ref().err().filter(|it| it.kind().is_run_fatal()) {
+            return Err(error.clone());
+        }
+        // The message of a lost race quotes those of its branches, panics too.
+        (path.last, path.approved) = (self.join(&[result.map_err(|_| "lost".into())]), false);
+        Ok(())
     }
 
     /// A value that depends on all of `results`, whose bits say which succeeded.

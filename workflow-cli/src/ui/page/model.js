@@ -7,7 +7,7 @@ export const HUES = 6;
 const MOST_SITES = 60;
 
 /** @type {Record<string, string>} */
-const KINDS = { a: "agent", p: "parallel", q: "pipeline", g: "gate", c: "call" };
+const KINDS = { a: "agent", p: "parallel", q: "pipeline", r: "race", g: "gate", c: "call" };
 
 /** @returns {Tally} */
 export function emptyTally() {

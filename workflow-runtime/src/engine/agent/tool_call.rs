@@ -261,10 +261,10 @@ fn context(meter: &Meter, session: u64, call: CallNumber, slot: Arc<BranchSlot>)
         depth: outer.depth + 1,
         nesting: outer.nesting + 1,
         phase: outer.phase.clone(),
-        scope: outer.scope.as_ref().map(|branch| {
-            let scope = Arc::new(Scope::shielded(branch.scope.clone()));
-            Arc::new(BranchScope { scope, used: Default::default() })
-        }),
+        scope: outer
+            .scope
+            .as_ref()
+            .map(|branch| BranchScope::new(Arc::new(Scope::shielded(branch.scope.clone())))),
         within: Some(Arc::new(Within { session, call: Some(call), salt: 0, timeout: None })),
         ..Path::default()
     };

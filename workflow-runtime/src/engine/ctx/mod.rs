@@ -2,13 +2,14 @@
 
 mod values;
 
-use super::fanout::{BranchScope, BranchSlot};
+use super::fanout::{Arrival, BranchScope, BranchSlot};
 use super::gate::Grant;
 use super::limiter::Rank;
 use super::{Run, Workflow, run::Counted};
 use crate::record::{Class, Entry, Within};
 use crate::replay::{Position, Wait};
 use crate::types::{Agent, Budget, Error, ErrorKind, Result, Spend, key::Level};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, mem, ops, sync::Arc, task::Poll};
 
 /// Workflows and fan-outs inside each other. Each costs stack and lengthens every key below it.
@@ -44,7 +45,7 @@ pub(crate) struct Path {
     pub phase: Option<Arc<str>>,
     /// An approval that no step has used yet.
     pub grant: Option<Arc<Grant>>,
-    /// Set in a branch of an open fan-out.
+    /// Set in a branch of a race or an open fan-out.
     pub scope: Option<Arc<BranchScope>>,
     /// The entry of the last step, if it failed. Whatever comes next on the path has handled that.
     pub failure: Option<u64>,
@@ -148,9 +149,34 @@ impl Ctx {
         }
     }
 
-    /// Whether an open fan-out around this branch is ending without it.
+    /// Whether a race or an open fan-out around this branch is ending without it.
     pub(crate) fn has_lost(&self) -> bool {
         self.path.scope.as_ref().is_some_and(|branch| branch.scope.is_closed())
+    }
+
+    /// In a race: waits for the turn of something that has happened at this time, and for ever if
+    /// another branch has won by then. The race waits for as long as the turn is held.
+    pub(crate) async fn arrive(&self, at: u64) -> Option<(Arrival, Vec<Counted>)> {
+        let scope = &self.path.scope.as_ref().filter(|_| self.run.dry.is_none())?.scope;
+        let arrival = scope.contests().last()?.arrive(at);
+        self.run.replayed().await;
+        arrival.admitted().await;
+        if scope.contests().any(|it| it.is_won.load(Relaxed)) {
+            drop(arrival);
+            return self.slot.while_away(std::future::pending()).await;
+        }
+        Some((arrival, scope.count()))
+    }
+
+    /// Keeps a step that would only be cancelled from starting in a race that its record has decided.
+    pub(crate) async fn let_race_replay(&self) {
+        let Some(scope) = self.path.scope.as_ref().map(|it| &it.scope) else { return };
+        if scope.contests().any(|it| it.is_replaying.load(Relaxed)) {
+            self.run.replayed().await;
+        }
+        if scope.contests().any(|it| it.is_won.load(Relaxed)) {
+            self.slot.while_away(std::future::pending()).await
+        }
     }
 
     /// See [`Within::salt`].

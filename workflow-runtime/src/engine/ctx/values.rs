@@ -33,6 +33,7 @@ impl Ctx {
             self.record(spec, |step| clock::later(step.run.services.clock.now(), duration)).await?;
         let _waits = (self.run.timers.set(deadline), self.count_wait(Class::Value));
         self.sleep_until(deadline).await;
+        self.arrive(deadline).await;
         Ok(())
     }
 

@@ -1,23 +1,30 @@
-//! What [`parallel!`](crate::parallel) and [`pipeline!`](crate::pipeline) return.
+//! What [`parallel!`](crate::parallel), [`pipeline!`](crate::pipeline) and [`race!`](crate::race) return.
 
+mod contest;
 mod drive;
 mod fail_fast;
+mod fan;
 mod item;
 mod outcomes;
+mod race;
+mod racers;
 pub(crate) mod scheduler;
 mod scope;
 mod slot;
 mod tuple;
 
+pub(crate) use contest::Arrival;
 pub use item::ItemProbe;
 pub use outcomes::Outcomes;
+pub use racers::Race;
 pub(crate) use scope::{BranchScope, Scope};
 pub(crate) use slot::BranchSlot;
 pub use tuple::{Join, Tuple};
 
 use super::Ctx;
 use crate::types::{Result, key};
-use drive::{MAX_WIDTH, Options, drive};
+use drive::drive;
+use fan::{MAX_WIDTH, Options};
 use futures_util::future::BoxFuture;
 use std::{fmt, marker::PhantomData};
 
@@ -59,6 +66,13 @@ impl<I, T, F> FanOut<'_, I, T, F> {
         Self { hash, ..self }
     }
 
+    fn hash_items(&mut self) {
+        if self.options.keys.is_none() {
+            let hash = |item| (self.hash)(ItemProbe::NONE, item);
+            self.options.contents = self.items.iter().map(hash).collect();
+        }
+    }
+
     /// Runs at most this many branches at once. One that waits on a gate or a sleep does not count.
     pub fn concurrency(mut self, branches: usize) -> Self {
         self.options.concurrency = Some(branches);
@@ -92,10 +106,7 @@ where
     type IntoFuture = BoxFuture<'c, Self::Output>;
 
     fn into_future(mut self) -> Self::IntoFuture {
-        if self.options.keys.is_none() {
-            let hash = |item| (self.hash)(ItemProbe::NONE, item);
-            self.options.contents = self.items.iter().map(hash).collect();
-        }
+        self.hash_items();
         Box::pin(drive(self.ctx, self.letter, self.items, self.options, self.branch))
     }
 }

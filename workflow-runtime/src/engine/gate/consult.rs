@@ -2,7 +2,7 @@
 
 use super::board::{Earlier, Reach};
 use crate::engine::{Run, step::ActiveStep};
-use crate::record::{Body, Decided, Entry, Place, stored};
+use crate::record::{Body, Class, Decided, Entry, Place, stored};
 use crate::replay::Wait;
 use crate::store::{Change, MESSAGE_IDS, QuestionQuery, Write};
 use crate::types::{Error, Hash, QuestionKind, Result, Why, clock};
@@ -22,6 +22,7 @@ pub(crate) async fn consult(
 ) -> Result<Decided> {
     let (run, key, tag) = (step.run.clone(), step.step.place.key.clone(), kind.tag());
     let reached = matches!(kind, QuestionKind::Rerun { .. }).then(|| run.gates.watch(about));
+    step.arrival = None;
     let (id, deadline) = pose(step, &kind, request, about).await?;
     let _waits = step.ctx.count_wait(step.step.class);
     let decided = match run.gates.take_decision(id) {
@@ -39,6 +40,9 @@ pub(crate) async fn consult(
         }
         None => step.ctx.slot.while_away(wait(&run, id, &key, tag, deadline)).await?,
     };
+    if step.step.class == Class::Gate {
+        step.arrival = step.ctx.arrive(decided.at).await.map(Box::new);
+    }
     step.decided.push(id);
     Ok(decided)
 }

@@ -25,6 +25,18 @@ struct Queue {
     receivers: BTreeMap<u64, Waker>,
 }
 
+/// Leaves nothing behind of a wait that has ended without a message.
+struct Receiver<'a>(&'a Inbox, &'a str, u64);
+
+impl Drop for Receiver<'_> {
+    fn drop(&mut self) {
+        let Self(inbox, name, question) = self;
+        if let Some(queue) = inbox.0.lock().by_name.get_mut(*name) {
+            queue.receivers.remove(question);
+        }
+    }
+}
+
 impl Queue {
     fn has_one_by(&self, deadline: Option<u64>) -> bool {
         self.messages.front().is_some_and(|(_, it)| deadline.is_none_or(|last| it.at <= last))
@@ -47,6 +59,12 @@ impl Inbox {
         std::mem::take(&mut queue.receivers).into_values().for_each(Waker::wake);
     }
 
+    /// When the one that [`take`](Self::take) would give was stored.
+    pub fn next_at(&self, name: &str, deadline: Option<u64>) -> Option<u64> {
+        let state = self.0.lock();
+        Some(state.by_name.get(name).filter(|it| it.has_one_by(deadline))?.messages.front()?.1.at)
+    }
+
     /// The oldest with this name, unless it came after the deadline.
     pub fn take(&self, name: &str, deadline: Option<u64>) -> Option<(u64, Sent)> {
         let mut state = self.0.lock();
@@ -55,6 +73,7 @@ impl Inbox {
 
     /// Completes when there is one to take. It takes none, so it can be dropped.
     pub async fn filled(&self, name: &str, deadline: Option<u64>, question: u64) {
+        let _receiver = Receiver(self, name, question);
         poll_fn(|cx| {
             let mut state = self.0.lock();
             let queue = state.by_name.entry(name.into()).or_default();

@@ -93,15 +93,10 @@ pub(super) async fn receive(
     fits: &mut (dyn FnMut(&Value) -> Result<(), String> + Send),
 ) -> Result<Decided> {
     let (run, key) = (step.run.clone(), step.step.place.key.clone());
-    let mut take = |step: &mut ActiveStep<'_>, deadline| {
-        let (id, sent) = run.gates.inbox.take(name, deadline)?;
-        step.decided.push(id);
-        let by = if fits(&sent.value).is_ok() { A_MESSAGE } else { A_MISFIT };
-        Some(Decided { decision: Some(Decision::Answer(sent.value)), by: by.into(), at: sent.at })
-    };
+    step.arrival = None;
     // The question of an earlier attempt has the deadline.
     if !is_asked(step)
-        && let Some(received) = take(step, None)
+        && let Some(received) = take(step, name, None, fits).await
     {
         return Ok(received);
     }
@@ -112,9 +107,13 @@ pub(super) async fn receive(
         if step.ctx.has_lost() {
             step.ctx.slot.while_away(pending::<()>()).await;
         }
-        let by_a_person = decided.take_if(|it| it.decision.is_some());
-        if let Some(it) = by_a_person.or_else(|| take(step, deadline)).or(decided) {
-            break it;
+        let by_a_person = decided.as_ref().is_some_and(|it| it.decision.is_some());
+        if !by_a_person && let Some(received) = take(step, name, deadline, fits).await {
+            break received;
+        }
+        if let Some(decided) = decided {
+            step.arrival = step.ctx.arrive(decided.at).await.map(Box::new);
+            break decided;
         }
         if run.dry.is_some() {
             break imagine(step, kind, deadline).await;
@@ -131,4 +130,19 @@ pub(super) async fn receive(
     run.gates.withdraw(id);
     step.decided.push(id);
     Ok(decided)
+}
+
+async fn take(
+    step: &mut ActiveStep<'_>,
+    name: &str,
+    deadline: Option<u64>,
+    fits: &mut (dyn FnMut(&Value) -> Result<(), String> + Send),
+) -> Option<Decided> {
+    let inbox = &step.run.gates.inbox;
+    let arrival = step.ctx.arrive(inbox.next_at(name, deadline)?).await;
+    let (id, sent) = inbox.take(name, deadline)?;
+    step.arrival = arrival.map(Box::new);
+    step.decided.push(id);
+    let by = if fits(&sent.value).is_ok() { A_MESSAGE } else { A_MISFIT };
+    Some(Decided { decision: Some(Decision::Answer(sent.value)), by: by.into(), at: sent.at })
 }

@@ -55,7 +55,10 @@ impl Execution {
         }
         let is_guarded = step.once.is_some() || step.approvals.cover_an_effect();
         let scope = step.ctx.path.scope.as_ref().map(|branch| branch.scope.clone());
-        if let Some(scope) = &scope {
+        if let Some(scope) = scope.as_ref().filter(|_| step.executing.is_empty()) {
+            if !step.step.class.writes() {
+                Box::pin(step.ctx.let_race_replay()).await;
+            }
             step.executing = scope.enter().await;
         }
         run.admit()?;

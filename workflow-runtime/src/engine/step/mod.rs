@@ -6,6 +6,7 @@ mod context;
 mod execution;
 mod meter;
 mod once;
+mod outcome;
 mod phases;
 mod stopwatch;
 mod window;

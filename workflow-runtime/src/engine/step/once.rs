@@ -103,7 +103,14 @@ pub(super) async fn look_up(step: &mut ActiveStep<'_>) -> Result<()> {
         });
     }
     once.facts.own = once.slot.as_deref().cloned().flatten();
-    if !matches!(once.facts.own, Some(Once::Done(_))) && !step.ctx.has_lost() {
+    // It is still in flight for all that anyone knows, so a race that it loses waits for it.
+    if matches!(once.facts.own, Some(Once::InDoubt { .. }))
+        && let Some(branch) = step.ctx.path.scope.as_ref().filter(|it| it.scope.is_in_race())
+    {
+        step.executing = branch.scope.count();
+    }
+    let has_lost = step.executing.is_empty() && step.ctx.has_lost();
+    if !matches!(once.facts.own, Some(Once::Done(_))) && !has_lost {
         once.read_claims(&run, &name).await?;
     }
     Ok(())

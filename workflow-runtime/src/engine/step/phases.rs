@@ -7,14 +7,15 @@
 
 use super::once::{self, OnceKey};
 use super::{Performed, Spec, Work, ask::ask};
+use crate::engine::fanout::Arrival;
 use crate::engine::gate::{self, Approvals};
 use crate::engine::run::Counted;
 use crate::engine::{Ctx, Run, trace};
-use crate::record::{Answer, Class, Entry, Finished, Place, SessionEnd, Step, Withheld};
+use crate::record::{Answer, Class, Entry, Finished, Place, Step, Withheld};
 use crate::replay::{Execute, Recorded, Unusable, Verdict, Wait, Wanted, fingerprint_after};
 use crate::store::Change;
 use crate::types::{Error, ErrorKind, Event, Result, Spend};
-use crate::types::{StepInfo, StepReport, Usage, Why, clock};
+use crate::types::{StepInfo, StepReport, Why, clock};
 use std::{future::pending, mem, sync::Arc, time::Duration};
 
 /// The pause before the first retry. Each doubles it, up to [`LONGEST_PAUSE`].
@@ -38,6 +39,8 @@ pub(crate) struct ActiveStep<'c> {
     pub inherited: Option<Spend>,
     /// Keeps the open fan-outs around it from ending while the step executes.
     pub executing: Vec<Counted>,
+    /// A gate's [turn](Ctx::arrive) in a race.
+    pub arrival: Option<Box<(Arrival, Vec<Counted>)>>,
     /// Open while it executes.
     pub span: tracing::Span,
 }
@@ -117,6 +120,7 @@ impl<'c> ActiveStep<'c> {
             decided: Vec::new(),
             inherited: None,
             executing: Vec::new(),
+            arrival: None,
             span: tracing::Span::none(),
         }
     }
@@ -152,8 +156,7 @@ impl<'c> ActiveStep<'c> {
                 Box::pin(once::look_up(self)).await?;
             }
             let verdict = self.verdict(work, waited);
-            if !matches!(verdict, Verdict::Reuse { .. } | Verdict::Share(_)) && self.ctx.has_lost()
-            {
+            if !matches!(verdict, Verdict::Reuse { .. } | Verdict::Share(_)) && self.has_lost() {
                 return self.ctx.slot.while_away(pending()).await;
             }
             match verdict {
@@ -196,6 +199,19 @@ impl<'c> ActiveStep<'c> {
         }
     }
 
+    /// The outcome that the record has for it, if any. If there is none, [`store`](Self::store) one.
+    pub async fn recall(&mut self, work: &mut dyn Work) -> Result<Option<Recorded>> {
+        Ok(match self.resolve(work).await? {
+            Resolved::Concluded(concluded) => Some(concluded.recorded),
+            Resolved::Settled(settled) => self.commit(*settled).await?.map(|it| it.recorded),
+            Resolved::Execute => None,
+        })
+    }
+
+    fn has_lost(&self) -> bool {
+        self.executing.is_empty() && self.ctx.has_lost()
+    }
+
     fn verdict(&self, work: &mut dyn Work, waited: Wait) -> Verdict {
         let run = &self.run;
         let mut accept = |answer: &Answer| {
@@ -213,7 +229,7 @@ impl<'c> ActiveStep<'c> {
             waited,
             listed: run.gates.was_doubted(&self.step.place.key),
             is_asked: self.step.class == Class::Gate && gate::is_asked(self),
-            has_lost: self.ctx.has_lost(),
+            has_lost: self.has_lost(),
             has_session: self.plan.session.is_some(),
             once: self.once.as_ref().map(|once| &once.facts),
             accept: &mut accept,
@@ -365,7 +381,7 @@ impl<'c> ActiveStep<'c> {
         path.failure = finished.outcome.is_err().then_some(recorded.0);
         self.approvals.conclude(&self.run, recorded, &mut path.grant);
         if let Some(scope) = &path.scope {
-            scope.count(finished.usage);
+            scope.add(finished);
         }
         self.ctx.spent = self.ctx.spent + finished.whole_spend();
         self.run.ledger.concluded(finished.spend, finished.outcome.is_err());
@@ -395,61 +411,6 @@ impl<'c> ActiveStep<'c> {
                 })
             });
         }
-    }
-
-    /// An outcome that took no time and cost nothing.
-    pub fn outcome(&self, outcome: Result<Answer>) -> Finished {
-        Finished {
-            step: self.step.clone(),
-            spend: Spend::default(),
-            approval: self.step.covered_by,
-            outcome,
-            why: self.plan.why,
-            started: self.run.services.clock.now(),
-            micros: 0,
-            usage: Usage::default(),
-            cost: None,
-            attempts: 0,
-            model: None,
-            leads_to: None,
-            replaces: self.plan.replaces,
-            kept_by: None,
-            withheld: None,
-            session: None,
-        }
-    }
-
-    /// Fails the step before it has acted, which changes nothing known about its `once` key.
-    pub fn decline(&self, error: Error) -> Finished {
-        let mut finished = self.outcome(Err(error.not_performed()));
-        finished.step.once = None;
-        finished
-    }
-
-    /// An outcome that the step takes without executing, with the details of where it comes from.
-    pub(super) fn adopt(
-        &mut self,
-        outcome: Result<Answer>,
-        source: Option<&Recorded>,
-        by: String,
-    ) -> Box<Performed> {
-        self.run.foresee(|preview| preview.would_keep.push(StepInfo::of(&self.step)));
-        self.approvals.record_use(&mut self.step);
-        let why = if self.plan.why == Why::Unreadable { Why::Unreadable } else { Why::New };
-        let mut finished =
-            Finished { kept_by: Some(by), why, replaces: None, ..self.outcome(outcome) };
-        if let Some(Recorded(_, source)) = source {
-            (finished.started, finished.micros) = (source.started, source.micros);
-            (finished.usage, finished.cost) = (source.usage, source.cost);
-            (finished.attempts, finished.model) = (source.attempts, source.model.clone());
-            let turns = source.session.as_deref().cloned();
-            finished.session =
-                turns.map(|it| SessionEnd { earlier: Spend::default(), ..it }.into());
-        }
-        // In place of a transcript it has the number of the entry that has one.
-        let is_call = source.filter(|it| it.1.attempts > 0);
-        let transcript = is_call.map(|it| it.0.to_string().into_bytes());
-        Box::new(Performed { transcript, ..finished.into() })
     }
 
     /// Whether it is an agent that was cut off and has turns to start from, so that this is no new try.
