@@ -53,6 +53,7 @@ fn go_on(run: &RunInfo, asks: bool) -> Option<Resume> {
         }
         // With the same code and input it would only end the same way.
         RunState::Failed if run.has_returned() || is_halted(run) => "Once that is put right",
+        RunState::Waiting if run.summary.error.is_some() => "Once there is more",
         RunState::Waiting if asks => "Then",
         _ => "To go on",
     };

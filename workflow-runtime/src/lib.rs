@@ -61,7 +61,9 @@ pub use engine::{
 };
 #[cfg(feature = "estimate")]
 pub use estimate::{Calls, Checked, Estimate};
-pub use runner::{Launch, Recover, RunFilter, RunHandle, Runner, RunnerBuilder, Sending};
+pub use runner::{
+    Budgeting, Launch, Recover, RunFilter, RunHandle, Runner, RunnerBuilder, Sending,
+};
 #[cfg(feature = "postgres")]
 pub use store::Postgres;
 #[cfg(feature = "sqlite")]
@@ -70,9 +72,9 @@ pub use store::{Memory, Store};
 pub use tokio_util::sync::CancellationToken;
 pub use types::{
     Agent, Budget, Changes, Decision, Effort, Error, ErrorKind, Event, Failure, FanOutSummary, Key,
-    Param, Permissions, Plan, Preview, Question, QuestionKind, Quote, Result, RetriedBy, Risk,
-    RunError, RunInfo, RunState, RuntimeId, Segment, Site, SiteKind, Spend, StepInfo, StepReport,
-    Summary, Usage, Usd, Why,
+    Param, Period, Permissions, Plan, Preview, Question, QuestionKind, Quote, Result, RetriedBy,
+    Risk, RunError, RunInfo, RunState, RuntimeId, Segment, SharedBudget, Site, SiteKind, Spend,
+    StepInfo, StepReport, Summary, Usage, Usd, Why,
 };
 pub use workflow_macros::{parallel, pipeline, race, step, workflow};
 pub use {schemars, serde, serde_json};

@@ -5,7 +5,7 @@ use workflow_runtime::prelude::*;
 use workflow_runtime::{Executor, Quote, Reply, Request, RunState, Spend, Usage, Usd};
 
 /// Calls are quoted at $0.10 and cost $0.04.
-fn priced() -> World {
+pub fn priced() -> World {
     let world = World::default();
     world.state().quote = Quote { priced: true, max_tokens: None, max_usd: Some(Usd::new(0.10)) };
     world.state().bill = (Usage::new(30, 10), Some(Usd::new(0.04)));

@@ -19,6 +19,7 @@ mod races;
 mod remote;
 mod replay;
 mod runs;
+mod shared_budgets;
 mod stores;
 mod support;
 mod waits;

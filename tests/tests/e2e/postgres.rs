@@ -52,6 +52,13 @@ async fn a_host_hears_of_runs_by_notification_and_behind_a_pooler_too() {
     crate::waits::check_host(|| Postgres::connect(&pooler.url).unwrap()).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_shared_budget_holds_across_connections() {
+    let server = PostgresServer::start();
+    crate::shared_budgets::check_cap(|| Postgres::connect(&server.url()).unwrap()).await;
+}
+
 #[test]
 #[ignore = "needs PostgreSQL and openssl"]
 fn connecting_is_safe_and_tells_no_secrets() {

@@ -26,6 +26,12 @@ pub struct Recurring {
     pub input: String,
     /// The caps of each run.
     pub budget: Budget,
+    /// See [`Launch::charge_to`].
+    #[serde(default)]
+    pub charge_to: Option<String>,
+    /// See [`Launch::wait_for_quota`].
+    #[serde(default)]
+    pub wait_for_quota: bool,
     /// See [`Launch::model`].
     pub model: Option<String>,
     /// See [`Launch::allow_writes`].
@@ -77,6 +83,8 @@ impl Recurring {
         let workflow = runner.workflow(&self.workflow, self.source.as_deref())?;
         let mut launch = runner.run(workflow.with_json(self.input)).id(id);
         launch = launch.budget(self.budget).allow_writes(self.allow_writes);
+        launch = self.charge_to.into_iter().fold(launch, Launch::charge_to);
+        launch = launch.wait_for_quota(self.wait_for_quota);
         launch = self.model.into_iter().fold(launch, Launch::model);
         launch = self.delegate_g2.into_iter().fold(launch, Launch::delegate_g2);
         launch = self.tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));

@@ -36,7 +36,10 @@ pub(super) async fn report(
 
     let mut run = runner.status(id).await?;
     wait(&run).inspect(|wait| output::progress(&text::block(wait, "  ")));
-    (run.state, run.summary.error) = (state, error);
+    if state != RunState::Waiting {
+        run.summary.error = error;
+    }
+    run.state = state;
     progress.join_attempts(&mut run.summary);
     let questions = runner.questions(id).await?;
     let mut next = next(runner, hints, &run, &questions).await;

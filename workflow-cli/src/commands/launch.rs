@@ -85,6 +85,9 @@ pub(super) struct Options {
     no_input: bool,
     #[command(flatten)]
     limits: Limits,
+    /// Spend from this shared budget too, and wait when it is used up
+    #[arg(long, value_name = "NAME")]
+    charge_to: Option<String>,
     #[cfg(feature = "js")]
     #[arg(skip)]
     script: Option<workflow_js::Script>,
@@ -285,6 +288,8 @@ impl Options {
         let submission = self.submission.map(|mut submission| {
             let run = &mut submission.each_time;
             (run.budget, run.allow_writes) = (limits.budget(), self.allow_writes == Some(true));
+            (run.charge_to, run.wait_for_quota) =
+                (self.charge_to.clone(), self.wait_for_quota == Some(true));
             (run.model, run.delegate_g2, run.tags) =
                 (model.clone(), delegator.clone(), tags.clone());
             submission
@@ -293,6 +298,8 @@ impl Options {
         launch = model.into_iter().fold(launch, Launch::model);
         launch = self.allow_writes.into_iter().fold(launch, Launch::allow_writes);
         launch = self.wait_for_quota.into_iter().fold(launch, Launch::wait_for_quota);
+        launch =
+            self.charge_to.filter(|_| !self.dry_run).into_iter().fold(launch, Launch::charge_to);
         launch = delegator.into_iter().fold(launch, Launch::delegate_g2);
         launch = tags.into_iter().fold(launch, |it, (name, value)| it.tag(name, value));
 

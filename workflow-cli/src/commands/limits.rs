@@ -49,7 +49,7 @@ impl Limits {
 impl Dollars {
     const EXPECTED: &str = "write an amount of dollars, such as 2.50";
 
-    fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
         match text {
             "none" => Ok(Self(Usd::new(f64::INFINITY))),
             _ => Self::amount(text),

@@ -1,5 +1,6 @@
 //! The commands, and the one place that chooses between them.
 
+mod budget;
 mod check;
 mod closing;
 mod decide;
@@ -65,6 +66,8 @@ pub(crate) enum Command {
     Answer(decide::Answer),
     /// Queue a message for a run to receive
     Send(send::Send),
+    /// List the budgets that runs share, or set the caps of one
+    Budget(budget::Budgets),
     /// Print a workflow's steps without running it
     Plan(plan::Draw),
     /// Try a model with your key, for a few cents, and say what works
@@ -106,6 +109,7 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Approve(it) => it.execute(session).await,
         Command::Reject(it) => it.execute(session).await,
         Command::Answer(it) => it.execute(session).await,
+        Command::Budget(it) => it.execute(session).await,
         Command::Send(it) => it.execute(session).await,
         #[cfg(feature = "models")]
         Command::Doctor(it) => it.execute(session).await,

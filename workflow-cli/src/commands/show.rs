@@ -109,6 +109,7 @@ fn page(run: &RunInfo, tree: &str) -> String {
     about.push(format!("started {}", text::ago(run.created)));
     about.extend(run.forked_from.iter().map(|from| format!("forked from {from}")));
     about.extend(run.model.clone());
+    about.extend(run.charged_to.iter().map(|budget| format!("charged to {budget}")));
     about.extend(run.tags.iter().map(|(name, value)| format!("{name}={value}")));
     let mut page = format!("{id} {state} ({})\n", line(&about.join(", "), 999));
     if let Some(error) = run.summary.error.as_ref().filter(|_| run.state == RunState::Failed) {

@@ -1,9 +1,11 @@
 //! The count of what a run has spent and reserved, against its budget.
 
+use super::{Run, shared_budget::Charged};
 use crate::types::{Budget, Error, ErrorKind, Quote, Result, Spend, Usd};
 use parking_lot::Mutex;
-use std::{collections::HashMap, sync::Arc};
-use tokio::sync::Notify;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use tokio::sync::{Mutex as AsyncMutex, Notify, futures::Notified};
 
 /// The agents that a run may start with no cap, and that may fail at no cost with no cap on agents.
 const GUARD: u64 = 1000;
@@ -12,26 +14,41 @@ pub(crate) struct Ledger {
     cap: Budget,
     /// Whether a person set the cap. Then each reservation is synced before its call.
     pub is_strict: bool,
+    /// The shared budget that the run spends from too.
+    pub shared: Option<Charged>,
+    /// Held from asking that for a call until `totals` has the answer. Totals that were stored in
+    /// between would lack a reservation that the account has granted.
+    pub asking: AsyncMutex<()>,
     totals: Mutex<Totals>,
     /// The most that one execution of each `#[step]` has charged; `None` while the first goes alone.
     steps: Mutex<HashMap<Arc<str>, Option<Spend>>>,
     settled: Notify,
 }
 
+#[derive(Default)]
 struct Totals {
     spent: Spend,
     reserved: Spend,
+    /// The part of that which the shared budget has yet to admit.
+    asked: Spend,
     /// The calls in a row that have failed without coming closer to a cap.
     free_failures: u64,
 }
 
 impl Ledger {
-    pub fn new(cap: Budget, spent: Spend, charges: &HashMap<Arc<str>, Spend>) -> Self {
-        let is_strict = cap != Budget::new();
+    pub fn new(
+        cap: Budget,
+        shared: Option<(String, Budget)>,
+        spent: Spend,
+        charges: &HashMap<Arc<str>, Spend>,
+    ) -> Self {
+        let is_strict = cap != Budget::new() || shared.is_some();
         Self {
             cap: if is_strict { cap } else { cap.agents(GUARD) },
             is_strict,
-            totals: Mutex::new(Totals { spent, reserved: Spend::default(), free_failures: 0 }),
+            shared: shared.map(|shared| Charged::new(shared, spent)),
+            asking: AsyncMutex::default(),
+            totals: Mutex::new(Totals { spent, ..Totals::default() }),
             steps: Mutex::new(
                 charges.iter().map(|(name, most)| (name.clone(), Some(*most))).collect(),
             ),
@@ -44,31 +61,64 @@ impl Ledger {
     }
 
     pub fn left(&self) -> Budget {
-        let spent = self.spent();
-        Budget {
-            agents: self.cap.agents.map(|cap| cap.saturating_sub(spent.agents)),
-            tokens: self.cap.tokens.map(|cap| cap.saturating_sub(spent.tokens)),
-            usd: self.cap.usd.map(|cap| cap - spent.usd),
+        self.cap.less(self.spent()).min(self.shared.as_ref().map(Charged::left).unwrap_or_default())
+    }
+
+    /// What is spent, and what is reserved for calls that the shared budget has admitted.
+    pub fn admitted(&self) -> (Spend, Spend) {
+        let totals = self.totals.lock();
+        (totals.spent, totals.reserved - totals.asked)
+    }
+
+    /// Completes when a call next settles.
+    pub fn settled(&self) -> Notified<'_> {
+        self.settled.notified()
+    }
+
+    /// Adds what it has learnt of each `#[step]` to what other runs have.
+    pub fn share_charges(&self, known: &mut BTreeMap<String, Spend>) {
+        for (name, most) in self.steps.lock().iter().filter_map(|(name, it)| Some((name, (*it)?))) {
+            let known = known.entry(name.to_string()).or_default();
+            *known = *known + (most - *known);
         }
     }
 
-    /// Sets aside the most that a call can cost on the capped axes, waiting for other calls to
-    /// settle if that would make room. Gives what it set aside.
-    pub async fn reserve(&self, agents: u64, quote: Quote, model: Option<&str>) -> Result<Spend> {
+    /// Sets aside the most that a call can cost, in the run's own budget and then in its shared one.
+    /// Gives what it set aside.
+    pub async fn reserve(
+        &self,
+        run: &Run,
+        agents: u64,
+        quote: Quote,
+        model: Option<&str>,
+    ) -> Result<Spend> {
+        let need = self.reserve_own(agents, quote, model).await?;
+        let Some(shared) = &self.shared else { return Ok(need) };
+        let mut asked = Asked { ledger: self, need, is_admitted: false };
+        let _alone = Box::pin(shared.admit(run, need, quote, model)).await?;
+        asked.is_admitted = true;
+        drop(asked);
+        Ok(need)
+    }
+
+    /// Waits for other calls to settle if that would make room.
+    async fn reserve_own(&self, agents: u64, quote: Quote, model: Option<&str>) -> Result<Spend> {
         if self.cap.usd.is_some() && !quote.priced {
-            return Err(Error::new(
-                ErrorKind::Budget,
-                format_args!(
-                    "the dollar cap cannot be kept, because {} has no price; give it one, or \
-                     lift that cap (--max-usd none) and cap the tokens",
-                    model.unwrap_or("the executor's model")
-                ),
-            ));
+            return Err(unpriced(model));
         }
+        // A shared budget may be given another cap at any time, so it needs all axes.
+        let is_shared = self.shared.is_some();
         let need = Spend {
             agents,
-            tokens: self.cap.tokens.and(quote.max_tokens).unwrap_or(0),
-            usd: self.cap.usd.and(quote.max_usd).unwrap_or_default(),
+            tokens: quote
+                .max_tokens
+                .filter(|_| is_shared || self.cap.tokens.is_some())
+                .unwrap_or(0),
+            usd: quote.max_usd.filter(|_| is_shared || self.cap.usd.is_some()).unwrap_or_default(),
+        };
+        let excess = |used| {
+            let cause = excess(self.cap, used, need, quote, "budget")?;
+            Some(format!("{cause}; resume with a higher one"))
         };
         loop {
             let settled = self.settled.notified();
@@ -81,11 +131,12 @@ impl Ledger {
                         totals.spent.agents
                     )
                 });
-                if let Some(message) = guard.or_else(|| self.excess(totals.spent, need, quote)) {
+                if let Some(message) = guard.or_else(|| excess(totals.spent)) {
                     return Err(Error::new(ErrorKind::Budget, message));
                 }
-                if self.excess(totals.spent + totals.reserved, need, quote).is_none() {
+                if excess(totals.spent + totals.reserved).is_none() {
                     totals.reserved = totals.reserved + need;
+                    totals.asked = totals.asked + if is_shared { need } else { Spend::default() };
                     return Ok(need);
                 }
             }
@@ -105,36 +156,49 @@ impl Ledger {
 
     /// Whether tokens or dollars are capped.
     pub fn caps_cost(&self) -> bool {
-        self.cap.tokens.is_some() || self.cap.usd.is_some()
+        self.cap.tokens.is_some() || self.cap.usd.is_some() || self.shared.is_some()
     }
 
-    /// A `#[step]` has no quote, so this sets aside the most that its function has charged so far.
+    /// A `#[step]` has no quote, so this gives the most that its function has charged so far.
     /// It gives `None` to the first of a name, and holds the others until [`learn`](Self::learn).
-    pub async fn reserve_step(&self, name: &Arc<str>) -> Result<Option<Spend>> {
-        let most = loop {
+    pub async fn most_charged(&self, name: &Arc<str>) -> Option<Spend> {
+        loop {
             let settled = self.settled.notified();
             {
                 let mut steps = self.steps.lock();
                 match steps.get(name) {
-                    Some(Some(most)) => break *most,
+                    Some(Some(most)) => return Some(*most),
                     Some(None) => {}
-                    None => return Ok(steps.insert(name.clone(), None).flatten()),
+                    None => return steps.insert(name.clone(), None).flatten(),
                 }
             }
             settled.await;
-        };
-        if most == Spend::default() {
-            return Ok(Some(most));
         }
-        let quote = Quote { priced: true, max_tokens: Some(most.tokens), max_usd: Some(most.usd) };
-        self.reserve(0, quote, None).await.map(Some)
     }
 
-    /// An execution of the `#[step]` of this name has ended, and has charged this much.
-    pub fn learn(&self, name: &str, charged: Spend) {
-        if let Some(most) = self.steps.lock().get_mut(name) {
-            let before = most.unwrap_or_default();
-            *most = Some(before + (charged - before));
+    /// Sets aside the `most` that a `#[step]` has charged in this run, or in others of its budget.
+    pub async fn reserve_step(&self, run: &Run, name: &str, most: Option<Spend>) -> Result<Spend> {
+        let most = match (most, &self.shared) {
+            (None, Some(shared)) => shared.most_charged(run, name).await?,
+            (most, _) => Some(most.unwrap_or_default()),
+        };
+        if most == Some(Spend::default()) {
+            return Ok(Spend::default());
+        }
+        let (max_tokens, max_usd) = (most.map(|it| it.tokens), most.map(|it| it.usd));
+        self.reserve(run, 0, Quote { priced: true, max_tokens, max_usd }, None).await
+    }
+
+    /// An execution of the `#[step]` of this name has charged this much, or has never started.
+    pub fn learn(&self, name: &str, charged: Option<Spend>) {
+        let mut steps = self.steps.lock();
+        match (steps.get_mut(name), charged) {
+            (Some(most), Some(charged)) => {
+                let before = most.unwrap_or_default();
+                *most = Some(before + (charged - before));
+            }
+            (Some(None), None) => _ = steps.remove(name),
+            _ => {}
         }
         self.settled.notify_waiters();
     }
@@ -151,28 +215,61 @@ impl Ledger {
         drop(totals);
         self.settled.notify_waiters();
     }
+}
 
-    /// Why a call does not fit. One with no bound fits while anything at all is left.
-    fn excess(&self, used: Spend, need: Spend, quote: Quote) -> Option<String> {
-        fn passes<T: Ord>(cap: T, with_call: T, bounded: bool) -> bool {
-            with_call > cap || (with_call == cap && !bounded)
+/// A reservation that the shared budget is being asked for. It is given back unless it is admitted.
+struct Asked<'a> {
+    ledger: &'a Ledger,
+    need: Spend,
+    is_admitted: bool,
+}
+
+impl Drop for Asked<'_> {
+    fn drop(&mut self) {
+        let mut totals = self.ledger.totals.lock();
+        totals.asked = totals.asked - self.need;
+        if !self.is_admitted {
+            totals.reserved = totals.reserved - self.need;
+            self.ledger.settled.notify_waiters();
         }
-        let explain = |cap: String, used: String, need: Option<String>| {
-            let next = need.map(|need| format!(", and the next call could take {need}"));
-            let next = next.unwrap_or_default();
-            format!("the budget of {cap} is used up ({used} spent{next}); resume with a higher one")
-        };
-        let total = used + need;
-        if let Some(cap) = self.cap.agents.filter(|&cap| need.agents > 0 && total.agents > cap) {
-            return Some(explain(format!("{cap} agents"), used.agents.to_string(), None));
-        }
-        let bound = quote.max_tokens;
-        if let Some(cap) = self.cap.tokens.filter(|&it| passes(it, total.tokens, bound.is_some())) {
-            let bound = bound.map(|it| it.to_string());
-            return Some(explain(format!("{cap} tokens"), used.tokens.to_string(), bound));
-        }
-        let bound = quote.max_usd;
-        let cap = self.cap.usd.filter(|&cap| passes(cap, total.usd, bound.is_some()))?;
-        Some(explain(cap.to_string(), used.usd.to_string(), bound.map(|it| it.to_string())))
     }
+}
+
+pub(super) fn unpriced(model: Option<&str>) -> Error {
+    let message = format_args!(
+        "the dollar cap cannot be kept, because {} has no price; give it one, or lift that cap \
+         (--max-usd none) and cap the tokens",
+        model.unwrap_or("the executor's model")
+    );
+    Error::new(ErrorKind::Budget, message)
+}
+
+/// Why a call does not fit. One with no bound fits while anything at all is left.
+pub(super) fn excess(
+    caps: Budget,
+    used: Spend,
+    need: Spend,
+    quote: Quote,
+    of: &str,
+) -> Option<String> {
+    fn passes<T: Ord>(cap: T, with_call: T, bounded: bool) -> bool {
+        with_call > cap || (with_call == cap && !bounded)
+    }
+    let explain = |cap: String, used: String, need: Option<String>| {
+        let next = need.map(|need| format!(", and the next call could take {need}"));
+        let next = next.unwrap_or_default();
+        format!("the {of} of {cap} is used up ({used} spent{next})")
+    };
+    let total = used + need;
+    if let Some(cap) = caps.agents.filter(|&cap| need.agents > 0 && total.agents > cap) {
+        return Some(explain(format!("{cap} agents"), used.agents.to_string(), None));
+    }
+    let bound = quote.max_tokens;
+    if let Some(cap) = caps.tokens.filter(|&it| passes(it, total.tokens, bound.is_some())) {
+        let bound = bound.map(|it| it.to_string());
+        return Some(explain(format!("{cap} tokens"), used.tokens.to_string(), bound));
+    }
+    let bound = quote.max_usd;
+    let cap = caps.usd.filter(|&cap| passes(cap, total.usd, bound.is_some()))?;
+    Some(explain(cap.to_string(), used.usd.to_string(), bound.map(|it| it.to_string())))
 }

@@ -11,6 +11,7 @@ pub(crate) mod limiter;
 pub mod private;
 pub(crate) mod run;
 mod services;
+pub(crate) mod shared_budget;
 pub(crate) mod step;
 pub(crate) mod trace;
 pub(crate) mod workflow;

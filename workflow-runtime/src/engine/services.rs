@@ -26,6 +26,7 @@ pub(crate) struct Services {
     pub agents: Arc<Limiter>,
     pub models: HashMap<String, Arc<Limiter>>,
     pub steps: Arc<Limiter>,
+    pub accounts: super::shared_budget::Turns,
     pub max_depth: u32,
     pub max_branches: usize,
     pub trace_content: bool,

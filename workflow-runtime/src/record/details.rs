@@ -18,6 +18,9 @@ pub(crate) struct Details {
     /// Makes idempotency keys unique to this run and its forks.
     pub nonce: String,
     pub budget: Budget,
+    /// The name of its shared budget, and the caps that this had when the attempt began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<(String, Budget)>,
     pub model: Option<String>,
     pub allow_writes: bool,
     pub delegate_g2: Option<String>,
@@ -65,6 +68,11 @@ impl Details {
             let message = format_args!("the stored details of run {} are damaged", row.id);
             Error::new(ErrorKind::Store, message)
         })
+    }
+
+    /// A budget that caps each axis which its own or its shared one does.
+    pub fn capped(&self) -> Budget {
+        self.budget.or(self.shared.as_ref().map(|it| it.1).unwrap_or_default())
     }
 
     /// Whether a waiting run has a decision or a deadline to act on.
@@ -115,6 +123,7 @@ impl RunInfo {
                 .filter(|at| state == RunState::Waiting && *at > 0)
                 .map(clock::time),
             budget,
+            charged_to: details.shared.map(|it| it.0),
             model,
             allow_writes,
             tags,

@@ -1,5 +1,6 @@
 //! The format of what a run stores: the entries of its record, its details and its questions.
 
+mod account;
 mod batch;
 mod claim;
 mod codec;
@@ -12,6 +13,7 @@ mod race;
 mod session;
 pub(crate) mod text;
 
+pub(crate) use account::{Account, Share};
 pub(crate) use batch::Batch;
 pub(crate) use claim::{Claim, ClaimState};
 pub(crate) use codec::Head;

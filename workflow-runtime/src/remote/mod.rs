@@ -32,7 +32,7 @@ impl RunnerBuilder {
 
 /// Whether each model call needs a reservation.
 fn is_capped(details: &Details) -> bool {
-    details.budget.tokens.is_some() || details.budget.usd.is_some()
+    details.shared.is_some() || details.budget.tokens.is_some() || details.budget.usd.is_some()
 }
 
 /// Takes agent calls to workers that share the runner's store.

@@ -6,6 +6,7 @@ use super::order::{Order, Origin};
 use super::{Shared, live::Live, live::Status, prepare::Prepared, put_json};
 use crate::engine::agent::Leftovers;
 use crate::engine::run::{DryRun, Ending, Flow, Imagination, Setup};
+use crate::engine::shared_budget::UsedUp;
 use crate::engine::{Control, Run, limiter::Permit, trace, workflow::Main};
 use crate::record::{Batch, Entry};
 use crate::replay::{Orders, Replay};
@@ -101,12 +102,20 @@ impl Shared {
         // What a dropped workflow still has to record must come before the end.
         let flow = Some(flow).filter(|_| end.can_go_on);
         let leftovers = Leftovers::of(&run).filter(|_| end.has_returned);
+        if let Some(shared) = &run.ledger.shared {
+            // If this fails, its share is written off like that of a crash.
+            let _ = Box::pin(shared.close(&run)).await;
+        }
         let claims = Some(run.with_replay(|replay| replay.claims));
         let ended = finish(&run, &end, span, claims != replayed).await;
         // If the store has failed, dropping the ownership keeps trying to release the run.
         ownership.held = ended.is_err();
         if let Some(leftovers) = leftovers.filter(|_| ended.is_ok()) {
             Box::pin(self.clean_up_after(&run, leftovers)).await;
+        }
+        if let Some(used_up) = end.used_up.as_ref().filter(|_| ended.is_ok()) {
+            // A later `budget` wakes it if this fails.
+            let _ = Box::pin(self.wake_if_raised(&run, used_up.version)).await;
         }
         match (ended, end.result) {
             (Err(fault), _) => Attempted::Ended(Err(fault)),
@@ -225,6 +234,8 @@ struct End {
     result: Option<Result<String>>,
     /// See [`Details::deadline`](crate::record::Details::deadline) and `sleeps` beside it.
     wakes: (Option<u64>, bool),
+    /// Set if it waits for its shared budget.
+    used_up: Option<UsedUp>,
     has_returned: bool,
     /// The questions of earlier attempts that are to be closed.
     moot: Vec<u64>,
@@ -235,6 +246,7 @@ struct End {
 impl End {
     fn of(run: &Run, ending: Ending) -> Self {
         let (has_returned, mut retry) = (matches!(ending, Ending::Returned(_)), None);
+        let mut used_up = None;
         let (state, result) = match ending {
             Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
             Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
@@ -242,6 +254,8 @@ impl End {
             Ending::Latched(error) => {
                 let wait = error.quota_wait().filter(|_| run.details.waits_for_quota);
                 retry = wait.map(|wait| (Some(clock::later(run.services.clock.now(), wait)), true));
+                used_up = run.ledger.shared.as_ref().and_then(|shared| shared.used_up(&error));
+                retry = retry.or(used_up.as_ref().map(|it| (it.renews, false)));
                 let state = match error.kind() {
                     ErrorKind::Stopped => RunState::Stopped,
                     ErrorKind::Interrupted => RunState::Interrupted,
@@ -257,7 +271,7 @@ impl End {
         let moot = if is_through { run.gates.moot(waits) } else { Vec::new() };
         let can_go_on = waits && moot.is_empty() && run.waits_in_steps.get() == 0;
         let own = (run.gates.next_deadline().into_iter().chain(sleep).min(), sleep.is_some());
-        Self { state, result, wakes: retry.unwrap_or(own), has_returned, moot, can_go_on }
+        Self { state, result, wakes: retry.unwrap_or(own), used_up, has_returned, moot, can_go_on }
     }
 }
 

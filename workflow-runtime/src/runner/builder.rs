@@ -200,6 +200,7 @@ impl RunnerBuilder {
             agents: Limiter::new(self.agents),
             models: self.models.into_iter().map(|(name, n)| (name, Limiter::new(n))).collect(),
             steps: Limiter::new(self.steps),
+            accounts: Default::default(),
             max_depth: self.max_depth,
             max_branches: self.max_branches,
             trace_content: self.trace_content,

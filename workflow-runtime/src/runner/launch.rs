@@ -65,6 +65,13 @@ impl<T, const BACKGROUND: bool> Launch<T, BACKGROUND> {
         self
     }
 
+    /// Has the run spend from a [shared budget](Runner::budget), within its own caps. When that is
+    /// used up, the run waits for its next period or a higher cap. This is stored with the run.
+    pub fn charge_to(mut self, budget: impl Into<String>) -> Self {
+        self.order.charge_to = Some(budget.into());
+        self
+    }
+
     /// Sets the model of agents that name none. It is stored with the run.
     pub fn model(mut self, model: impl Into<String>) -> Self {
         self.order.model = Some(model.into());

@@ -1,6 +1,7 @@
 //! Starts, resumes and steers runs.
 
 mod attempt;
+mod budgets;
 mod builder;
 mod decide;
 mod delete;
@@ -23,6 +24,7 @@ mod transcript;
 mod watch;
 mod worker;
 
+pub use budgets::Budgeting;
 pub use builder::RunnerBuilder;
 pub use decide::AGENT_MARKER;
 pub use handle::RunHandle;

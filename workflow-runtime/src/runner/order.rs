@@ -28,6 +28,7 @@ pub(crate) struct Order {
     pub workflow: Option<Workflow>,
     pub input: Option<Result<String>>,
     pub budget: Budget,
+    pub charge_to: Option<String>,
     pub model: Option<String>,
     pub allow_writes: Option<bool>,
     pub waits_for_quota: Option<bool>,
@@ -131,6 +132,10 @@ impl Order {
             || self.budget.or(details.budget) != details.budget
             || self.allow_writes.is_some_and(|allow| allow != details.allow_writes)
             || self.waits_for_quota.is_some_and(|waits| waits != details.waits_for_quota)
+            || self
+                .charge_to
+                .as_ref()
+                .is_some_and(|it| Some(it) != details.shared.as_ref().map(|it| &it.0))
             || (self.delegate_g2.is_some() && self.delegate_g2 != details.delegate_g2)
             || (self.model.is_some() && self.model != details.model)
             || (self.origin != Origin::Start && self.input.is_some())

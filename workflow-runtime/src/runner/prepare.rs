@@ -155,6 +155,10 @@ impl Shared {
         details.is_for_workers |= order.enqueues;
         details.enqueued = false;
         details.budget = order.budget.or(details.budget);
+        if let Some(name) = order.charge_to.clone().or(details.shared.take().map(|it| it.0)) {
+            let caps = Box::pin(self.account(runtime_id, &name)).await?.caps;
+            details.shared = Some((name, caps));
+        }
         details.model = order.model.clone().or(details.model);
         details.allow_writes = order.allow_writes.unwrap_or(details.allow_writes);
         details.waits_for_quota = order.waits_for_quota.unwrap_or(details.waits_for_quota);

@@ -90,6 +90,8 @@ pub struct RunInfo {
     pub wakes: Option<SystemTime>,
     /// The caps that a resume keeps unless it is given others.
     pub budget: Budget,
+    /// The [shared budget](crate::Launch::charge_to) that it spends from too.
+    pub charged_to: Option<String>,
     /// The model of agents that name none.
     pub model: Option<String>,
     /// Whether it [allows writing](crate::Launch::allow_writes).

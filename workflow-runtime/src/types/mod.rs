@@ -19,7 +19,7 @@ mod runtime_id;
 mod schema;
 
 pub use agent::{Agent, Effort, Permissions};
-pub use budget::{Budget, Quote};
+pub use budget::{Budget, Period, Quote, SharedBudget};
 pub use changes::Changes;
 pub use error::{Error, ErrorKind, Result, RunError};
 pub(crate) use error::{Tags, shorten};

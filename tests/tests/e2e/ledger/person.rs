@@ -1,8 +1,9 @@
 //! Who decides: they tell the truth about what the ledger shows, and never have an effect repeated.
 
-use super::case::{Start, hash};
+use super::case::{Kind, Start, hash};
 use super::notes::{Asked, Call, Ruling, Use};
 use super::world::{Shared, World};
+use std::collections::HashSet;
 use workflow_runtime::{Decision, Question, QuestionKind, Runner, Why};
 
 /// How often they reply to the same question about keeping a step.
@@ -10,7 +11,15 @@ const PATIENCE: usize = 3;
 
 pub async fn decide(runner: &Runner, world: &Shared, question: &Question) {
     let Some((number, decision, by)) = world.lock().rule(question) else { return };
-    let accepted = runner.decide(question, decision, &by).await.is_ok();
+    let accepted = match (&question.kind, decision) {
+        // As a webhook does, it comes again until one of its name has been received.
+        (QuestionKind::Message { name }, Decision::Answer(value)) => {
+            let id = format!("{} {}", question.id, world.lock().received(name));
+            let is_new = runner.send(&question.run, name, &value).id(id).await == Ok(true);
+            is_new && question.deadline.is_none_or(|last| world.lock().clock() < last)
+        }
+        (_, decision) => runner.decide(question, decision, &by).await.is_ok(),
+    };
     world.lock().notes.rulings[number].accepted = accepted;
 }
 
@@ -21,6 +30,11 @@ impl World {
             let at = self.moment();
             self.notes.asked.push(Asked { at, question: question.clone() });
         }
+    }
+
+    fn received(&self, name: &str) -> usize {
+        let gates = self.notes.visits.iter().filter(|it| it.kind() == Kind::Ask && it.text == name);
+        HashSet::<_>::from_iter(gates.filter_map(|it| it.value())).len()
     }
 
     /// Noted first, because it may be stored although the process dies before it hears so.

@@ -46,6 +46,10 @@ pub async fn call(
             let gate = ctx.approve(Risk::G3, text);
             if step.deadline { gate.timeout(TIMEOUT) } else { gate }.await.map(|it| it.by().into())
         }
+        Kind::Ask if step.text % 2 == 1 => {
+            let gate = ctx.receive::<String>(text);
+            if step.deadline { gate.timeout(TIMEOUT) } else { gate }.await
+        }
         Kind::Ask => {
             let gate = ctx.ask::<String>(text);
             if step.deadline { gate.timeout(TIMEOUT) } else { gate }.await

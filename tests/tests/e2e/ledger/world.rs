@@ -264,6 +264,14 @@ impl Store for Shared {
         self.lock().store()?.questions(query)
     }
 
+    fn send(&self, run: u64, key: &str, body: &str) -> StoreResult<bool> {
+        let world = &mut *self.lock();
+        world.point();
+        let is_new = world.store()?.send(run, key, body);
+        world.point();
+        is_new
+    }
+
     fn blocks(&self) -> bool {
         false
     }

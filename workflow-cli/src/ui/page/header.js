@@ -55,6 +55,7 @@ export function showHeader(status, { tally, fresh }) {
   update(byId("title"), id);
   update(byId("state"), h("span", `pill ${state}`, state));
   const about = [workflow, `started ${ago(created)}`, parent && `forked from ${parent}`];
+  if (status.run.charged_to) about.push(`charged to ${status.run.charged_to}`);
   if (wakes) about.push(`wakes ${date(wakes)}`);
   update(byId("about"), h("span", { title: date(created) }, about.filter(Boolean).join(" · ")));
   byId("stop").hidden = !isOwned(state) && state !== "waiting" && state !== "interrupted";

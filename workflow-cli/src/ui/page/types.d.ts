@@ -13,6 +13,7 @@ export type Run = {
   created: Time;
   updated: Time;
   wakes: Time | null;
+  charged_to: string | null;
   budget: { [Axis in keyof Spend]: number | null };
   forked_from: string | null;
   summary: { spent: Spend; written_off: Spend; saved: Spend; replayed: number; error: Failure | null };

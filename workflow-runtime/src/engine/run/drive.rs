@@ -2,7 +2,7 @@
 
 use super::Run;
 use crate::engine::fanout::BranchSlot;
-use crate::engine::{Ctx, gate, workflow::Main};
+use crate::engine::{Ctx, gate, shared_budget::Charged, workflow::Main};
 use crate::types::{Error, ErrorKind, Result};
 use futures_util::{FutureExt, future::BoxFuture};
 use std::task::{Context, Poll, Waker};
@@ -49,12 +49,16 @@ impl Flow {
     pub async fn drive(&mut self) -> Ending {
         let Self { run, slot, workflow } = self;
         let mut listen = pin!(gate::listen(run).map(|fault| run.refuse(fault)).fuse());
+        let report =
+            |shared| Box::pin(Charged::report(shared, run).map(|it| run.refuse(it)).fuse());
+        let mut report = run.ledger.shared.as_ref().map(report);
         let (control, mut last_polls) = (&run.control, 0);
         let waker = Waker::from(control.clone());
 
         poll_fn(|driver| {
             control.begin_poll(driver.waker());
             let _ = listen.as_mut().poll(driver);
+            let _ = report.as_mut().map(|report| report.as_mut().poll(driver));
             if let Poll::Ready(result) = workflow.as_mut().poll(&mut Context::from_waker(&waker)) {
                 // A stop that came too late to hold back any step has lost the race.
                 let too_late = |error: &Error| {

@@ -106,7 +106,12 @@ impl Run {
             created: row.map_or(u64::MAX, |row| row.created),
             began: replay.began,
             journal: Journal::new(target, control.clone(), replay.history.last),
-            ledger: Ledger::new(details.budget, replay.history.spent, &replay.history.charges),
+            ledger: Ledger::new(
+                details.budget,
+                details.shared.clone().filter(|_| dry.is_none()),
+                replay.history.spent,
+                &replay.history.charges,
+            ),
             width: services.remote.as_ref().map(|it| Limiter::new(it.width(&details.tags).max(1))),
             gates: Board::new(open, &details.moved_questions, heard),
             tally: Mutex::new(tally::Tally::new(replay.history.written_off)),

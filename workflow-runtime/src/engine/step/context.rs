@@ -193,12 +193,12 @@ impl StepCtx {
 
     /// Whether the run has a cap on dollars, so that a call must keep to its [`Quote`].
     pub fn has_dollar_cap(&self) -> bool {
-        self.0.host.run().details.budget.usd.is_some()
+        self.0.host.run().details.capped().usd.is_some()
     }
 
     /// Whether the run has a cap on tokens, likewise.
     pub fn has_token_cap(&self) -> bool {
-        self.0.host.run().details.budget.tokens.is_some()
+        self.0.host.run().details.capped().tokens.is_some()
     }
 
     /// Adds to an agent step's [transcript](crate::Runner::transcript), which is stored with the

@@ -36,6 +36,7 @@ pub(crate) struct Execution {
     scope: Option<Arc<Scope>>,
     has_effects: bool,
     has_intent: bool,
+    has_started: bool,
     /// The name of a `#[step]` whose cost the ledger is to learn, and whether it goes alone for that.
     sampled: Option<(Arc<str>, bool)>,
     starting: Mutex<Option<Place>>,
@@ -72,6 +73,7 @@ impl Execution {
             scope,
             has_effects: step.step.class.writes(),
             has_intent: false,
+            has_started: false,
             sampled: None,
             starting: Mutex::new(None),
             cut_off: AtomicBool::new(false),
@@ -125,7 +127,7 @@ impl Execution {
         }
         execution.span = step.span.clone();
         execution.meter().count_agent();
-        *execution.cut_off.get_mut() = true;
+        (execution.has_started, *execution.cut_off.get_mut()) = (true, true);
         Ok(Some(execution))
     }
 
@@ -186,12 +188,12 @@ impl Execution {
         let reserved = match cost {
             Cost::Call(..) if step.inherited.is_some() => return Ok(()),
             Cost::Call(quote, model) => {
-                ledger.reserve(u64::from(!step.goes_on()), quote, model).await?
+                ledger.reserve(&step.run, u64::from(!step.goes_on()), quote, model).await?
             }
             Cost::Step(may_charge) if may_charge && ledger.caps_cost() => {
-                let reserved = Box::pin(ledger.reserve_step(name)).await?;
-                self.sampled = Some((name.clone(), reserved.is_none()));
-                reserved.unwrap_or_default()
+                let most = Box::pin(ledger.most_charged(name)).await;
+                self.sampled = Some((name.clone(), most.is_none()));
+                Box::pin(ledger.reserve_step(&step.run, name, most)).await?
             }
             Cost::Step(_) => return Ok(()),
         };
@@ -243,7 +245,7 @@ impl Drop for Execution {
             self.ctx.cancel();
         }
         if let Some((name, _)) = &self.sampled {
-            meter.run.ledger.learn(name, meter.total().0);
+            meter.run.ledger.learn(name, self.has_started.then(|| meter.total().0));
         }
         meter.release(cut_off);
         meter.session.get().map(|session| session.release());

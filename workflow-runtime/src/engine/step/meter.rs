@@ -108,7 +108,7 @@ impl Host for Meter {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.release(false);
-            let mut reserve = pin!(self.run.ledger.reserve(0, quote, model));
+            let mut reserve = pin!(self.run.ledger.reserve(&self.run, 0, quote, model));
             let reserved = match (&mut reserve).now_or_never() {
                 Some(reserved) => reserved,
                 None => {

@@ -111,7 +111,9 @@ fn is_about(question: &QuestionKind, gate: &Visit) -> bool {
         QuestionKind::Approval { action, .. } => {
             gate.kind() == Kind::Approve && *action == gate.text
         }
-        QuestionKind::Answer { question, .. } => gate.kind() == Kind::Ask && *question == gate.text,
+        QuestionKind::Answer { question, .. } | QuestionKind::Message { name: question } => {
+            gate.kind() == Kind::Ask && *question == gate.text
+        }
         _ => false,
     }
 }

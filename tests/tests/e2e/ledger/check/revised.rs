@@ -270,7 +270,8 @@ fn only_an_edit_raises_questions(notes: &Notes) -> Verdict {
     notes.asked.iter().try_for_each(|asked| {
         let kind = &asked.question.kind;
         let is_edited = notes.processes.iter().any(|it| it.at < asked.at && it.edition > 0);
-        let is_usual = matches!(kind, Approval { .. } | Answer { .. } | InDoubt { .. });
+        let is_usual =
+            matches!(kind, Approval { .. } | Answer { .. } | Message { .. } | InDoubt { .. });
         let holds = is_usual || is_edited || is_damaged(notes, asked.at);
         ensure(holds, "without an edit, nobody is asked to keep a step", kind)
     })

@@ -140,7 +140,14 @@ fn nothing_is_lost(notes: &Notes) -> Verdict {
         let may_go_unseen = gates().all(|it| it.kind() == Kind::Approve)
             && ruling.decision == Decision::Approve
             && writers_cut_off(notes) > 0;
+        // Where gates share a queue, more may have been sent than they take.
+        let is_spare = matches!(ruling.question, QuestionKind::Message { .. })
+            && gates().any(|it| gates().any(|other| other.place.name != it.place.name))
+            && gates()
+                .filter(|it| it.pass + 1 == notes.passes.len())
+                .all(|it| it.outcome.is_some());
         let heard = gates().next().is_none()
+            || is_spare
             || gates().any(|it| it.place.raced)
             || last_pass(notes).any(|it| it.got(&ruling.by));
         ensure(heard || may_go_unseen, "a decision that was accepted is heard", &ruling.by)?;
@@ -168,7 +175,9 @@ fn questions_have_a_cause(notes: &Notes) -> Verdict {
     for asked in notes.asked.iter().filter(|it| notes.call_in(&it.question.kind).is_none()) {
         let kind = &asked.question.kind;
         let has_cause = match kind {
-            QuestionKind::Approval { .. } | QuestionKind::Answer { .. } => {
+            QuestionKind::Approval { .. }
+            | QuestionKind::Answer { .. }
+            | QuestionKind::Message { .. } => {
                 let gates = notes.visits.iter().filter(|it| is_about(kind, it));
                 let mut gates: Vec<_> = gates.map(|it| &it.place.name).collect();
                 gates.sort();
