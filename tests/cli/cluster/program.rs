@@ -141,6 +141,14 @@ async fn inbox(ctx: &mut Ctx) -> Result<[String; 2]> {
     Ok([ctx.agent(&Agent::new("crier"), first).await?, ctx.receive("note").await?])
 }
 
+#[workflow]
+async fn sleeper(ctx: &mut Ctx) -> Result<[String; 2]> {
+    let crier = Agent::new("crier");
+    let first = ctx.agent(&crier, "evening").await?;
+    ctx.sleep(Duration::from_secs(6)).await?;
+    Ok([first, ctx.agent(&crier, "morning").await?])
+}
+
 /// Waits for a person, and then for a deadline.
 #[workflow]
 async fn gated(ctx: &mut Ctx) -> Result<(String, bool)> {
@@ -188,6 +196,7 @@ fn main() -> ExitCode {
         .workflow(readers::workflow())
         .workflow(clerks::workflow())
         .workflow(inbox::workflow())
+        .workflow(sleeper::workflow())
         .workflow(gated::workflow())
         .workflow(assorted::workflow())
         .workflow(fallback::workflow())

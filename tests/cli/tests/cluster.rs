@@ -258,6 +258,21 @@ fn messages_wait_for_a_worker_and_wake_one() {
 
 #[test]
 #[ignore = "needs Postgres and Temporal"]
+fn a_sleep_and_a_used_up_budget_hold_no_worker() {
+    let rig = Rig::new(1, 1);
+    rig.run(&["budget", "acme", "--max-tokens", "20"]).exits(0);
+    rig.run(&["submit", "sleeper", "--id", "r", "--charge-to", "acme"]).exits(0);
+    rig.until("r", RunState::Waiting);
+    // The sleep ends by itself, and the second call does not fit.
+    until(|| rig.run(&["show", "r"]).out.contains("is used up"));
+    assert_eq!(rig.folder.log("calls").len(), 1);
+    rig.run(&["budget", "acme", "--max-tokens", "30"]).exits(0);
+    assert_eq!(rig.result("r"), json!(["EVENING", "MORNING"]));
+    assert_eq!(rig.folder.log("calls").len(), 2);
+}
+
+#[test]
+#[ignore = "needs Postgres and Temporal"]
 fn a_run_waits_for_workers_and_with_shared_files_its_readers_spread() {
     let mut rig = Rig::new(0, 0);
     rig.run(&["submit", "readers", "--id", "r", "--args", &goals(&HELD[..2])]).exits(0);

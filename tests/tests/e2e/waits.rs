@@ -48,6 +48,9 @@ async fn a_run_that_only_sleeps_waits_with_its_wake_time_and_needs_no_process() 
 
     sleep(hours(2) + ms(10)).await;
     assert_eq!(runner().due().await.unwrap().len(), 1);
+    let watching = runner();
+    let due = futures_util::StreamExt::next(&mut watching.watch_due().unwrap()).await;
+    assert_eq!(due.map(|run| run.state), Some(RunState::Waiting));
     runner().carry_on("r").await.unwrap();
     assert_eq!(world.calls(), list("w1 w2"));
 }

@@ -17,16 +17,15 @@ impl Cluster {
         Ok(run)
     }
 
-    /// Queues the waiting runs that can go on. Workers look for these in the store, so a decision
+    /// Queues a waiting run that can go on. Workers hear of these from the store, so a decision
     /// counts from the moment that it is stored, whatever becomes of the process that made it.
-    pub(super) async fn wake(&self, runner: &Runner) -> Result<(), RunError> {
-        let due = runner.due().await?;
-        for run in due.iter().filter(|run| run.tags.get(QUEUE_TAG) == Some(&self.queue)) {
-            // Every worker comes to the same id, so only one is queued.
-            let since = run.updated.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-            self.find_host(run, since).await.map_err(|it| fault("cannot wake a run", it))?;
+    pub(super) async fn wake(&self, run: &RunInfo) -> Result<(), RunError> {
+        if run.tags.get(QUEUE_TAG) != Some(&self.queue) {
+            return Ok(());
         }
-        Ok(())
+        // Every worker comes to the same id, so only one is queued.
+        let since = run.updated.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        self.find_host(run, since).await.map_err(|it| fault("cannot wake a run", it))
     }
 
     async fn find_host(&self, run: &RunInfo, occasion: u128) -> workflow_runtime::Result<()> {

@@ -1,13 +1,14 @@
 //! A process that hosts runs and executes calls: its pollers, and how it leaves.
 
 use super::{Cluster, LIVENESS, PAUSE, fault, node::Node, schedule::Occasion};
+use futures_util::{FutureExt, Stream, StreamExt};
 use std::{sync::Arc, time::Duration};
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use workflow_runtime::{ErrorKind, Result, RunError, RunFilter, Runner};
+use workflow_runtime::{ErrorKind, Result, RunError, RunFilter, RunInfo, Runner};
 
 /// As many as a runner executes by default.
 const HOSTED_RUNS: usize = 1024;
@@ -37,7 +38,7 @@ impl Cluster {
         }
         let (closing, drained) = (&self.closing, CancellationToken::new());
         let _on_drop = (closing.clone().drop_guard(), drained.clone().drop_guard());
-        let log = Arc::new(log);
+        let (log, due) = (Arc::new(log), runner.watch_due()?);
         let node = || Node {
             runner: runner.clone(),
             closing: closing.clone(),
@@ -49,7 +50,7 @@ impl Cluster {
         let tend = async {
             tokio::select! {
                 () = shutdown => {}
-                () = self.keep_waking(runner, &*log) => {}
+                () = self.keep_waking(due, &*log) => {}
             }
             closing.cancel();
             // This may be the only worker left to answer the calls that its runs wait for.
@@ -67,14 +68,13 @@ impl Cluster {
         }
     }
 
-    async fn keep_waking(&self, runner: &Runner, log: impl Fn(&str)) {
-        loop {
-            let began = Instant::now();
-            if let Err(error) = self.wake(runner).await {
-                log(&error.to_string());
-            }
-            // With very many waiting runs, keep the store's load down.
-            sleep((began.elapsed() * 20).clamp(PAUSE, PAUSE * 10)).await;
+    async fn keep_waking(&self, mut due: impl Stream<Item = RunInfo> + Unpin, log: impl Fn(&str)) {
+        while let Some(run) = due.next().await {
+            let Err(error) = self.wake(&run).await else { continue };
+            log(&error.to_string());
+            // Whatever is still due is given again, and must not pile up while Temporal is away.
+            sleep(PAUSE).await;
+            while due.next().now_or_never().flatten().is_some() {}
         }
     }
 

@@ -178,7 +178,7 @@ impl Lives {
     }
 
     pub fn is_hosting(&self) -> bool {
-        self.table.lock().host.is_some()
+        self.table.lock().host.as_ref().is_some_and(|host| host.relay.is_none())
     }
 
     /// Refuses new runs, and gives those in hand.

@@ -102,11 +102,8 @@ impl Recover {
     /// It hosts the runs of the [interpreter](crate::RunnerBuilder::interpreter) too, and none that
     /// was submitted to workers. A runner has one host, so a second call replaces the first.
     pub async fn host(self) -> Result<(), RunError> {
-        let (Runner { shared, scope }, tokio) = (self.runner, tokio::runtime::Handle::current());
-        let (weak, recovery, (busy, failed)) =
-            (Arc::downgrade(&shared), self.recovery, Default::default());
-        let host = Host { shared: weak, tokio, scope, recovery, busy, failed };
-        shared.lives.host(host).map_err(Error::into_std)
+        let shared = self.runner.shared.clone();
+        shared.lives.host(Host::new(self.runner, self.recovery)).map_err(Error::into_std)
     }
 
     async fn adopt_all(self) -> Result<Vec<RunHandle<Value>>> {

@@ -3,15 +3,16 @@
 //! a paused clock.
 
 use super::live::{Live, Status};
-use super::{Shared, lives::Lives, recover::Recovery};
+use super::{Runner, Shared, lives::Lives, recover::Recovery};
 use crate::engine::run::Counter;
 use crate::record::Details;
 use crate::store::{RunQuery, RunRow, Store, StoreResult};
-use crate::types::{ErrorKind, RunState, RuntimeId};
+use crate::types::{ErrorKind, RunInfo, RunState, RuntimeId};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, mem};
+use tokio::sync::mpsc::UnboundedSender;
 
 /// How often the store's news is read.
 const TICK: Duration = Duration::from_millis(15);
@@ -19,7 +20,7 @@ const TICK: Duration = Duration::from_millis(15);
 pub(super) const POLL: Duration = Duration::from_millis(100);
 /// Runs that are read at a time, which bounds the memory that their rows take.
 const PAGE: usize = 1024;
-/// Microseconds until a host tries a run again that the store has failed.
+/// Microseconds until a host tries a run again that the store has failed, or that it has relayed.
 const RETRY: u64 = 5_000_000;
 
 /// What a runner needs to take up runs that it does not have in hand.
@@ -32,13 +33,28 @@ pub(super) struct Host {
     pub busy: Counter,
     /// Those that the store has failed.
     pub failed: Arc<parking_lot::Mutex<Vec<u64>>>,
+    /// If set, it takes up no run itself, and sends the waiting ones here when they are due.
+    pub relay: Option<UnboundedSender<RunInfo>>,
 }
 
 impl Host {
+    pub fn new(Runner { shared, scope }: Runner, recovery: Recovery) -> Self {
+        let (shared, tokio) = (Arc::downgrade(&shared), tokio::runtime::Handle::current());
+        let (busy, failed, relay) = Default::default();
+        Self { shared, tokio, scope, recovery, busy, failed, relay }
+    }
+
+    fn covers(&self, row: &RunRow) -> bool {
+        self.scope.as_ref().is_none_or(|scope| scope.as_str() == row.runtime)
+    }
+
     pub fn can_run(&self, row: &RunRow) -> bool {
         let is_own = |shared: Arc<Shared>| shared.is_own(row);
-        self.scope.as_ref().is_none_or(|scope| scope.as_str() == row.runtime)
-            && self.shared.upgrade().is_some_and(is_own)
+        self.relay.is_none() && self.covers(row) && self.shared.upgrade().is_some_and(is_own)
+    }
+
+    fn relays(&self, row: &RunRow) -> bool {
+        self.relay.is_some() && self.covers(row) && row.state == RunState::Waiting
     }
 }
 
@@ -158,7 +174,8 @@ impl Watcher {
     fn note(&mut self, lives: &Lives, row: &RunRow, is_recovering: bool) {
         let (run, mut due) = (row.lease.run, None);
         let live = lives.table.lock().by_number.get(&run).cloned();
-        let host = self.host.as_ref().filter(|host| live.is_none() && host.can_run(row));
+        let takes = |host: &&Arc<Host>| host.relays(row) || (live.is_none() && host.can_run(row));
+        let host = self.host.as_ref().filter(takes);
         let is_watched =
             |live: &Arc<Live>| matches!(*live.status.borrow(), Status::Parked | Status::Sleeping);
         if row.state.is_owned() && (host.is_some() || live.as_ref().is_some_and(is_watched)) {
@@ -208,6 +225,16 @@ impl Watcher {
         due.into_iter().for_each(|run| self.set_timer(run, None));
         let _inside = host.tokio.enter();
         for row in rows.iter().rev() {
+            if let Some(relay) = &host.relay {
+                self.found.remove(&row.lease.run);
+                self.note(lives, row, false);
+                if self.due_at.get(&row.lease.run).is_some_and(|due| *due <= now) {
+                    // The news that it has gone on takes this timer away.
+                    self.set_timer(row.lease.run, Some(now + RETRY));
+                    let _ = relay.send(RunInfo::of(row.clone()));
+                }
+                continue;
+            }
             let (run, mut recovery) = (row.lease.run, host.recovery.clone());
             if !self.found.remove(&run) {
                 if !matches!(row.state, RunState::Waiting | RunState::Interrupted) {

@@ -1,11 +1,12 @@
 //! What a pool of workers needs: runs that are stored for later, and their code.
 
 use super::order::{Order, Origin};
-use super::{Runner, Shared, open::Open};
+use super::{Runner, Shared, open::Open, watch::Host};
 use crate::engine::Workflow;
 use crate::record::Details;
 use crate::store::{Change, RunQuery, RunRow, Write};
 use crate::types::{Error, ErrorKind, Result, RunError, RunInfo, RunState, RuntimeId};
+use futures_util::{Stream, stream};
 
 impl Runner {
     /// The workflow that the [interpreter](crate::RunnerBuilder::interpreter) makes of `source`, or
@@ -32,6 +33,15 @@ impl Runner {
         let now = self.shared.clock.now();
         let due = |row: &RunRow| Details::of(row).is_ok_and(|it| it.has_news(row, now));
         Ok(rows.into_iter().filter(due).map(RunInfo::of).collect())
+    }
+
+    /// Gives each run as it becomes [due](Self::due), and again every five seconds for as long as it
+    /// stays so. It ends when the runner shuts down, and replaces its [host](crate::Recover::host).
+    pub fn watch_due(&self) -> Result<impl Stream<Item = RunInfo> + Unpin + use<>, RunError> {
+        let (relay, mut due) = tokio::sync::mpsc::unbounded_channel();
+        let host = Host { relay: Some(relay), ..Host::new(self.clone(), Default::default()) };
+        self.shared.lives.host(host).map_err(Error::into_std)?;
+        Ok(stream::poll_fn(move |context| due.poll_recv(context)))
     }
 
     /// Resumes a run if it is interrupted, [enqueued](crate::Launch::enqueue) or [due](Self::due), until it ends or waits,
