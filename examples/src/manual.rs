@@ -7,6 +7,12 @@ mod readme {}
 #[doc = include_str!("../../docs/messages.md")]
 mod messages {}
 
+#[doc = include_str!("../../docs/waiting.md")]
+mod waiting {}
+
+#[doc = include_str!("../../docs/serve.md")]
+mod serve {}
+
 #[doc = include_str!("../../docs/approvals.md")]
 mod approvals {}
 

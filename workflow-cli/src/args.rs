@@ -86,7 +86,7 @@ fn listing(workflows: &[Workflow]) -> String {
 }
 
 /// A workflow's doc comment and parameters.
-fn description(plan: &Plan) -> String {
+pub(crate) fn description(plan: &Plan) -> String {
     let mut text = format!("{}\n\n", plan.doc.trim());
     text += match plan.params {
         [] => "It takes no parameters.",

@@ -40,6 +40,8 @@ mod tree;
 mod ui;
 
 pub use program::Program;
+#[cfg(feature = "ui")]
+pub use ui::api;
 
 /// Writes a `main` function that offers every command for these `#[workflow]` functions.
 ///

@@ -192,7 +192,9 @@ impl Program {
             Err(failure) => return failure.report().into(),
         };
         let done = commands::dispatch(&mut Session::new(self, args.place), args.command).await;
-        done.unwrap_or_else(Failure::report).into()
+        let exit = done.unwrap_or_else(Failure::report);
+        crate::signals::before_exit();
+        exit.into()
     }
 
     fn parse(&mut self, mut words: Vec<OsString>) -> Result<Args, clap::Error> {

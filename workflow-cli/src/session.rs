@@ -122,6 +122,17 @@ impl Session {
         Ok(self.unscoped_runner(store, config, tune)?.scope(self.runtime().clone()))
     }
 
+    /// This program as a new process, for the same runs. A URL may hold a password, so it is no argument.
+    #[cfg(feature = "mcp")]
+    pub fn again(&self) -> std::io::Result<impl Fn(&str) -> tokio::process::Command + use<>> {
+        let (program, Place { store, runtime }) = (std::env::current_exe()?, self.place.clone());
+        Ok(move |name: &str| {
+            let mut command = tokio::process::Command::new(&program);
+            command.arg(name).arg(format!("--runtime={runtime}")).env("WORKFLOW_STORE", &store);
+            command
+        })
+    }
+
     pub fn runtime(&self) -> &workflow_runtime::RuntimeId {
         &self.place.runtime
     }

@@ -7,9 +7,10 @@ use crate::Limits;
 use parking_lot::Mutex;
 use rquickjs::allocator::{Allocator, RustAllocator};
 use rquickjs::{Context, Runtime, qjs};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
-use std::{ptr::null_mut, time::Instant};
+use std::time::{Duration, Instant};
 
 /// Half of what a thread has by default.
 const STACK: usize = 1 << 20;
@@ -24,7 +25,8 @@ pub(crate) struct Guard {
     abandoned: AtomicBool,
     exhausted: AtomicBool,
     interrupted: AtomicBool,
-    deadline: Mutex<Option<Instant>>,
+    /// When the present stretch of computing began, and the [`processor_time`] by then.
+    armed: Mutex<Option<(Instant, Option<Duration>)>>,
 }
 
 impl Guard {
@@ -33,8 +35,8 @@ impl Guard {
         limits: Limits,
         make: impl FnOnce(&Runtime) -> rquickjs::Result<Context>,
     ) -> rquickjs::Result<(Arc<Self>, Context)> {
-        let (abandoned, exhausted, interrupted, deadline) = Default::default();
-        let guard = Arc::new(Self { limits, abandoned, exhausted, interrupted, deadline });
+        let (abandoned, exhausted, interrupted, armed) = Default::default();
+        let guard = Arc::new(Self { limits, abandoned, exhausted, interrupted, armed });
         let runtime = Runtime::new_with_alloc(Metered { guard: guard.clone(), used: 0 })?;
         // Only cycles need the collector, which would otherwise run many times as a fan-out starts.
         runtime.set_gc_threshold(limits.memory / 16);
@@ -57,7 +59,7 @@ impl Guard {
 
     /// Starts the clock for a stretch of computing.
     pub fn arm(&self, runtime: &Runtime) {
-        *self.deadline.lock() = Instant::now().checked_add(self.limits.busy);
+        *self.armed.lock() = Some((Instant::now(), processor_time()));
         self.interrupted.store(false, Relaxed);
         runtime.set_max_stack_size(STACK);
     }
@@ -70,14 +72,28 @@ impl Guard {
     /// Why the script may not go on, if it may not.
     pub fn verdict(&self) -> Option<String> {
         let Limits { memory, busy } = self.limits;
+        // The wall clock is cheaper to read, but it also counts the time that the process was suspended.
+        let is_over = |(began, used): (Instant, Option<Duration>)| {
+            let has_computed =
+                |(before, now): (Duration, Duration)| now.saturating_sub(before) > busy;
+            began.elapsed() > busy && used.zip(processor_time()).is_none_or(has_computed)
+        };
         if self.exhausted.load(Relaxed) {
             Some(format!("the script needs more than its {} MiB of memory", memory >> 20))
-        } else if self.deadline.lock().is_some_and(|deadline| Instant::now() > deadline) {
+        } else if self.armed.lock().is_some_and(is_over) {
             Some(format!("the script computed for over {busy:?} without waiting"))
         } else {
             self.abandoned.load(Relaxed).then(|| "the run has ended".into())
         }
     }
+}
+
+/// What all threads of the process have used, where that is known.
+fn processor_time() -> Option<Duration> {
+    #[cfg(unix)]
+    return rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().ok();
+    #[cfg(not(unix))]
+    None
 }
 
 struct Metered {

@@ -38,6 +38,9 @@ pub use role::Role;
 pub use sandbox::Limits;
 pub use script::{Meta, Phase, Script};
 
+/// The globals of a script, as TypeScript declarations.
+pub const DECLARATIONS: &str = include_str!("../workflow.d.ts");
+
 #[cfg(doctest)]
 #[doc = include_str!("../manual.md")]
 struct Manual;

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use ureq::http::{Request, Response, request::Builder};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+const TOKEN: &str = "secret";
+const TOKEN_SHA256: &str = "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b";
 
 /// The real program. Dropping it kills the process without warning.
 struct Service {
@@ -24,55 +26,78 @@ impl Drop for Service {
 }
 
 impl Service {
-    fn start(model: &Model, data: &Path, max_usd: &str) -> Self {
+    fn start(model: &Model, folder: &Path, prompt: &str) -> Self {
+        std::fs::write(folder.join("helpdesk.md"), prompt).unwrap();
         let mut command = model.command(env!("CARGO_BIN_EXE_helpdesk"));
-        command.args(["--model", MODEL, "--listen", "127.0.0.1:0", "--max-usd", max_usd]);
-        command.arg("--data").arg(data).env("HELPDESK_TOKEN", "secret").stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
+        command.args(["serve", "--listen", "127.0.0.1:0", "--token-sha256", TOKEN_SHA256]);
+        let mut child = command.current_dir(folder).stdout(Stdio::piped()).spawn().unwrap();
         let greeting = BufReader::new(child.stdout.take().unwrap()).lines().next();
-        let url = greeting.unwrap().unwrap().rsplit(' ').next().unwrap().into();
-        Self { child, url }
+        Self { child, url: greeting.unwrap().unwrap().replace("API: ", "") }
     }
 
-    fn request(&self, method: &str, path: &str) -> Builder {
-        let request = Request::builder().method(method).uri(format!("{}/batches/{path}", self.url));
-        request.header("authorization", "Bearer secret").header("content-type", "application/json")
+    fn request(&self, line: &str) -> Builder {
+        let (method, path) = line.split_once(' ').unwrap();
+        let request = Request::builder().method(method).uri(format!("{}/{path}", self.url));
+        let request = request.header("authorization", format!("Bearer {TOKEN}"));
+        request.header("content-type", "application/json")
     }
 
     /// The status and the text of the response.
-    fn send(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
-        let mut response = fetch(self.request(method, path), &body.to_string());
+    fn ask(&self, line: &str, body: &Value) -> (u16, String) {
+        let body = if line.starts_with("GET") { String::new() } else { body.to_string() };
+        let mut response = fetch(self.request(line), &body);
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
-    fn get(&self, path: &str) -> Value {
-        let mut response = fetch(self.request("GET", path), "");
-        serde_json::from_reader(response.body_mut().as_reader()).unwrap()
+    #[track_caller]
+    fn ok(&self, line: &str, body: Value) -> Value {
+        let (status, text) = self.ask(line, &body);
+        assert_eq!(status, 200, "{text}");
+        text.parse().unwrap()
     }
 
-    /// Each event's id, name and data, as it arrives.
-    fn events(
-        &self,
-        batch: &str,
-        last: &str,
-    ) -> impl Iterator<Item = (String, String, Value)> + use<> {
-        let request = self.request("GET", &format!("{batch}/events")).header("last-event-id", last);
+    fn open(&self, order: u64, input: Value) -> Value {
+        let id = order.to_string();
+        let start = json!({"workflow": "helpdesk", "id": id, "input": input, "model": MODEL, "charge_to": "ann"});
+        self.ok("POST start", start)
+    }
+
+    fn say(&self, text: &str) {
+        self.ok("POST send?run=7&name=says", text.into());
+    }
+
+    /// Each event's id and data, as it arrives.
+    fn events(&self, last: &str) -> impl Iterator<Item = (String, Value)> + use<> {
+        let request = self.request("GET events?run=7").header("last-event-id", last);
         let lines = BufReader::new(fetch(request, "").into_body().into_reader()).lines();
-        let (mut id, mut name) = (String::new(), String::new());
+        let mut id = String::new();
         lines.map(Result::unwrap).filter_map(move |line| {
             match line.split_once(": ")? {
                 ("id", text) => id = text.into(),
-                ("event", text) => name = text.into(),
-                ("data", text) => return Some((id.clone(), name.clone(), text.parse().unwrap())),
+                ("data", text) => return Some((id.clone(), text.parse().unwrap())),
                 _ => {}
             }
             None
         })
     }
 
-    fn wait_until(&self, batch: &str, state: &str) -> Value {
-        wait(|| self.get(batch)["state"] == state);
-        self.get(batch)
+    /// The next reply, and the id of its event.
+    fn reply(&self, last: &str) -> (String, Value) {
+        let (id, delta) = self.events(last).find(|(_, it)| it["event"] == "delta").unwrap();
+        (id, delta["text"].clone())
+    }
+
+    fn wait_until(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        let status = || self.ok("GET status?run=7", Value::Null);
+        wait(|| holds(&status()));
+        status()
+    }
+
+    fn approval(&self) -> Value {
+        let find = |run: &Value| {
+            run["questions"].as_array()?.iter().find(|it| it["asks"]["kind"] == "approval").cloned()
+        };
+        find(&self.wait_until(|run| run["state"] == "waiting" && find(run).is_some())).unwrap()
     }
 }
 
@@ -91,131 +116,142 @@ fn wait(done: impl Fn() -> bool) {
     }
 }
 
-/// It hangs on a ticket that says "slow" for as long as the flag is set.
+/// It answers with its instructions, and hangs on "slow" for as long as the flag is set.
 fn model() -> (Model, Arc<AtomicBool>) {
     let hangs = Arc::new(AtomicBool::new(true));
     let flag = hangs.clone();
-    let model = Model::start(move |messages| match messages.contains("Triage") {
-        _ if messages.contains("slow") && hangs.load(SeqCst) => None,
-        true => {
-            Some(json!({"summary": "", "wants_refund": messages.contains("money")}).to_string())
+    let model = Model::start(move |messages| {
+        let messages: Vec<Value> = serde_json::from_str(messages).unwrap();
+        let text = |message: &Value| message["content"].as_str().unwrap_or_default().to_owned();
+        let last = text(messages.last().unwrap());
+        match last.rsplit(": ").next().unwrap() {
+            "slow" if hangs.load(SeqCst) => None,
+            "money" => Some(r#"call refund {"order": 7}"#.into()),
+            said => Some(format!("{}\n\ndata: {said}", text(&messages[0]))),
         }
-        false => Some("Dear customer,\n\ndata: \"é\"".into()),
     });
     (model, flag)
 }
 
-fn tickets(texts: &[&str]) -> Value {
-    let ticket = |text| json!({"id": text, "from": text, "text": text, "paid_cents": 900});
-    texts.iter().map(ticket).collect()
-}
-
-fn outbox(data: &Path) -> Vec<Value> {
-    let lines = std::fs::read_to_string(data.join("outbox.jsonl")).unwrap_or_default();
+fn outbox(folder: &Path) -> Vec<Value> {
+    let lines = std::fs::read_to_string(folder.join("outbox.jsonl")).unwrap_or_default();
     lines.lines().map(|line| line.parse().unwrap()).collect()
 }
 
+fn cap(service: &Service, usd: f64) {
+    service.ok("PUT budget?name=ann", json!({"caps": {"usd": usd}, "per": "month"}));
+}
+
 #[test]
-fn a_batch_outlives_two_kills_and_sends_everything_once() {
+fn a_chat_outlives_two_kills_and_a_new_prompt_and_nothing_goes_out_twice() {
     let ((model, hangs), folder) = (model(), tempfile::tempdir().unwrap());
-    let data = folder.path().join("help desk");
-    let batch = tickets(&["quick", "money back", "slow"]);
+    let folder = folder.path();
+    let service = Service::start(&model, folder, "Dear");
+    cap(&service, 1.0);
+    service.open(7, json!({"order": 7}));
+    let paid =
+        |service: &Service| service.ok("POST send?run=7&name=paid&id=h", json!({"cents": 900}));
+    assert_eq!(paid(&service), json!({"is_new": true}));
+    service.say("hello");
+    let (seen, reply) = service.reply("0");
+    assert_eq!(reply, "Dear\n\ndata: hello");
 
-    // Killed with one ticket answered, one at its gate and one at the model.
-    let service = Service::start(&model, &data, "1");
-    assert_eq!(service.send("PUT", "b", &batch).0, 202);
-    let mut seen: Vec<_> = service.events("b", "0").take(2).collect();
-    wait(|| model.calls("slow") == 1);
-    assert_eq!(service.send("POST", "b/resume", &json!({"max_usd": 0.1})).0, 409);
+    // Killed at the model, with another message in the queue.
+    service.say("slow");
+    service.say("money");
+    wait(|| model.calls("slow") == 1 && outbox(folder).len() == 1);
     drop(service);
-
-    // Nobody asks it to go on. Killed again while it waits for a person.
     hangs.store(false, SeqCst);
-    let service = Service::start(&model, &data, "1");
-    seen.extend(service.events("b", &seen[1].0).take(2));
-    assert_eq!((&seen[2].2["ticket"], &seen[3].2), (&json!("slow"), &json!("waiting")));
-    drop(service);
+    let service = Service::start(&model, folder, "Dear");
+    let (seen, reply) = service.reply(&seen);
+    assert_eq!(reply, "Dear\n\ndata: slow");
 
-    let service = Service::start(&model, &data, "1");
-    let rest = service.events("b", &seen[3].0);
-    let question = &service.get("b/questions")[0];
-    assert!(seen.iter().any(|(_, name, data)| name == "question" && data == question));
-    assert_eq!(question["action"]["ticket"], batch[1]);
-    assert_eq!(outbox(&data).len(), 2, "no refund before its approval");
-    let path = format!("b/questions/{}", question["id"]);
-    let approve = || service.send("POST", &path, &json!({"by": "lead", "decision": "approve"})).0;
+    // Killed while the refund waits for a person, and deployed with a new prompt.
+    let asked = service.approval();
+    assert_eq!(asked["asks"]["action"], json!({"tool": "refund", "arguments": {"order": 7}}));
+    drop(service);
+    let service = Service::start(&model, folder, "Hi");
+    assert_eq!(
+        (paid(&service), service.open(7, json!({"order": 7}))["state"].clone()),
+        (json!({"is_new": false}), json!("waiting"))
+    );
+    let decide = format!("POST decide?run=7&key={}", asked["key"].as_str().unwrap());
+    let verdict = json!({"question": asked["id"], "decision": "approve", "by": "lead"});
+    let approve = || service.ask(&decide, &verdict).0;
     let mut statuses = std::thread::scope(|scope| {
         [scope.spawn(approve), scope.spawn(approve)].map(|click| click.join().unwrap())
     });
     statuses.sort_unstable();
-    assert_eq!(statuses, [204, 409]);
-    seen.extend(rest);
-    assert_eq!((&seen[4].2["refunded_cents"], &seen[5].2), (&json!(900), &json!("completed")));
-    assert_eq!(seen, Vec::from_iter(service.events("b", "0")), "none lost, and none twice");
+    assert_eq!(statuses, [200, 409]);
+    assert_eq!(service.reply(&seen).1, "Hi\n\ndata: It has been paid back.");
 
-    // A client that never heard the first answer sends the batch again.
-    assert_eq!(service.send("PUT", "b", &batch).0, 202);
-    service.wait_until("b", "completed");
-    let mail = |to| json!({"to": to, "mail": "Dear customer,\n\ndata: \"é\""});
-    let refund = json!({"to": "money back", "refund_cents": 900, "approved_by": "lead"});
-    assert_eq!(outbox(&data), [mail("quick"), mail("slow"), refund, mail("money back")]);
-    assert_eq!(model.calls(""), 7, "two calls a ticket, and the one that was cut off");
+    service.ok("POST send?run=7&name=done", Value::Null);
+    assert_eq!(service.events(&seen).last().unwrap().1["state"], "completed");
+    assert_eq!(service.wait_until(|_| true)["output"], true);
+    assert_eq!(outbox(folder), [json!({"ship": 7, "cents": 900}), json!({"refund": 7})]);
+    assert_eq!(model.calls(""), 5, "four turns, and the one that was cut off");
 }
 
 #[test]
-fn a_batch_keeps_to_its_cap_until_it_is_raised() {
-    let ((model, _), data) = (model(), tempfile::tempdir().unwrap());
-    let service = Service::start(&model, data.path(), "0.00001");
-    service.send("PUT", "b", &tickets(&["one", "two"]));
-    assert_eq!(service.wait_until("b", "failed")["summary"]["error"]["kind"], "budget");
-    assert_eq!(model.calls(""), 0);
+fn an_order_that_is_not_paid_is_cancelled_and_a_chat_keeps_to_its_customers_cap() {
+    let ((model, _), folder) = (model(), tempfile::tempdir().unwrap());
+    let service = Service::start(&model, folder.path(), "Dear");
+    cap(&service, 0.000_01);
+    service.open(7, json!({"order": 7, "pay_within_seconds": 1}));
+    wait(|| outbox(folder.path()) == [json!({"cancel": 7})]);
+    service.say("hello");
+    let run = service.wait_until(|run| run["error"]["kind"] == "budget");
+    let budget = &service.ok("GET budgets", Value::Null)[0];
+    assert_eq!(
+        (&run["state"], &run["wakes"], model.calls("")),
+        (&json!("waiting"), &budget["renews"], 0)
+    );
 
-    assert_eq!(service.send("POST", "b/resume", &json!({"max_usd": 0.5})).0, 202);
-    let spent = service.wait_until("b", "completed")["summary"]["spent"]["usd"].as_f64().unwrap();
-    assert!(spent > 0.0 && spent <= 0.5, "{spent}");
-    service.send("PUT", "b", &tickets(&["one", "two"]));
-    assert_eq!(service.wait_until("b", "completed")["budget"]["usd"], 0.5);
-    assert_eq!(outbox(data.path()).len(), 2);
+    cap(&service, 0.5);
+    assert_eq!(service.reply("0").1, "Dear\n\ndata: hello");
+    wait(|| service.ok("GET budgets", Value::Null)[0]["spent"]["tokens"] == 70);
 }
 
 #[test]
 fn a_wrong_request_is_told_why_and_changes_nothing() {
-    let ((model, _), data) = (model(), tempfile::tempdir().unwrap());
-    let service = Service::start(&model, data.path(), "1");
-    service.send("PUT", "b", &tickets(&["money"]));
-    service.wait_until("b", "waiting");
-    let asked = service.get("b/questions");
-    let question = &format!("b/questions/{}", asked[0]["id"]);
-
-    for (method, path, body, status, says) in [
-        ("PUT", "b", tickets(&["other"]), 409, "other input"),
-        ("PUT", "new", tickets(&["x", "x"]), 422, "two tickets have the id"),
-        ("PUT", "new", tickets(&["x", " "]), 422, "[1] needs"),
-        ("PUT", "new", json!([{"id": "1", "from": "a"}]), 422, "missing field `text`"),
-        ("PUT", "a%0Ab", tickets(&["x"]), 422, "cannot be a run id"),
-        ("GET", "new", json!({}), 404, "no run"),
-        ("GET", "new/events", json!({}), 404, "no run"),
-        ("POST", "new/resume", json!({}), 404, "no run"),
-        ("POST", "b/resume", json!({"max_usd": -1}), 422, "above zero"),
-        ("POST", "b/questions/1", json!({"by": "me", "decision": "approve"}), 409, "never asked"),
-        ("POST", question, json!({"by": " ", "decision": "approve"}), 422, "who decides"),
-        ("POST", question, json!({"by": "me", "decision": "keep"}), 422, "approve or reject"),
+    let ((model, _), folder) = (model(), tempfile::tempdir().unwrap());
+    let service = Service::start(&model, folder.path(), "Dear");
+    cap(&service, 1.0);
+    service.open(7, json!({"order": 7}));
+    service.say("money");
+    let asked = service.approval();
+    let decide = &format!("POST decide?run=7&key={}", asked["key"].as_str().unwrap());
+    let start = |id: &str, input| json!({"workflow": "helpdesk", "id": id, "input": input});
+    let verdict = |id: &Value, decision| json!({"question": id, "decision": decision, "by": "me"});
+    for (line, body, status, says) in [
+        ("POST start", start("7", json!({"order": 8})), 409, "other input"),
+        ("POST start", start("8", json!({"order": "x"})), 400, "order"),
+        ("POST start", start("a\nb", json!({"order": 8})), 400, "cannot be a run id"),
+        ("POST start", json!({"workflow": "../x.js"}), 404, "no workflow"),
+        ("POST start", json!({"workflow": "helpdesk", "colour": 1}), 422, "unknown field `colour`"),
+        ("GET status?run=8", Value::Null, 404, "no run"),
+        ("GET events?run=8", Value::Null, 404, "no run"),
+        ("POST send?run=8&name=says", "a".into(), 404, "no run"),
+        ("POST send?run=7", "a".into(), 400, "missing field `name`"),
+        ("POST send?run=7&name=says", "a".repeat(8 << 20).into(), 413, "length limit"),
+        ("POST resume?run=7", json!({"caps": {"usd": -1}}), 400, "negative"),
+        ("PUT budget?name=ann", json!({"caps": {}, "per": "year"}), 422, "month"),
+        (decide, verdict(&json!(1), "approve"), 409, "has changed"),
+        (decide, verdict(&asked["id"], "keep"), 400, "approve or reject"),
     ] {
-        let (got, text) = service.send(method, path, &body);
-        assert!(got == status && text.contains(says), "{method} {path}: {got} {text}");
+        let (got, text) = service.ask(line, &body);
+        assert!(got == status && text.contains(says), "{line}: {got} {text}");
     }
-    let cursor = service.request("GET", "b/events").header("last-event-id", "soon");
-    assert_eq!(fetch(cursor, "").status(), 422);
-    for token in ["", "Bearer ", "Bearer secre", "Bearer secrets"] {
-        let mut request = service.request("POST", question);
+    assert_eq!(
+        fetch(service.request("GET events?run=7").header("last-event-id", "soon"), "").status(),
+        400
+    );
+    for token in ["", "Bearer ", "Bearer secre", &format!("Bearer {TOKEN_SHA256}")] {
+        let mut request = service.request(decide);
         request.headers_mut().unwrap().insert("authorization", token.parse().unwrap());
-        assert_eq!(fetch(request, r#"{"by": "me", "decision": "approve"}"#).status(), 401);
+        assert_eq!(fetch(request, &verdict(&asked["id"], "approve").to_string()).status(), 401);
     }
-    assert_eq!((service.get("b/questions"), model.calls("")), (asked, 1));
-
-    let reject = json!({"by": "me", "decision": {"reject": "Out of warranty."}});
-    assert_eq!(service.send("POST", question, &reject).0, 204);
-    service.wait_until("b", "completed");
-    assert_eq!((outbox(data.path()).len(), model.calls("No money is refunded")), (1, 1));
-    assert_eq!(service.events("b", &u64::MAX.to_string()).count(), 0);
+    assert_eq!((service.approval(), model.calls(""), outbox(folder.path()).len()), (asked, 1, 0));
+    assert_eq!(service.ok("POST stop?run=7", Value::Null)["state"], "stopped");
+    assert_eq!(service.open(7, json!({"order": 7}))["state"], "stopped");
 }

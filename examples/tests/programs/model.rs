@@ -17,7 +17,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// `reply` gets a call's messages. If it gives `None`, the call is never answered.
+    /// `reply` gets a call's messages. If it gives `None`, the call is never answered, and with
+    /// `call TOOL ARGUMENTS` the model calls that tool.
     pub fn start(reply: impl Fn(&str) -> Option<String> + Clone + Send + Sync + 'static) -> Self {
         let (server, calls) = (Runtime::new().unwrap(), Arc::<Mutex<Vec<_>>>::default());
         let seen = calls.clone();
@@ -26,9 +27,19 @@ impl Model {
             let text = reply(&messages);
             seen.lock().unwrap().push(messages);
             let Some(text) = text else { return std::future::pending().await };
+            let (delta, reason) = match text.strip_prefix("call ").and_then(|it| it.split_once(' '))
+            {
+                Some((name, arguments)) => {
+                    let function = json!({"name": name, "arguments": arguments});
+                    let call =
+                        json!({"index": 0, "id": "1", "type": "function", "function": function});
+                    (json!({"tool_calls": [call]}), "tool_calls")
+                }
+                None => (json!({"content": text}), "stop"),
+            };
             let chunks = [
-                json!({"choices": [{"index": 0, "delta": {"content": text}}]}),
-                json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}),
+                json!({"choices": [{"index": 0, "delta": delta}]}),
+                json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}),
                 json!({"choices": [], "usage": {"prompt_tokens": 50, "completion_tokens": 20}}),
             ];
             let body = String::from_iter(chunks.map(|chunk| format!("data: {chunk}\n\n")));

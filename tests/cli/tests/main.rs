@@ -16,6 +16,8 @@ mod gates;
 mod golden;
 mod input;
 mod lifecycle;
+#[cfg(all(unix, feature = "mcp"))]
+mod mcp;
 #[cfg(unix)]
 mod models;
 #[cfg(unix)]
@@ -35,6 +37,8 @@ mod scripts;
 #[path = "../../src/postgres.rs"]
 #[allow(dead_code)]
 mod server;
+#[cfg(unix)]
+mod service;
 #[cfg(target_os = "linux")]
 mod soak;
 mod store;

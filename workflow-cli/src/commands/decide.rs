@@ -7,7 +7,7 @@ use crate::text::{count, line, number};
 use crate::{file, output, session::Session};
 use futures_util::future::join_all;
 use workflow_runtime::ext::AGENT_MARKER;
-use workflow_runtime::{Decision, ErrorKind, Key, QuestionKind, RunState, Runner};
+use workflow_runtime::{Decision, ErrorKind, Key, QuestionKind, RunInfo, RunState, Runner};
 
 /// Decisions that are sent together, so that they share commits.
 const BATCH: usize = 256;
@@ -222,10 +222,20 @@ impl Questions {
 impl Stop {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let runner = session.reader()?;
-        let run = match self.drain {
-            true => runner.drain(&self.id).await?,
-            false => runner.stop(&self.id).await?,
+        let halt = async {
+            if self.drain { runner.drain(&self.id).await } else { runner.stop(&self.id).await }
         };
+        let explain = async {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+            if let Ok(RunInfo { process: Some(id), .. }) = runner.status(&self.id).await {
+                output::note(format_args!(
+                    "Waiting for process {id}, which owns the run. If it is suspended, as by Ctrl-Z, \
+                     let it go on: kill -CONT {id}"
+                ));
+            }
+            std::future::pending().await
+        };
+        let run = tokio::select! { run = halt => run?, never = explain => never };
         let ended = matches!(run.state, RunState::Completed | RunState::Failed);
         let verb = if ended { "had already" } else { "is" };
         self.format.print(&run, || format!("{} {verb} {}\n", line(&run.id, 256), paint(run.state)))

@@ -1,9 +1,9 @@
 //! `run`, `resume` and `fork`: from options to a launch.
 
-use super::{Format, Limits, decide, drive, orders::Orders, preview};
+use super::{Format, Limits, decide, detach, drive, orders::Orders, preview};
 use crate::config::Config;
 use crate::directory::{self, Former};
-use crate::exit::Outcome;
+use crate::exit::{Exit, Outcome};
 use crate::file;
 use crate::progress::Progress;
 use crate::session::{IfMissing, Session};
@@ -77,6 +77,9 @@ pub(super) struct Options {
     pub(super) dry_run: bool,
     #[command(flatten)]
     format: Format,
+    /// Print the run's id, and leave it going in a process that outlives the terminal
+    #[arg(long, conflicts_with = "dry_run")]
+    detach: bool,
     /// Show no progress, only the closing summary
     #[arg(long, short)]
     quiet: bool,
@@ -130,6 +133,9 @@ impl Run {
 
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let Self { name, id, mut options, mut orders } = self;
+        if let Some(exit) = options.hand_over(session)? {
+            return Ok(exit);
+        }
         // Files that were typed are read before the process changes its directory.
         #[cfg(feature = "js")]
         if crate::script::is_file(&name) {
@@ -200,6 +206,11 @@ fn named(launch: Begun, id: Option<String>) -> Begun {
 }
 
 impl Options {
+    /// Gives how the command ends, if a detached process has taken it over.
+    fn hand_over(&self, session: &Session) -> Outcome<Option<Exit>> {
+        if self.detach && !self.is_for_workers() { detach::spawn(&session.hints) } else { Ok(None) }
+    }
+
     fn is_for_workers(&self) -> bool {
         #[cfg(feature = "temporal")]
         return self.submission.is_some();
@@ -223,6 +234,9 @@ impl Options {
         mut orders: Orders,
         begin: impl FnOnce(&Runner) -> Begun,
     ) -> Outcome {
+        if let Some(exit) = self.hand_over(session)? {
+            return Ok(exit);
+        }
         let run = session.reader()?.status(id).await?;
         orders.address(session, id)?;
         let input = self.args.take().map(|args| file::json(&args)).transpose()?;
@@ -276,7 +290,7 @@ impl Options {
         #[cfg(feature = "harness")]
         session.equip_for(&workflow);
         let runner = session.runner(store, &config, |builder| {
-            let builder = builder.on_event(progress.observer());
+            let builder = if self.detach { builder } else { builder.on_event(progress.observer()) };
             limits.concurrency.into_iter().fold(builder, |it, calls| it.concurrency(calls.get()))
         })?;
         let concurrency = limits.concurrency.map(|calls| (CONCURRENCY.into(), calls.to_string()));
@@ -320,6 +334,9 @@ impl Options {
         if let Some(submission) = submission {
             return submission.send(launch, &session.hints, &self.format).await;
         }
+        if self.detach {
+            return detach::attend(&runner, launch).await;
+        }
         let person = self.person.name().ok().filter(|_| !self.no_input);
         let drive = drive::Drive { hints: &session.hints, runner, workflow, progress, person };
         match known.filter(|_| former.is_none()) {
@@ -334,15 +351,14 @@ pub(super) fn tag(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-/// A tag that the commands would not take for one of theirs.
 fn own_tag(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = tag(text)?;
+    tag(text).and_then(|tag| check_tag(&tag.0).map(|()| tag))
+}
+
+/// Refuses a tag that the commands would take for one of theirs.
+pub(crate) fn check_tag(name: &str) -> Result<(), &'static str> {
     let is_kept = name == CONCURRENCY || name == directory::MOVED_FROM;
     #[cfg(feature = "js")]
-    let is_kept = is_kept || [crate::script::FILE, crate::script::VERSION].contains(&name.as_str());
-    if is_kept {
-        Err("a resume relies on the tag of that name; choose another")
-    } else {
-        Ok((name, value))
-    }
+    let is_kept = is_kept || [crate::script::FILE, crate::script::VERSION].contains(&name);
+    if is_kept { Err("a resume relies on the tag of that name; choose another") } else { Ok(()) }
 }

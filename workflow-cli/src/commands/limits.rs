@@ -11,7 +11,7 @@ use workflow_runtime::{Budget, Usd};
 pub(crate) struct Limits {
     /// The most agent calls in flight [default: 16]
     #[arg(long, value_name = "N")]
-    pub(super) concurrency: Option<NonZeroUsize>,
+    pub concurrency: Option<NonZeroUsize>,
     /// The most dollars that the run may spend, or `none` to lift the cap
     #[arg(long, value_name = "X|none", value_parser = Dollars::parse)]
     max_usd: Option<Dollars>,
@@ -37,7 +37,20 @@ impl Limits {
         }
     }
 
-    pub(super) fn budget(self) -> Budget {
+    /// As options of a command.
+    #[cfg(feature = "mcp")]
+    pub(super) fn options(self) -> impl Iterator<Item = String> {
+        let Budget { agents, tokens, usd } = self.budget();
+        let options = [
+            self.concurrency.map(|calls| format!("--concurrency={calls}")),
+            agents.map(|agents| format!("--max-agents={agents}")),
+            tokens.map(|tokens| format!("--max-tokens={tokens}")),
+            usd.map(|usd| format!("--max-usd={}", usd.dollars())),
+        ];
+        options.into_iter().flatten()
+    }
+
+    pub fn budget(self) -> Budget {
         Budget {
             agents: self.max_agents,
             tokens: self.max_tokens,

@@ -4,6 +4,7 @@ mod budget;
 mod check;
 mod closing;
 mod decide;
+mod detach;
 #[cfg(feature = "models")]
 mod doctor;
 mod drive;
@@ -11,6 +12,8 @@ mod follow;
 mod launch;
 mod limits;
 mod list;
+#[cfg(feature = "mcp")]
+mod mcp;
 #[cfg(feature = "harness")]
 mod ops;
 mod orders;
@@ -29,7 +32,7 @@ mod worker;
 
 pub(crate) use {closing::wait, limits::Limits};
 #[cfg(feature = "ui")]
-pub(crate) use {decide::Person, step::Detail};
+pub(crate) use {decide::Person, launch::check_tag, step::Detail};
 
 use crate::exit::Outcome;
 use crate::{args, output, session::Session};
@@ -78,6 +81,12 @@ pub(crate) enum Command {
     /// Serve the inspector: a page that shows and steers runs
     #[cfg(feature = "ui")]
     Ui(crate::ui::Ui),
+    /// Host the store's runs, with an HTTP API and the inspector
+    #[cfg(feature = "ui")]
+    Serve(crate::ui::Serve),
+    /// Let a coding agent start and follow runs, as a Model Context Protocol server on stdio
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Mcp),
     /// Hand a run to the workers, now or on a schedule
     #[cfg(feature = "temporal")]
     Submit(submit::Submit),
@@ -116,6 +125,10 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Plan(it) => it.execute(session),
         #[cfg(feature = "ui")]
         Command::Ui(it) => it.execute(session).await,
+        #[cfg(feature = "ui")]
+        Command::Serve(it) => it.execute(session).await,
+        #[cfg(feature = "mcp")]
+        Command::Mcp(it) => it.execute(session).await,
         #[cfg(feature = "temporal")]
         Command::Submit(it) => it.execute(session).await,
         #[cfg(feature = "temporal")]

@@ -50,8 +50,8 @@ pub(crate) async fn of_run(session: &mut Session, run: &RunInfo) -> Outcome<Opti
     Ok(Some(Script::parse(file, &text)?))
 }
 
-/// How a worker makes a workflow of the text that a submitted run has stored.
-#[cfg(feature = "temporal")]
+/// How a worker or a server makes a workflow of the text that a run has stored.
+#[cfg(any(feature = "temporal", feature = "ui"))]
 pub(crate) fn interpreter(
     config: Config,
 ) -> impl Fn(&str, Option<&RunInfo>) -> Result<Workflow, workflow_runtime::RunError> {

@@ -1,173 +1,92 @@
-//! What the page reads and does. Ids and keys may hold any character, so they go in the query.
+//! The HTTP API as a whole: its state, its description and its refusals. Ids and keys may hold any
+//! character, so they go in the query.
 
-use super::steps::Cache;
-use crate::{advice, commands::Detail, hint::Hints, session};
-use axum::extract::{Query, State};
-use axum::http::{StatusCode, header::CONTENT_TYPE};
+use super::{guard, guard::Guard, runs, steps::Cache, views};
+use crate::args::Place;
+use crate::{config::Config, hint::Hints};
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use axum::{Json, Router, middleware::from_fn_with_state, routing::get};
+use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
-use workflow_runtime::{Decision, ErrorKind, RunError, RunFilter, RunState, Runner, Workflow};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{self, Content, Info, RefOr, ResponseBuilder, Server};
+use utoipa::{IntoResponses, PartialSchema};
+use workflow_runtime::{ErrorKind, RunError, Runner, Sqlite, Workflow};
 
-/// The most recent log lines that the page shows.
-const LOG_LINES: usize = 2000;
-/// The questions of a run that get a card at a time.
-const CARDS: usize = 20;
+/// The bytes of a request's body.
+const BODY: usize = 8 << 20;
 
-pub(super) struct Inspector {
+/// The HTTP API of `serve`, for a service of your own to mount.
+///
+/// ```
+/// # use workflow_runtime::prelude::*;
+/// # #[workflow] async fn order(_: &mut Ctx) -> Result<()> { Ok(()) }
+/// # async fn example(token: &str) -> Result<axum::Router> {
+/// let runner = Runner::builder().register(order::workflow()).build()?;
+/// runner.recover().host().await?;
+/// let app = axum::Router::new().nest("/api", workflow_cli::api(runner, token)?);
+/// # Ok(app) }
+/// ```
+///
+/// It starts the runner's registered workflows. Each request needs `Authorization: Bearer TOKEN`,
+/// and a token of under 16 bytes is refused.
+pub fn api(runner: Runner, token: &str) -> Result<Router, RunError> {
+    if token.len() < 16 {
+        return Err(RunError::new(ErrorKind::Invalid, "the token must have at least 16 bytes"));
+    }
+    let place = Place { store: Sqlite::DEFAULT_PATH.into(), runtime: <_>::default() };
+    let app = App {
+        runner,
+        hints: Hints::new(None, &place),
+        workflows: Vec::new(),
+        person: Err("say who decides, as `by`".into()),
+        defaults: Some(Config::default()),
+        cache: Cache::default(),
+    };
+    let guard = Guard::new(Some(guard::digest(token)))
+        .map_err(|it| RunError::new(ErrorKind::Failed, it))?;
+    Ok(router(Arc::new(app), &Arc::new(guard)))
+}
+
+pub(super) struct App {
     pub runner: Runner,
     pub hints: Hints,
     /// The workflows that this program has the code of.
     pub workflows: Vec<Workflow>,
-    /// Who decides, or why nobody may.
+    /// Who decides unless a request says, or why nobody does.
     pub person: Result<String, String>,
+    /// Those of new runs. `None` if the runner executes no steps.
+    pub defaults: Option<Config>,
     pub cache: Cache,
 }
 
-type App = State<Arc<Inspector>>;
-type Reply<T = Json<Value>> = Result<T, Refusal>;
+pub(super) type State = axum::extract::State<Arc<App>>;
+pub(super) type Routes = utoipa_axum::router::OpenApiRouter<Arc<App>>;
+pub(super) type Reply<T = Json<Value>> = Result<T, Refusal>;
+
+pub(super) fn router(app: Arc<App>, guard: &Arc<Guard>) -> Router {
+    let (router, mut description) = runs::routes().merge(views::routes()).split_for_parts();
+    description.info = Info::new("Workflow runs", env!("CARGO_PKG_VERSION"));
+    // Relative to the description itself, wherever that is mounted.
+    description.servers = Some(vec![Server::new(".")]);
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    description.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);
+    router
+        .route("/openapi.json", get(Json(description)))
+        .route_layer(from_fn_with_state(guard.clone(), guard::require_token))
+        .layer(DefaultBodyLimit::max(BODY))
+        .with_state(app)
+}
 
 pub(super) struct Refusal(pub StatusCode, pub String);
 
-pub(super) fn router(inspector: Inspector) -> Router {
-    let inspector = Arc::new(inspector);
-    tokio::spawn(read_newest(inspector.clone()));
-    Router::new()
-        .route("/runs", get(runs))
-        .route("/run", get(run))
-        .route("/plan", get(plan))
-        .route("/values", get(values))
-        .route("/steps", get(steps))
-        .route("/step", get(step))
-        .route("/diff", get(diff))
-        .route("/log", get(log))
-        .route("/decide", post(decide))
-        .route("/stop", post(stop))
-        .with_state(inspector)
-}
-
-/// Reads the run that the page opens with while the browser is still on its way. If that fails, it
-/// fails again when the page asks.
-async fn read_newest(app: Arc<Inspector>) -> Result<(), RunError> {
-    for run in app.runner.list(RunFilter::new().limit(1)).await? {
-        drop(app.cache.read(&app.runner, &run.id).await?);
+impl Refusal {
+    pub fn invalid(message: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, message.to_string())
     }
-    Ok(())
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    limit: usize,
-    state: Option<RunState>,
-}
-
-#[derive(Deserialize)]
-struct Target {
-    run: String,
-    #[serde(default)]
-    key: String,
-    /// What the page has already: a version of the steps, or the cursor of a step's last turn.
-    known: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Verdict {
-    question: u64,
-    decision: Decision,
-}
-
-async fn runs(app: App, Query(Listing { limit, state }): Query<Listing>) -> Reply {
-    let filter = state.into_iter().fold(RunFilter::new().limit(limit), RunFilter::state);
-    let mut asking = BTreeMap::<_, u64>::new();
-    for question in app.runner.all_questions().await? {
-        *asking.entry(question.run).or_default() += 1;
-    }
-    let asking: Vec<_> = asking.into_iter().collect();
-    Ok(Json(json!({"runs": app.runner.list(filter).await?, "asking": asking})))
-}
-
-async fn run(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
-    let status = app.runner.status(&run).await?;
-    // Only compiled code has a plan, and only a program with that code can resume it.
-    let resumable = app.workflows.iter().any(|it| session::is_of(&status, it))
-        || app.runner.plan(&run).await?.is_none();
-    let questions = app.runner.questions(&run).await?;
-    let mut steps = app.cache.read(&app.runner, &run).await?;
-    let version = format!("{}-{:?}", steps.version, status.updated);
-    if steps.advice.0 != version {
-        let asks = !questions.is_empty();
-        steps.advice = (version, advice::about(&app.runner, &app.hints, &status, asks).await);
-    }
-    Ok(Json(json!({
-        "run": status,
-        "questions": questions[..questions.len().min(CARDS)],
-        "asking": questions.len(),
-        "resumable": resumable,
-        "advice": steps.advice.1,
-    })))
-}
-
-async fn plan(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
-    Ok(Json(json!(app.runner.plan(&run).await?)))
-}
-
-async fn values(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
-    let mut values = json!({"input": app.runner.input(&run).await?});
-    if app.runner.status(&run).await?.state == RunState::Completed {
-        values["output"] = app.runner.output(&run).await?;
-    }
-    Ok(Json(values))
-}
-
-async fn steps(app: App, Query(Target { run, known, .. }): Query<Target>) -> Reply<Response> {
-    let steps = app.cache.read(&app.runner, &run).await?;
-    let json = if known.as_ref() == Some(&steps.version) { b"null".into() } else { steps.json() };
-    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
-}
-
-async fn step(app: App, Query(Target { run, key, known }): Query<Target>) -> Reply {
-    let steps = app.cache.read(&app.runner, &run).await?;
-    let known = known.and_then(|cursor| cursor.parse().ok());
-    Ok(Json(json!(Detail::read(&app.runner, &run, &steps.tree, steps.row(&key)?, known).await?)))
-}
-
-#[cfg(feature = "models")]
-async fn diff(app: App, Query(Target { run, key, .. }): Query<Target>) -> Reply<Json<String>> {
-    let changes = app.cache.read(&app.runner, &run).await?.row(&key)?.changes.clone();
-    let Some(mut changes) = changes else { return Ok(Json(String::new())) };
-    let moves = crate::directory::moves(&app.runner.status(&run).await?);
-    changes.repository = moves.apply(&changes.repository).to_string_lossy().into();
-    Ok(Json(workflow_agents::worktree::diff(&changes).await.map_err(|error| error.into_std())?))
-}
-
-#[cfg(not(feature = "models"))]
-async fn diff() -> Refusal {
-    Refusal(StatusCode::NOT_IMPLEMENTED, "diffs need the cargo feature `models`".into())
-}
-
-async fn log(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
-    let steps = app.cache.read(&app.runner, &run).await?;
-    let earlier = steps.tree.logs.len().saturating_sub(LOG_LINES);
-    Ok(Json(json!({"earlier": earlier, "lines": steps.tree.logs[earlier..]})))
-}
-
-/// Decides the question that the page showed, never one that has since taken its key.
-async fn decide(app: App, Query(target): Query<Target>, Json(verdict): Json<Verdict>) -> Reply {
-    let by = app.person.as_ref().map_err(|why| Refusal(StatusCode::FORBIDDEN, why.clone()))?;
-    let question = app.runner.question(&target.run, Some(&target.key)).await?;
-    if question.id != verdict.question {
-        let message = format!("the question at {} has changed; read it again", question.key);
-        return Err(Refusal(StatusCode::CONFLICT, message));
-    }
-    app.runner.decide(&question, verdict.decision, by).await?;
-    Ok(Json(Value::Null))
-}
-
-async fn stop(app: App, Query(Target { run, .. }): Query<Target>) -> Reply {
-    Ok(Json(json!(app.runner.stop(&run).await?)))
 }
 
 impl From<RunError> for Refusal {
@@ -176,6 +95,7 @@ impl From<RunError> for Refusal {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::Conflict | ErrorKind::Timeout => StatusCode::CONFLICT,
+            ErrorKind::QueueFull | ErrorKind::Interrupted => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error.to_string())
@@ -185,5 +105,30 @@ impl From<RunError> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         (self.0, self.1).into_response()
+    }
+}
+
+/// Describes what any request may be answered with.
+pub(super) struct Refusals;
+
+impl IntoResponses for Refusals {
+    fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
+        let all = [
+            (400, "The request is wrong."),
+            (401, "The token is missing or wrong."),
+            (403, "This server may not do that."),
+            (404, "There is no such run, step, workflow, question or budget."),
+            (409, "It does not fit the state that the run is in."),
+            (413, "The body is over 8 MiB."),
+            (415, "The body is not declared as JSON."),
+            (422, "The body is JSON of another shape."),
+            (503, "The queue of runs is full, or the server is shutting down."),
+        ];
+        let text = || Content::new(Some(String::schema()));
+        let response = |(status, why): (u16, _)| {
+            let response = ResponseBuilder::new().description(why).content("text/plain", text());
+            (status.to_string(), response.build().into())
+        };
+        all.map(response).into()
     }
 }

@@ -1,4 +1,4 @@
-//! Who may use the inspector: its own page, in a browser that was given the link.
+//! Who may use the API: a client with its token, and the page in a browser that was given the link.
 //!
 //! The link's token is in its fragment, which no request or `Referer` carries. A browser's history
 //! does keep it, so it works only once: the page trades it for a session token, which it sends in
@@ -11,11 +11,12 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware::Next, routing::post};
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use std::io::{self, IsTerminal};
 use std::{net::SocketAddr, sync::Arc};
 
 /// 256 bits that print as hex and compare in constant time.
-type Token = blake3::Hash;
+pub(super) type Token = blake3::Hash;
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -32,30 +33,37 @@ const HEADERS: [(&str, &str); 6] = [
 ];
 
 pub(super) struct Guard {
-    address: SocketAddr,
-    invitation: Mutex<Option<Token>>,
+    /// The [`digest`] of the API's token, if it has one. The token itself is not kept.
+    api: Option<Token>,
+    invitation: Mutex<Option<(Token, SocketAddr)>>,
     session: Token,
 }
 
-fn token() -> io::Result<Token> {
+/// SHA-256, which `sha256sum` gives too.
+pub(super) fn digest(token: &str) -> Token {
+    <[u8; 32]>::from(Sha256::digest(token)).into()
+}
+
+pub(super) fn token() -> io::Result<Token> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(bytes.into())
 }
 
-fn bearer(headers: &HeaderMap) -> Option<Token> {
-    headers.get(header::AUTHORIZATION)?.to_str().ok()?.strip_prefix("Bearer ")?.parse().ok()
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }
 
 impl Guard {
-    pub fn new(address: SocketAddr) -> io::Result<Self> {
-        Ok(Self { address, invitation: Mutex::default(), session: token()? })
+    pub fn new(api: Option<Token>) -> io::Result<Self> {
+        Ok(Self { api, invitation: Mutex::default(), session: token()? })
     }
 
     /// A link that lets one browser in.
-    pub fn invite(&self) -> io::Result<String> {
-        let token = *self.invitation.lock().insert(token()?);
-        Ok(format!("http://{}/#token={token}", self.address))
+    pub fn invite(&self, address: SocketAddr) -> io::Result<String> {
+        let token = self.invitation.lock().insert((token()?, address)).0;
+        Ok(format!("http://{address}/#token={token}"))
     }
 }
 
@@ -67,11 +75,12 @@ async fn open_session(
     State(guard): State<Arc<Guard>>,
     headers: HeaderMap,
 ) -> Result<Json<String>, Refusal> {
-    let given = bearer(&headers);
-    guard.invitation.lock().take_if(|token| Some(*token) == given).ok_or_else(uninvited)?;
+    let given = bearer(&headers).and_then(|token| token.parse().ok());
+    let taken = guard.invitation.lock().take_if(|(token, _)| Some(*token) == given);
+    let (_, address) = taken.ok_or_else(uninvited)?;
     // A link that nobody opens stays good, and so must not be left in a log.
     if io::stdout().is_terminal()
-        && let Ok(link) = guard.invite()
+        && let Ok(link) = guard.invite(address)
     {
         let _ = output::print(&format!("For another browser: {link}\n"));
     }
@@ -79,28 +88,38 @@ async fn open_session(
 }
 
 fn uninvited() -> Refusal {
-    let message = "Open the last link that the ui command printed. Each link works once.";
+    let message = "Open the last link that the command printed. Each link works once.";
     Refusal(StatusCode::UNAUTHORIZED, message.into())
 }
 
-pub(super) async fn require_session(
+pub(super) async fn require_token(
     State(guard): State<Arc<Guard>>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    if bearer(request.headers()) != Some(guard.session) {
-        return Err(uninvited());
+) -> Response {
+    let given = bearer(request.headers()).unwrap_or_default();
+    if (!given.is_empty() && Some(digest(given)) == guard.api)
+        || given.parse().ok() == Some(guard.session)
+    {
+        return next.run(request).await;
     }
-    Ok(next.run(request).await)
+    let mut refusal = uninvited();
+    if guard.api.is_some() {
+        refusal.1 = format!("Send `Authorization: Bearer TOKEN`. For the page: {}", refusal.1);
+    }
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
 }
 
 /// Turns away other sites, including one whose name has been pointed at this machine.
 pub(super) async fn require_own_page(request: Request, next: Next) -> Response {
-    let mut response = match is_own_page(request.headers()) {
+    match is_own_page(request.headers()) {
         Some(true) => next.run(request).await,
         _ => Refusal(StatusCode::FORBIDDEN, "only the inspector's own page may ask".into())
             .into_response(),
-    };
+    }
+}
+
+pub(super) async fn add_headers(mut response: Response) -> Response {
     for (name, value) in HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }

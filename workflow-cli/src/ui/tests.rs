@@ -26,18 +26,19 @@ impl Server {
         let runner = runner.build().unwrap();
         runner.run(pay::with(5)).id("bill").await.unwrap_err();
         let hints = Hints::new(None, &Place { store: "runs.db".into(), runtime: <_>::default() });
-        let api = api::router(api::Inspector {
+        let app = api::App {
             runner: runner.clone(),
             hints,
             workflows: Vec::new(),
             person: person.map(Into::into).map_err(Into::into),
+            defaults: None,
             cache: <_>::default(),
-        });
+        };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let guard = Arc::new(Guard::new(address).unwrap());
-        let invitation = guard.invite().unwrap().split_once("#token=").unwrap().1.into();
-        tokio::spawn(axum::serve(listener, site(api, guard)).into_future());
+        let guard = Arc::new(Guard::new(None).unwrap());
+        let invitation = guard.invite(address).unwrap().split_once("#token=").unwrap().1.into();
+        tokio::spawn(axum::serve(listener, site(app, guard, true)).into_future());
         Self { address, runner, invitation }
     }
 
@@ -78,9 +79,23 @@ impl Server {
 #[tokio::test]
 async fn a_link_opens_one_session_and_nothing_else() {
     let server = Server::start(Ok("kim")).await;
-    let reads = ["runs", "run", "plan", "values", "steps", "step", "diff", "log"];
+    let reads = [
+        "runs",
+        "run",
+        "plan",
+        "values",
+        "steps",
+        "step",
+        "diff",
+        "log",
+        "status",
+        "events",
+        "budgets",
+        "openapi.json",
+    ];
     let lines = reads.map(|path| format!("GET /api/{path}?run=bill&key=g0&limit=1"));
-    let writes = ["decide", "stop"].map(|path| format!("POST /api/{path}?run=bill&key=g0"));
+    let writes = ["decide", "stop", "start", "send", "resume"]
+        .map(|path| format!("POST /api/{path}?run=bill&key=g0"));
     for line in lines.iter().chain(&writes) {
         for token in ["", &"0".repeat(64), &server.invitation] {
             assert_eq!(server.ask(line, token, "").await.0, 401, "{line}");
@@ -139,6 +154,24 @@ async fn without_a_person_it_shows_and_does_not_decide() {
     let session = server.session().await;
     assert_eq!(server.approve(&session, server.question().await).await.0, 403);
     assert_eq!(server.ask("GET /api/step?run=bill&key=g0", &session, "").await.0, 200);
+}
+
+#[tokio::test]
+async fn the_inspector_starts_no_run_and_a_service_can_mount_the_api_that_does() {
+    let mut server = Server::start(Ok("kim")).await;
+    let start = json!({"workflow": "pay", "id": "new", "input": {"amount": 7}}).to_string();
+    assert_eq!(server.ask("POST /api/start", &server.session().await, &start).await.0, 403);
+
+    let token = "a token of enough bytes";
+    assert!(crate::api(server.runner.clone(), "short").is_err());
+    let service =
+        axum::Router::new().nest("/v1", crate::api(server.runner.clone(), token).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    server.address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, service).into_future());
+    assert_eq!(server.ask("POST /v1/start", "another token, as long", &start).await.0, 401);
+    assert_eq!(server.ask("POST /v1/start", token, &start).await.0, 200);
+    assert_eq!(server.runner.input("new").await.unwrap(), json!({"amount": 7}));
 }
 
 #[tokio::test]

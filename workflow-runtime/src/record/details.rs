@@ -51,6 +51,8 @@ pub(crate) struct Details {
     /// Whether it was ever stored for workers.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_for_workers: bool,
+    /// The id of the process that last owned it.
+    pub process: Option<u32>,
     /// The package that defines its workflow.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub package: Option<String>,
@@ -128,6 +130,7 @@ impl RunInfo {
             allow_writes,
             tags,
             forked_from,
+            process: details.process.filter(|_| state.is_owned()),
             directory: details.directory,
             package: details.package,
             summary,

@@ -150,7 +150,7 @@ impl Shared {
             details.format = 2;
             details.nonce = format!("{:016x}{:016x}", clock::entropy(), clock::entropy());
         }
-        details.input = hash;
+        (details.input, details.process) = (hash, Some(std::process::id()));
         details.package = Some(workflow.package.into());
         details.is_for_workers |= order.enqueues;
         details.enqueued = false;

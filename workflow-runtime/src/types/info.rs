@@ -100,6 +100,8 @@ pub struct RunInfo {
     pub tags: BTreeMap<String, String>,
     /// The run that it was forked from.
     pub forked_from: Option<String>,
+    /// The id of the process that owns it, on whichever machine that is.
+    pub process: Option<u32>,
     /// The directory that it works in. A run on workers has none.
     pub directory: Option<PathBuf>,
     /// The package that defines its workflow.

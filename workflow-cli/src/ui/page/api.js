@@ -23,7 +23,7 @@ async function request(path, query, body) {
     },
     body,
   }).catch(() => {
-    throw new Error("The inspector is not answering. Is the ui command still running?");
+    throw new Error("The inspector is not answering. Is its command still running?");
   });
   if (!response.ok) throw new Error(await response.text());
   return response;

@@ -18,7 +18,10 @@ pub(super) fn explain<T>(path: &Path, outcome: Outcome<T>) -> StoreResult<T> {
             }
             Some(NotADatabase) => "it is not a database, or its first bytes are damaged".into(),
             Some(DatabaseBusy) => {
-                format!("another program has kept it locked for {} seconds", PATIENCE.as_secs())
+                let holder =
+                    lock_holder(path).map(|id| format!(" (process {id}, which may be suspended)"));
+                let (seconds, holder) = (PATIENCE.as_secs(), holder.unwrap_or_default());
+                format!("another program has kept it locked for {seconds} seconds{holder}")
             }
             Some(ReadOnly) => "it or its folder is read-only".into(),
             Some(CannotOpen) => "it or its folder is read-only, or may not be opened".into(),
@@ -28,6 +31,24 @@ pub(super) fn explain<T>(path: &Path, outcome: Outcome<T>) -> StoreResult<T> {
         };
         fault(format_args!("the store {}: {cause}", path.display()))
     })
+}
+
+/// The process that is writing to the store, as Linux tells. SQLite's write lock is byte 120 of `-shm`.
+fn lock_holder(_store: &Path) -> Option<u32> {
+    #[cfg(target_os = "linux")]
+    {
+        let file = super::open::side_file(_store, "-shm").metadata().ok()?;
+        let inode = format!(":{}", std::os::unix::fs::MetadataExt::ino(&file));
+        let locks = std::fs::read_to_string("/proc/locks").ok()?;
+        locks.lines().find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+            [_, "POSIX", _, "WRITE", id, file, "120", _] if file.ends_with(&inode) => {
+                id.parse().ok()
+            }
+            _ => None,
+        })
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
 }
 
 pub(super) fn code(error: &(dyn Error + 'static)) -> Option<ErrorCode> {

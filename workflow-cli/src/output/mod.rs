@@ -1,5 +1,9 @@
 //! Writing to stdout and stderr, either of which may be closed.
 
+mod stderr;
+
+pub(crate) use stderr::{flush, never_block};
+
 use crate::exit::{Exit, Failure, Outcome};
 use crate::text::is_harmful;
 use serde::Serialize;
@@ -8,7 +12,7 @@ use std::io::{self, IsTerminal, Write};
 
 /// Writes to stderr. A run must not fail because nobody watches it.
 pub(crate) fn progress(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    stderr::write(text);
 }
 
 pub(crate) fn note(line: impl fmt::Display) {
