@@ -11,7 +11,7 @@ use serde_json::json;
 use std::{collections::BTreeMap, sync::Arc};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
-use workflow_runtime::{RunError, RunFilter, RunState};
+use workflow_runtime::{QuestionKind, RunError, RunFilter, RunState};
 
 /// The most recent log lines that the page shows.
 const LOG_LINES: usize = 2000;
@@ -60,13 +60,15 @@ struct Target {
     known: Option<String>,
 }
 
-/// The newest runs, and how many questions each run has.
+/// The newest runs, and how many questions each run has for a person.
 #[utoipa::path(get, path = "/runs", tag = "inspector", params(Listing), responses((status = OK, body = Value), Refusals))]
 async fn runs(app: State, Query(Listing { limit, state }): Query<Listing>) -> Reply {
     let filter = state.into_iter().fold(RunFilter::new().limit(limit.into()), RunFilter::state);
     let mut asking = BTreeMap::<_, u64>::new();
     for question in app.runner.all_questions().await? {
-        *asking.entry(question.run).or_default() += 1;
+        if !matches!(question.kind, QuestionKind::Message { .. }) {
+            *asking.entry(question.run).or_default() += 1;
+        }
     }
     let asking: Vec<_> = asking.into_iter().collect();
     Ok(Json(json!({"runs": app.runner.list(filter).await?, "asking": asking})))
