@@ -23,12 +23,13 @@ macro_rules! modules {
 }
 
 /// Each comes after those that it imports. The last one's exports are the host's controls.
-const PRELUDE: [(&str, &str); 8] = modules![
+const PRELUDE: [(&str, &str); 9] = modules![
     "state.js",
     "values.js",
     "failure.js",
     "chance.js",
     "calls.js",
+    "messages.js",
     "fanouts.js",
     "scripts.js",
     "main.js"

@@ -122,21 +122,6 @@ export function ask(question, schema) {
   });
 }
 
-/**
- * @param {string} name
- * @param {{ timeoutMs?: number }} [options]
- */
-export function receive(name, options) {
-  return request(() => {
-    check(typeof name === "string", "receive() takes a name, which is a string");
-    const limit = options?.timeoutMs ?? null;
-    const isLimit = limit === null || (Number.isSafeInteger(limit) && limit >= 0);
-    const isOptions = options === undefined || typeof options === "object";
-    check(isLimit && isOptions, "receive() takes { timeoutMs }, a whole number of milliseconds");
-    return { receive: [name, limit] };
-  });
-}
-
 /** @param {string} name */
 export function patched(name) {
   return request(() => {

@@ -2,6 +2,7 @@
 
 import { agent, conversations } from "./calls.js";
 import { mix } from "./chance.js";
+import { release } from "./messages.js";
 import { run } from "./state.js";
 import { check, describe, show } from "./values.js";
 
@@ -139,7 +140,8 @@ for (const name of /** @type {const} */ (["all", "allSettled", "any", "race"])) 
   const native = /** @type {(values: unknown) => Promise<unknown>} */ (Promise[name].bind(Promise));
   /** @type {any} */ (Promise)[name] = (/** @type {any} */ values) => {
     if (!values?.[Symbol.iterator]) return native(values);
-    const promises = Array.from(values, (value) => Promise.resolve(value));
+    const given = Array.from(values);
+    const promises = given.map((value) => Promise.resolve(value));
     for (const promise of promises) {
       const note = () => settledAt.has(promise) || settledAt.set(promise, run.here.id);
       promise.then(note, note);
@@ -149,6 +151,7 @@ for (const name of /** @type {const} */ (["all", "allSettled", "any", "race"])) 
     return native(promises).finally(() => {
       run.notes.push({ joined: [join.id, promises.flatMap((it) => settledAt.get(it) ?? [])] });
       run.here = join;
+      given.forEach(release);
     });
   };
 }

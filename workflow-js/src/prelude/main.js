@@ -4,6 +4,7 @@ import * as calls from "./calls.js";
 import { stopClock } from "./chance.js";
 import { fail, failIfUnhandled, sortRejections } from "./failure.js";
 import { parallel, pipeline } from "./fanouts.js";
+import { receive } from "./messages.js";
 import { runScript } from "./scripts.js";
 import { run } from "./state.js";
 import { freeze, toJson } from "./values.js";
@@ -23,7 +24,7 @@ export function begin({ args, now, seed: [high, low], total }) {
   Object.assign(globalThis, { agent, parallel, pipeline, phase, log, approve, ask, emit });
   Object.assign(globalThis, {
     patched: calls.patched,
-    receive: calls.receive,
+    receive,
     setTimeout,
     clearTimeout,
     budget: Object.freeze({ total, spent: () => tokens.output, remaining }),

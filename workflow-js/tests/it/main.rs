@@ -4,6 +4,7 @@ mod children;
 mod dialect;
 mod faults;
 mod generate;
+mod messages;
 mod past;
 mod replay;
 mod text;
