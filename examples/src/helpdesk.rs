@@ -3,7 +3,7 @@
 //! ```text
 //! alias helpdesk='cargo run -q -p workflow-examples --bin helpdesk --'
 //! helpdesk budget ann --max-usd 5 --per month
-//! helpdesk serve        # prints a token; name a model in workflow.toml, or with each start
+//! helpdesk serve        # prints a token on a terminal; name a model in workflow.toml, or with each start
 //!
 //! api() { path=$1; shift; curl -NH "Authorization: Bearer $TOKEN" "localhost:7070/api/$path" "$@"; }
 //! api start --json '{"workflow": "helpdesk", "id": "7", "input": {"order": 7}, "charge_to": "ann"}'

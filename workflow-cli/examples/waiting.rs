@@ -49,6 +49,7 @@ impl Server {
     fn start(store: &str) -> Result<Self> {
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--listen", "127.0.0.1:0", "--store", store]);
+        command.args(["--token-sha256", &"0".repeat(64)]);
         Ok(Self(command.stdout(Stdio::null()).spawn()?))
     }
 

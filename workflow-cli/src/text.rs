@@ -116,6 +116,13 @@ pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     text
 }
 
+pub(crate) fn waits(kind: &workflow_runtime::QuestionKind) -> &'static str {
+    match kind {
+        workflow_runtime::QuestionKind::Message { .. } => "waits for a message",
+        _ => "waits for a person",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,12 +14,11 @@ struct Server {
 }
 
 fn serve(folder: &Folder) -> Server {
-    let process = folder.start(&["serve", "--listen", "127.0.0.1:0"]);
-    until(|| process.printed().contains("Inspector: "));
-    let said = process.printed();
-    let [url, token] = ["API: ", "Token: "]
-        .map(|name| said.lines().find_map(|it| it.strip_prefix(name)).unwrap().to_owned());
-    Server { process, url, token }
+    let hash = "2bb80d537b1da3e38bd30361aa855686bde0eacd7162fef6a25fe97bf527a25b";
+    let process = folder.start(&["serve", "--listen", "127.0.0.1:0", "--token-sha256", hash]);
+    until(|| process.printed().ends_with("/api\n"));
+    let url = process.printed().trim().replace("API: ", "");
+    Server { process, url, token: "secret".into() }
 }
 
 impl Server {
@@ -40,7 +39,10 @@ fn until_state(folder: &Folder, id: &str, state: &str) {
 #[test]
 fn serve_goes_on_with_what_commands_leave_and_shuts_down_cleanly() {
     let folder = Folder::new();
+    folder.line("serve").exits(2).says("only to a terminal");
     let server = serve(&folder);
+    server.curl(&folder, "link", "{}").exits(0).prints("/#token=");
+    server.curl(&folder, "send?run=r&name=says&message_id=1", "1").prints("unknown field");
     let script = "const text = await receive('says');
         await new Promise((wake) => setTimeout(wake, 1000)); return agent(text);";
     std::fs::create_dir_all(folder.path(".claude/workflows")).unwrap();

@@ -189,3 +189,39 @@ async fn no_message_is_lost_to_a_race_wherever_the_run_is_killed() {
         assert_eq!(heard, [0, 1, 2, 3]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_does_not_fit_ends_its_race_with_the_error() {
+    #[workflow]
+    async fn order(ctx: &mut Ctx) -> Result<String> {
+        let paid = race!(ctx, async |ctx| ctx.receive::<u64>("paid").await, async |ctx| ctx
+            .sleep(std::time::Duration::from_secs(3600))
+            .await
+            .map(|()| 0),);
+        let error = paid.await.unwrap_err();
+        Ok(format!("{:?} {}", error.text(), ctx.receive::<u64>("paid").await?))
+    }
+    let world = World::default();
+    let runner = world.paused(world.builder().register(order::workflow()));
+    let run = runner.start(order::with()).id("r").await.unwrap();
+    runner.send("r", "paid", "900").await.unwrap();
+    runner.send("r", "paid", &900).await.unwrap();
+    assert_eq!(run.await.unwrap(), r#"Some("\"900\"") 900"#);
+    assert_eq!(runner.fork("r").await.unwrap(), r#"Some("\"900\"") 900"#);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_race_does_not_take_the_record_of_one_like_it_inside_it() {
+    #[workflow]
+    async fn nested(ctx: &mut Ctx) -> Result<u8> {
+        race!(ctx, ["a", "b"], async |ctx, name| {
+            race!(ctx, ["a", "b"], async |_, _| Ok(())).await?;
+            ctx.receive(name).await
+        })
+        .await
+    }
+    let runner = World::default().builder().register(nested::workflow()).build().unwrap();
+    runner.run(nested::with()).id("r").await.unwrap_err();
+    runner.send("r", "b", &2).await.unwrap();
+    assert_eq!(runner.resume("r").await.unwrap(), 2);
+}

@@ -2,7 +2,8 @@
 
 use crate::budget::priced;
 use crate::support::*;
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all};
+use std::collections::HashSet;
 use workflow_runtime::prelude::*;
 use workflow_runtime::{Period, RunState, Spend, Store, Usage, Usd};
 
@@ -31,7 +32,11 @@ pub async fn check_cap<S: Store>(open: impl Fn() -> S) {
     assert_eq!((budget.spent.usd, budget.reserved), (Usd::new(0.92), Spend::default()));
     assert_eq!(world.calls().len(), 23);
 
+    let watching = world.builder().store(open()).build().unwrap();
+    let due = watching.watch_due().unwrap();
     runners[2].budget("acme").caps(dollars(10.0)).await.unwrap();
+    let due: HashSet<_> = due.take(errors.len()).map(|run| run.id).collect().await;
+    assert_eq!(due.len(), errors.len());
     assert_eq!(runners[0].due().await.unwrap().len(), errors.len());
     for result in join_all((0..6).map(|run| start(run).into_future())).await {
         assert_eq!(result.unwrap().len(), 10);

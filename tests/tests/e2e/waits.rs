@@ -48,9 +48,6 @@ async fn a_run_that_only_sleeps_waits_with_its_wake_time_and_needs_no_process() 
 
     sleep(hours(2) + ms(10)).await;
     assert_eq!(runner().due().await.unwrap().len(), 1);
-    let watching = runner();
-    let due = futures_util::StreamExt::next(&mut watching.watch_due().unwrap()).await;
-    assert_eq!(due.map(|run| run.state), Some(RunState::Waiting));
     runner().carry_on("r").await.unwrap();
     assert_eq!(world.calls(), list("w1 w2"));
 }
@@ -145,6 +142,35 @@ async fn a_run_that_waits_for_its_quota_says_why_and_can_be_stopped() {
     let info = run.status().await.unwrap();
     assert_eq!((info.wakes.is_some(), info.summary.error.unwrap().message()), (true, "used up"));
     assert_eq!(run.stop().await.unwrap().state, RunState::Stopped);
+}
+
+#[tokio::test(start_paused = true)]
+async fn timers_keep_their_time_while_a_branch_waits_for_a_quota_or_a_budget() {
+    #[workflow]
+    async fn impatient(ctx: &mut Ctx) -> Result<String> {
+        race!(
+            ctx,
+            async |ctx| in_turn(ctx, list("a")).await.map(|_| "answered".to_owned()),
+            async |ctx| {
+                ctx.sleep(HOUR).await?;
+                ctx.receive::<()>("never").timeout(HOUR).await.unwrap_err();
+                Ok("gave up".to_owned())
+            },
+        )
+        .await
+    }
+    let quota = Error::new(ErrorKind::Quota, "used up").retry_after(HOUR * 24);
+    for cap in [0, 100] {
+        let world = World::default();
+        let runner =
+            world.paused(world.builder().executor(Rationed(vec![quota.clone(); 9].into())));
+        runner.budget("acme").caps(Budget::new().agents(cap)).await.unwrap();
+        let began = tokio::time::Instant::now();
+        let run =
+            runner.start(impatient::with()).charge_to("acme").wait_for_quota(true).await.unwrap();
+        assert_eq!(tokio::time::timeout(HOUR * 99, run).await.unwrap().unwrap(), "gave up");
+        assert_eq!(began.elapsed().as_secs() / 60, 120);
+    }
 }
 
 /// A host takes up what other processes leave: before it began, and after.

@@ -199,7 +199,8 @@ pub(super) async fn say_who_goes_on(runner: &Runner, hints: &Hints, id: &str) ->
         return Ok(Exit::Done);
     }
     if !run.state.is_owned() {
-        output::note(format_args!("To go on: {}", hints.command("resume", &[id], "")));
+        let resume = hints.command("resume", &[id], "");
+        output::note(format_args!("To go on, unless it is hosted or detached: {resume}"));
     }
     Ok(Exit::Done)
 }

@@ -114,7 +114,11 @@ impl Voices {
             Event::Turn { key, transcript, .. } => self.voice(&key).end_turn(&transcript),
             Event::Asked(question) => {
                 let key = agent_around(&question.key).unwrap_or(&question.key).into();
-                self.voice(&key).note(&format!("? {} waits for a person", question.key));
+                self.voice(&key).note(&format!(
+                    "? {} {}",
+                    question.key,
+                    crate::text::waits(&question.kind)
+                ));
             }
             Event::ToolFinished(call) => {
                 if let Some((agent, error)) = agent_around(&call.step.key).zip(call.error) {

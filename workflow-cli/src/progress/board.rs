@@ -102,7 +102,11 @@ impl Board {
             Event::Asked(question) => {
                 self.reported[3] += 1;
                 if self.reported[3] <= LINES {
-                    self.tell(format_args!("? {} waits for a person", line(&question.key, 200)));
+                    self.tell(format_args!(
+                        "? {} {}",
+                        line(&question.key, 200),
+                        crate::text::waits(&question.kind)
+                    ));
                 }
             }
             // A run that is interrupted at once never says that it began.

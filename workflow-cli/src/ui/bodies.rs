@@ -34,7 +34,7 @@ pub(super) struct Start {
 }
 
 /// How to go on with a run that has stopped or failed.
-#[derive(Deserialize, ToSchema)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Resume {
     #[serde(default)]

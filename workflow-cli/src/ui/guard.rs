@@ -9,7 +9,7 @@ use crate::output;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router, middleware::Next, routing::post};
+use axum::{Json, Router, middleware, middleware::Next, routing::post};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use std::io::{self, IsTerminal};
@@ -69,6 +69,17 @@ impl Guard {
 
 pub(super) fn router(guard: Arc<Guard>) -> Router {
     Router::new().route("/session", post(open_session)).with_state(guard)
+}
+
+/// Gives a link to whoever has the API's token, for a server that has no terminal to print one to.
+pub(super) fn invitations(guard: Arc<Guard>, address: SocketAddr) -> Router {
+    let check = middleware::from_fn_with_state(guard.clone(), require_token);
+    let invite = async move || {
+        guard
+            .invite(address)
+            .map_err(|it| Refusal(StatusCode::INTERNAL_SERVER_ERROR, it.to_string()))
+    };
+    Router::new().route("/api/link", post(invite)).route_layer(check)
 }
 
 async fn open_session(

@@ -109,6 +109,9 @@ fn site(app: App, guard: Arc<Guard>, is_local: bool) -> Router {
         };
         site = site.route(&format!("/{path}"), get(([(CONTENT_TYPE, kind)], text)));
     }
+    site = site.fallback(async || {
+        (axum::http::StatusCode::NOT_FOUND, "there is no such path; see /api/openapi.json")
+    });
     if is_local {
         site = site.layer(middleware::from_fn(guard::require_own_page));
     }

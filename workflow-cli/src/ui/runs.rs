@@ -29,6 +29,7 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Run {
     /// The run's id.
     run: String,
@@ -140,6 +141,7 @@ async fn status(app: State, Query(Run { run }): Query<Run>) -> Reply<Json<Status
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Cursor {
     /// The run's id.
     run: String,
@@ -171,6 +173,7 @@ async fn events(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Address {
     /// The run's id.
     run: String,
@@ -193,6 +196,7 @@ async fn send(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Gate {
     /// The run's id.
     run: String,
@@ -221,12 +225,13 @@ async fn stop(app: State, Query(Run { run }): Query<Run>) -> Reply<Json<Status>>
 }
 
 /// Goes on with a run, as the command `resume` does.
-#[utoipa::path(post, path = "/resume", tag = "runs", params(Run), request_body = Resume, responses((status = OK, body = Status), Refusals))]
+#[utoipa::path(post, path = "/resume", tag = "runs", params(Run), request_body = Option<Resume>, responses((status = OK, body = Status), Refusals))]
 async fn resume(
     app: State,
     Query(Run { run }): Query<Run>,
-    Json(how): Json<Resume>,
+    how: Option<Json<Resume>>,
 ) -> Reply<Json<Status>> {
+    let Json(how) = how.unwrap_or_default();
     app.defaults()?;
     let launch = app.runner.resume(run).budget(how.caps.budget().map_err(Refusal::invalid)?);
     app.status(in_background(if how.retry_failed { launch.retry_failed() } else { launch }).await?)
@@ -241,6 +246,7 @@ async fn budgets(app: State) -> Reply<Json<Vec<Budget>>> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 struct Named {
     /// The budget's name.
     name: String,

@@ -42,8 +42,8 @@ pub(super) async fn read_newest(app: Arc<App>) -> Result<(), RunError> {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Listing {
-    /// At most this many.
-    limit: u16,
+    /// At most this many; 50 unless given.
+    limit: Option<u16>,
     /// Only those in this state.
     #[param(value_type = Option<String>)]
     state: Option<RunState>,
@@ -63,7 +63,9 @@ struct Target {
 /// The newest runs, and how many questions each run has for a person.
 #[utoipa::path(get, path = "/runs", tag = "inspector", params(Listing), responses((status = OK, body = Value), Refusals))]
 async fn runs(app: State, Query(Listing { limit, state }): Query<Listing>) -> Reply {
-    let filter = state.into_iter().fold(RunFilter::new().limit(limit.into()), RunFilter::state);
+    let filter = state
+        .into_iter()
+        .fold(RunFilter::new().limit(limit.unwrap_or(50).into()), RunFilter::state);
     let mut asking = BTreeMap::<_, u64>::new();
     for question in app.runner.all_questions().await? {
         if !matches!(question.kind, QuestionKind::Message { .. }) {

@@ -111,6 +111,12 @@ pub(crate) struct UsedUp {
     pub version: u64,
 }
 
+impl UsedUp {
+    pub fn is(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::Budget && self.error.message() == error.message()
+    }
+}
+
 impl Charged {
     /// `spent` is the run's total so far.
     pub fn new((name, left): (String, Budget), spent: Spend) -> Self {
@@ -123,9 +129,9 @@ impl Charged {
         self.state.lock().left
     }
 
-    /// Set if this is the error that the account has ended the attempt with.
-    pub fn used_up(&self, error: &Error) -> Option<UsedUp> {
-        self.state.lock().used_up.clone().filter(|it| it.error.message() == error.message())
+    /// Set if the account has turned a call of this attempt away.
+    pub fn used_up(&self) -> Option<UsedUp> {
+        self.state.lock().used_up.clone()
     }
 
     /// Stores the reservation of a call, once the account has room for it.
@@ -165,8 +171,10 @@ impl Charged {
                     let _ = tokio::time::timeout(pause, run.ledger.settled()).await;
                     pause = LONGEST_PAUSE.min(pause * 2);
                 }
-                (Account { renews, version, .. }, Err(cause)) => {
-                    let until = if renews.is_some() { "its next period or " } else { "" };
+                (Account { caps, renews, version, .. }, Err(cause)) => {
+                    let could_fit = excess(caps, Spend::default(), need, quote, "").is_none();
+                    let until =
+                        if renews.is_some() && could_fit { "its next period or " } else { "" };
                     let message = format_args!("{cause}; the run waits for {until}a higher cap");
                     let error = Error::new(ErrorKind::Budget, message);
                     let used_up = UsedUp { error, renews, version };

@@ -122,10 +122,7 @@ impl Shared {
             (_, Some(result)) if end.state != RunState::Waiting => {
                 Attempted::Ended(result.map(Into::into))
             }
-            (_, error) => {
-                error.inspect(|_| run.control.unlatch());
-                Attempted::Waiting(flow.map(|flow| Attempt { run, flow, replayed: claims }))
-            }
+            _ => Attempted::Waiting(flow.map(|flow| Attempt { run, flow, replayed: claims })),
         }
     }
 
@@ -245,21 +242,23 @@ struct End {
 
 impl End {
     fn of(run: &Run, ending: Ending) -> Self {
-        let (has_returned, mut retry) = (matches!(ending, Ending::Returned(_)), None);
+        let (has_returned, mut retry) = (matches!(ending, Ending::Returned(_)), (None, false));
         let mut used_up = None;
         let (state, result) = match ending {
             Ending::Returned(Ok(output)) => (RunState::Completed, Some(Ok(output))),
             Ending::Returned(Err(error)) => (RunState::Failed, Some(Err(error))),
+            Ending::Waiting if run.shortage.steps.get() > 0 => {
+                used_up = run.ledger.shared.as_ref().and_then(|shared| shared.used_up());
+                let (quota, until) = run.last_quota().unzip();
+                let renews = used_up.as_ref().and_then(|it| it.renews);
+                retry = (until.into_iter().chain(renews).min(), until.is_some());
+                (RunState::Waiting, used_up.as_ref().map(|it| it.error.clone()).or(quota).map(Err))
+            }
             Ending::Waiting => (RunState::Waiting, None),
             Ending::Latched(error) => {
-                let wait = error.quota_wait().filter(|_| run.details.waits_for_quota);
-                retry = wait.map(|wait| (Some(clock::later(run.services.clock.now(), wait)), true));
-                used_up = run.ledger.shared.as_ref().and_then(|shared| shared.used_up(&error));
-                retry = retry.or(used_up.as_ref().map(|it| (it.renews, false)));
                 let state = match error.kind() {
                     ErrorKind::Stopped => RunState::Stopped,
                     ErrorKind::Interrupted => RunState::Interrupted,
-                    _ if retry.is_some() => RunState::Waiting,
                     _ => RunState::Failed,
                 };
                 (state, Some(Err(error)))
@@ -270,8 +269,9 @@ impl End {
         let is_through = (waits && sleep.is_none()) || state == RunState::Completed;
         let moot = if is_through { run.gates.moot(waits) } else { Vec::new() };
         let can_go_on = waits && moot.is_empty() && run.waits_in_steps.get() == 0;
-        let own = (run.gates.next_deadline().into_iter().chain(sleep).min(), sleep.is_some());
-        Self { state, result, wakes: retry.unwrap_or(own), used_up, has_returned, moot, can_go_on }
+        let deadline = [run.gates.next_deadline(), sleep, retry.0].into_iter().flatten().min();
+        let wakes = (deadline, sleep.is_some() || retry.1);
+        Self { state, result, wakes, used_up, has_returned, moot, can_go_on }
     }
 }
 

@@ -26,6 +26,7 @@ const notes = await parallel(args.files.map((file) => () => agent(`Review ${file
 return notes.filter(Boolean);"#;
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Start {
     /// The name of a workflow that `workflows` lists, or of a script in .claude/workflows.
     workflow: Option<String>,
@@ -36,6 +37,7 @@ struct Start {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Status {
     /// The run's id.
     id: String,
@@ -44,6 +46,7 @@ struct Status {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Output {
     /// The run's id.
     id: String,
@@ -52,6 +55,7 @@ struct Output {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Resume {
     /// The run's id.
     id: String,
@@ -60,6 +64,7 @@ struct Resume {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Run {
     /// The run's id.
     id: String,
@@ -132,8 +137,11 @@ impl Server {
             (Instant::now(), wait_seconds.unwrap_or_default().min(LONGEST_WAIT));
         loop {
             let run = self.own(&id).await?;
-            let (asked, left) = (self.runner.questions(&id).await.map_err(told)?, run.wakes);
-            let goes_on = run.state.is_owned() || (left.is_some() && asked.is_empty());
+            let asked = self.runner.questions(&id).await.map_err(told)?;
+            // One that has just been decided waits for nothing but its process.
+            let will_wake = run.wakes.is_some() || run.summary.error.is_none();
+            let goes_on = run.state.is_owned()
+                || (run.state == RunState::Waiting && asked.is_empty() && will_wake);
             if goes_on && began.elapsed().as_secs() < patience {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;

@@ -44,8 +44,12 @@ pub(super) async fn race<I, T, F: Future<Output = Result<T>>>(
     let mut path = Path { grant: None, ..Path::clone(&fan.ctx.path) };
     path.position.fingerprint = path.position.fingerprint.then(&[b"race", &fan.place.request.0]);
     let mut beside = Ctx::new(run.clone(), slot.clone(), path, Level::default());
-    let arguments = Some(Hash::of_bytes(RACE.as_bytes()));
-    let spec = Spec { arguments, ..Spec::new(Class::Value, RACE, Ok(fan.place.request)) };
+    // A race is resolved before those inside it, and must not take the record of one that is like it.
+    let scopes = fan.ctx.path.scope.iter().flat_map(|it| it.scope.all());
+    let depth = (scopes.filter(|it| it.contest.is_some()).count() as u64).to_le_bytes();
+    let arguments = Some(Hash::of_bytes(RACE.as_bytes()).then(&[&depth]));
+    let spec =
+        Spec { arguments, ..Spec::new(Class::Value, RACE, Ok(fan.place.request.then(&[&depth]))) };
     let mut step =
         Box::new(ActiveStep::new(&mut beside, format!("{}~w0", fan.place.key).into(), spec));
     let mut known = Known(None);
@@ -145,7 +149,7 @@ async fn compete<I, T, F: Future<Output = Result<T>>>(
                 }
                 Some(Next::Ended(ran)) => {
                     let ran: Ran<T> = ran;
-                    contest.is_won.fetch_or(ran.has_succeeded() && !is_dry, Relaxed);
+                    contest.is_won.fetch_or(ran.ends_race() && !is_dry, Relaxed);
                     all.push(ran);
                 }
                 None if scheduler.is_empty() && is_through => return ctx.slot.poll_return(cx),
@@ -156,7 +160,7 @@ async fn compete<I, T, F: Future<Output = Result<T>>>(
                 None if is_dry
                     && !is_won
                     && scheduler.is_idle()
-                    && all.iter().any(Ran::has_succeeded) =>
+                    && all.iter().any(Ran::ends_race) =>
                 {
                     contest.is_won.store(true, Relaxed);
                 }
@@ -187,14 +191,21 @@ async fn until_lost<T>(branch: impl Future<Output = T>, scope: &Scope) -> Option
 }
 
 impl<T> Ran<T> {
-    fn has_succeeded(&self) -> bool {
-        matches!(self.result, Some(Ok(_)))
+    /// A message that does not fit ends the race too. Otherwise nobody would hear of it, nor of the
+    /// right one that follows.
+    fn ends_race(&self) -> bool {
+        match &self.result {
+            Some(Err(error)) => {
+                error.kind() == ErrorKind::Invalid && self.scope.has_received.load(Relaxed)
+            }
+            result => result.is_some(),
+        }
     }
 }
 
 /// The first success, unless another has been given a message or a decision, which must not be lost.
 fn choose<T>(all: &[Ran<T>]) -> Option<usize> {
-    let successes = all.iter().enumerate().filter(|(_, it)| it.has_succeeded());
+    let successes = all.iter().enumerate().filter(|(_, it)| it.ends_race());
     successes.min_by_key(|(_, it)| !it.scope.has_received.load(Relaxed)).map(|(at, _)| at)
 }
 

@@ -19,6 +19,7 @@ pub(crate) use receive::check_name;
 use super::Ctx;
 use super::step::{self, ActiveStep, Performed, Spec, Work};
 use crate::record::{Answer, Class, Decided};
+use crate::replay::Recorded;
 use crate::types::{
     Decision, Error, ErrorKind, Hash, QuestionKind, Result, Risk, Schema, clock, json,
 };
@@ -172,7 +173,9 @@ async fn approve(
     approval: Approval,
 ) -> Result<(Decided, Option<Arc<Approval>>)> {
     let mut gate = Gate { asks: Asks::Approval(&approval), decided: None };
-    let (entry, decided, void) = gate.pass(ctx, spec).await?;
+    let (Recorded(entry, finished), decided) = gate.pass(ctx, spec).await?;
+    // It was kept from another question.
+    let void = finished.kept_by.is_some();
     let approval = (approval.risk >= Risk::G2)
         .then(|| Arc::new(Approval { entry, at: decided.at, void, ..approval }));
     if let Some(approval) = &approval {
@@ -208,13 +211,13 @@ impl Asks<'_> {
 }
 
 impl Gate<'_> {
-    /// Gives the number of its entry, its decision, and whether that was kept from another question.
-    async fn pass(&mut self, ctx: &mut Ctx, spec: Spec) -> Result<(u64, Decided, bool)> {
+    /// Gives its entry and its decision.
+    async fn pass(&mut self, ctx: &mut Ctx, spec: Spec) -> Result<(Recorded, Decided)> {
         let recorded = step::run(ctx, 'g', spec, self).await?.recorded;
         let decided = self.decided.take().expect("a gate that succeeds has a decision");
         match approval::rejection(&decided) {
             Some(rejected) => Err(rejected.at(&recorded.1.step.place.key)),
-            None => Ok((recorded.0, decided, recorded.1.kept_by.is_some())),
+            None => Ok((recorded, decided)),
         }
     }
 

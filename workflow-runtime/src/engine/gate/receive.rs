@@ -67,12 +67,16 @@ impl<'c, T: DeserializeOwned + Send + 'c> IntoFuture for Receive<'c, T> {
         Box::pin(async move {
             let mut fits = |it: &Value| T::deserialize(it).map(drop).map_err(|it| it.to_string());
             let mut gate = Gate { asks: Asks::Message(&name, &mut fits), decided: None };
-            let Some(Decision::Answer(value)) = gate.pass(ctx, spec).await?.1.decision else {
+            let (recorded, decided) = gate.pass(ctx, spec).await?;
+            let Some(Decision::Answer(value)) = decided.decision else {
                 return Err(Error::invalid("the stored decision is not a message"));
             };
             T::deserialize(&value).map_err(|cause| {
-                Error::invalid(format_args!("the message {name:?} does not fit its type: {cause}"))
-                    .with_text(value.to_string())
+                let message = format_args!(
+                    "the message {name:?} does not fit its type: {cause}; to take another, resume \
+                     with `--redo` and this step's key, and then send it"
+                );
+                Error::invalid(message).with_text(value.to_string()).at(&recorded.1.step.place.key)
             })
         })
     }

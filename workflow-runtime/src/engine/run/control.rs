@@ -41,14 +41,6 @@ impl Control {
         self.driver.wake();
     }
 
-    /// Lets a later attempt start steps again, unless the run has been asked to halt.
-    pub fn unlatch(&self) {
-        let halt = self.halt.lock();
-        *self.error.lock() = None;
-        self.latched.store(false, SeqCst);
-        halt.inspect(|halt| self.apply(*halt));
-    }
-
     pub fn halt(&self, halt: Halt) {
         let mut asked = self.halt.lock();
         *asked = Some(halt).max(*asked);

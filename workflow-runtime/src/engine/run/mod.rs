@@ -4,6 +4,7 @@ mod control;
 mod counter;
 mod drive;
 mod dry;
+mod shortage;
 mod siblings;
 mod tally;
 mod timers;
@@ -87,6 +88,7 @@ pub(crate) struct Run {
     /// Waits inside a step, which may hold a worktree or a `once` key that another owner would need.
     pub waits_in_steps: Counter,
     pub timers: timers::Timers,
+    pub shortage: shortage::Shortage,
     /// Live branches.
     pub slots: Counter,
 }
@@ -128,6 +130,7 @@ impl Run {
             backing_off: Counter::default(),
             waits_in_steps: Counter::default(),
             timers: timers::Timers::default(),
+            shortage: shortage::Shortage::default(),
             slots: Counter::default(),
             services,
             details,

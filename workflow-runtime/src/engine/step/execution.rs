@@ -187,6 +187,7 @@ impl Execution {
         let (ledger, name) = (&step.run.ledger, &step.step.name);
         let reserved = match cost {
             Cost::Call(..) if step.inherited.is_some() => return Ok(()),
+            Cost::Call(..) if let Some(used_up) = step.run.lacks_quota() => return Err(used_up),
             Cost::Call(quote, model) => {
                 ledger.reserve(&step.run, u64::from(!step.goes_on()), quote, model).await?
             }

@@ -83,6 +83,12 @@ pub(crate) async fn run_at(
     let invalid = spec.request.as_ref().err().cloned();
     let mut step = ActiveStep::new(ctx, key, spec);
     let concluded = step.phases(invalid, work).await;
+    let error = concluded.as_ref().map_or_else(Some, |it| it.recorded.1.outcome.as_ref().err());
+    if error.is_some_and(|error| step.run.waits_for(error)) {
+        step.executing.clear();
+        let _held_up = (step.run.shortage.steps.count(), step.ctx.count_wait(Class::Gate));
+        return Box::pin(step.ctx.slot.while_away(pending())).await;
+    }
     step.ctx.close();
     let concluded = concluded.map_err(|error| step.run.refuse(error))?;
     step.conclude(&concluded);
@@ -307,7 +313,8 @@ impl<'c> ActiveStep<'c> {
     ) -> Result<Recorded> {
         let run = self.run.clone();
         trace::step_ended(&mem::replace(&mut self.span, tracing::Span::none()), &run, &finished);
-        if let Some(fatal) = finished.outcome.as_ref().err().filter(|it| it.kind().is_run_fatal()) {
+        let ends_run = |error: &&Error| error.kind().is_run_fatal() && !run.waits_for(error);
+        if let Some(fatal) = finished.outcome.as_ref().err().filter(ends_run) {
             run.refuse(fatal.clone());
         }
         let _working = run.working.count();

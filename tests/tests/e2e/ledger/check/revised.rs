@@ -259,7 +259,16 @@ fn answers_follow_their_questions(notes: &Notes) -> Verdict {
             && (&asked.place.name, &asked.place.branch) == (&gate.place.name, &gate.place.branch)
             && asked.outcome.is_none()
             && !gate.place.raced;
-        ensure(!is_plain || gate.got(&ruling.by), "an answer follows its question", gate)?;
+        // Another gate may have left a question with the same words open.
+        let mut alike = notes
+            .rulings
+            .iter()
+            .filter(|it| (asked.at..gate.at).contains(&it.at) && it.question == ruling.question);
+        ensure(
+            !is_plain || alike.any(|it| gate.got(&it.by)),
+            "an answer follows its question",
+            gate,
+        )?;
     }
     Ok(())
 }
