@@ -276,6 +276,10 @@ impl Replay {
         if let Some(near) = others.clone().find(is_near) {
             return Ok(Some(near));
         }
+        // One that has failed right here has not moved, so another branch's session is not its own.
+        if self.at(&step.place.key).any(|(_, node)| node.retried && node.place == step.place) {
+            return Ok(None);
+        }
         let is_same_item = |other: u64| other == item || other == 0 || item == 0;
         match others.find(|&index| is_same_item(self.node(index).links.item)) {
             Some(_) if wanted.waited == Wait::No => Err(Wait::Replayed),

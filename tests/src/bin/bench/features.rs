@@ -87,7 +87,7 @@ const CASES: &[(&str, usize, Case)] = &[
         case!(|runner, n| wait(runner, n).await?; approve_all(runner).await?; =>
         runner.resume("r").await?),
     ),
-    ("N gates in a row, each a wake", 10, case!(|runner, n| => in_a_row(runner, n).await?)),
+    ("N gates in a row, each a resume", 10, case!(|runner, n| => in_a_row(runner, n).await?)),
     (
         "N runs listed",
         1000,

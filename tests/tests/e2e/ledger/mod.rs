@@ -104,17 +104,17 @@ fn explain(case: &Case, broken: &Broken) -> String {
     format!("{}\n\n{case}\n{notes}", detail.as_ref().unwrap_or(&broken.detail))
 }
 
-fn cut_short_many_times(agents: Agents, share: u64) -> Tally {
+fn cut_short_many_times(agents: Agents, seeds: Range<u64>) -> Tally {
     let mut tally = Tally::default();
-    for seed in seeds(share) {
+    for seed in seeds {
         tally.play(seed, &generate::unchanged(seed, agents));
     }
     tally
 }
 
-fn cut_short_at_each_point(agents: Agents, share: u64) -> Tally {
+fn cut_short_at_each_point(agents: Agents, seeds: Range<u64>) -> Tally {
     let mut tally = Tally::default();
-    for seed in seeds(share) {
+    for seed in seeds {
         let mut case = generate::small(seed, agents);
         case.episodes.truncate(2);
         let other = [Cut::Stop, Cut::Drain, Cut::Fault][seed as usize % 3];
@@ -123,9 +123,9 @@ fn cut_short_at_each_point(agents: Agents, share: u64) -> Tally {
     tally
 }
 
-fn revised(agents: Agents, share: u64) -> Tally {
+fn revised(agents: Agents, seeds: Range<u64>) -> Tally {
     let mut tally = Tally::default();
-    for seed in seeds(share) {
+    for seed in seeds {
         tally.play(seed, &generate::revised(seed, agents));
     }
     tally
@@ -133,32 +133,44 @@ fn revised(agents: Agents, share: u64) -> Tally {
 
 #[test]
 fn a_run_that_is_cut_short_many_times_does_what_an_uninterrupted_one_could() {
-    let tally = cut_short_many_times(Agents::OneShot, 1);
+    let tally = cut_short_many_times(Agents::OneShot, seeds(1));
     tally.expect(&["failures replayed", "doubts", "effects cut off", "gates timed out"]);
 }
 
 #[test]
 fn so_does_a_run_that_is_cut_short_at_each_point_in_turn() {
-    cut_short_at_each_point(Agents::OneShot, 25).expect(&["failures replayed", "effects cut off"]);
+    cut_short_at_each_point(Agents::OneShot, seeds(25))
+        .expect(&["failures replayed", "effects cut off"]);
 }
 
 #[test]
 fn no_edit_fork_or_retry_repeats_an_effect_or_misplaces_an_answer() {
-    revised(Agents::OneShot, 1).expect(&["answers given after an edit", "steps kept"]);
+    revised(Agents::OneShot, seeds(1)).expect(&["answers given after an edit", "steps kept"]);
 }
 
 #[test]
 fn tool_loops_that_are_cut_short_many_times_repeat_no_effect_and_no_turn() {
-    let tally = cut_short_many_times(Agents::WithTools, 4);
+    let tally = cut_short_many_times(Agents::WithTools, seeds(4));
     tally.expect(&["calls approved", "steps inside tools", "agents gone on after an error"]);
 }
 
 #[test]
 fn tool_loops_that_are_cut_short_at_each_point_in_turn_do_not_either() {
-    cut_short_at_each_point(Agents::WithTools, 100).expect(&["tool effects cut off"]);
+    cut_short_at_each_point(Agents::WithTools, seeds(100)).expect(&["tool effects cut off"]);
 }
 
 #[test]
 fn tool_loops_go_on_through_edits_forks_and_retries() {
-    revised(Agents::WithTools, 3).expect(&["agents gone on after an edit"]);
+    revised(Agents::WithTools, seeds(3)).expect(&["agents gone on after an edit"]);
+}
+
+/// Cases that only a long run of the check comes to.
+#[test]
+fn rare_cases_hold() {
+    // A race's loser is dropped while it queues for its slot.
+    cut_short_at_each_point(Agents::OneShot, 3640..3641).expect(&[]);
+    // An agent's time runs out before it comes to a call that was cut off.
+    cut_short_at_each_point(Agents::WithTools, 455..456).expect(&[]);
+    // An agent is retried beside a like one that has turns to go on from.
+    revised(Agents::WithTools, 12304..12305).expect(&[]);
 }

@@ -351,7 +351,10 @@ impl Invoke<'_, '_> {
             session.state.lock().permits.give_up();
         }
         if let Err(error) = session.stopwatch.check() {
-            return Ok(Some(step.decline(error).into()));
+            // A call that was cut off may have acted, so it stays in doubt.
+            let is_in_doubt = step.plan.why == Why::Interrupted && step.step.once.is_some();
+            let finished = if is_in_doubt { step.outcome(Err(error)) } else { step.decline(error) };
+            return Ok(Some(finished.into()));
         }
         let function = match &call.body {
             Body::Function(function) => function,

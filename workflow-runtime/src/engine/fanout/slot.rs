@@ -56,7 +56,8 @@ impl Slots {
     pub fn readmit(&self) -> bool {
         let next = self.returning.lock().pop_front();
         let Some(next) = next else { return false };
-        if let Some(slot) = next.upgrade() {
+        // A branch that has been dropped since, as a race's loser is, would never give it back.
+        if let Some(slot) = next.upgrade().filter(|it| it.state.lock().waker.is_some()) {
             slot.retake();
         }
         true

@@ -124,7 +124,11 @@ fn the_last_pass_accounts_for(notes: &Notes, place: &History<'_>) -> Verdict {
 }
 
 fn nothing_is_lost(notes: &Notes) -> Verdict {
-    for visit in last_pass(notes).filter(|it| !it.place.raced) {
+    // A loop in a tool may come to further steps after the store has failed, and never again.
+    let is_after_a_fault = |it: &Visit| {
+        it.place.nested && matches!(notes.process(it).result, Some(Err((ErrorKind::Store, _))))
+    };
+    for visit in last_pass(notes).filter(|it| !it.place.raced && !is_after_a_fault(it)) {
         ensure(visit.outcome.is_some(), "a run ends only after all its steps", visit)?;
     }
     let emits = notes.visits.iter().filter(|it| it.kind() == Kind::Emit);
