@@ -346,6 +346,17 @@ impl Replay {
         self.past.as_mut().is_some_and(|past| past.joined.get_or_insert_with(all).contains(&end))
     }
 
+    /// Takes back a claim that no step has made itself. Nothing waits for that outcome any more.
+    pub(super) fn give_back(&mut self, index: usize) {
+        let node = &mut self.history.nodes[index];
+        (node.claimed, node.moved) = (false, false);
+        self.claims -= 1;
+        self.release(index);
+        if let Some(past) = &mut self.past {
+            past.take_in(&mut self.history, index);
+        }
+    }
+
     /// The index, which is built on first use, and the nodes.
     pub(super) fn past(&mut self) -> (&mut Past, &[Node]) {
         let history = &mut self.history;
@@ -356,26 +367,30 @@ impl Replay {
 impl Past {
     fn of(history: &mut super::History) -> Self {
         history.trace_effects();
-        let (mut past, revised) = (Self::default(), history.revised);
-        let is_left = |node: &Node| !(node.claimed || node.retired) && node.class != Class::Mark;
+        let mut past = Self::default();
         let mut left =
-            Vec::from_iter((0..history.nodes.len()).filter(|&it| is_left(&history.nodes[it])));
+            Vec::from_iter((0..history.nodes.len()).filter(|&it| !history.nodes[it].claimed));
         left.sort_by_key(|&index| history.nodes[index].placed);
-        for index in left {
-            let node = &mut history.nodes[index];
-            past.successors.push(node.links.follows, index);
-            node.is_in_past = match node.state {
-                State::Completed => {
-                    node.is_effect || node.class == Class::Gate || node.rested_by > revised
-                }
-                State::Failed | State::InDoubt => true,
-                State::None => node.is_effect,
-            };
-            if node.is_in_past {
-                past.add(index, &history.nodes[index], history.name(index));
-            }
-        }
+        left.into_iter().for_each(|index| past.take_in(history, index));
         past
+    }
+
+    fn take_in(&mut self, history: &mut super::History, index: usize) {
+        let node = &mut history.nodes[index];
+        if node.retired || node.class == Class::Mark {
+            return;
+        }
+        self.successors.push(node.links.follows, index);
+        node.is_in_past = match node.state {
+            State::Completed => {
+                node.is_effect || node.class == Class::Gate || node.rested_by > history.revised
+            }
+            State::Failed | State::InDoubt => true,
+            State::None => node.is_effect,
+        };
+        if node.is_in_past {
+            self.add(index, &history.nodes[index], history.name(index));
+        }
     }
 
     fn add(&mut self, index: usize, node: &Node, name: &str) {

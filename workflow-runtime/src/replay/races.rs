@@ -1,7 +1,7 @@
 //! The losers of a race stand with its winner. Their code does not run again, so their outcomes
 //! are found by the keys that they had when the race ended.
 
-use super::{History, Replay};
+use super::{History, Replay, node::Node};
 use crate::record::{Class, RACE, Raced};
 use crate::types::Key;
 use std::collections::HashSet;
@@ -16,16 +16,16 @@ impl InKeyOrder {
         Self(all)
     }
 
-    /// What the losers have left, of the race whose outcome has the number `entry`.
-    fn losers(&self, history: &History, entry: u64, raced: &Raced) -> Vec<usize> {
-        let Some(winner) = &raced.winner else { return Vec::new() };
+    /// What the winner and what the losers have left, of the race whose outcome has the number `entry`.
+    fn inside(&self, history: &History, entry: u64, raced: &Raced) -> (Vec<usize>, Vec<usize>) {
+        let Some(winner) = &raced.winner else { return Default::default() };
         let (prefix, winner) = (format!("{}/", raced.key), format!("{}/{winner}", raced.key));
         let key = |index: &usize| &*history.nodes[*index].place.key;
         let inside = self.0[self.0.partition_point(|it| key(it) < &*prefix)..].iter();
         let inside = inside.take_while(|it| key(it).starts_with(&prefix)).copied();
-        let has_lost =
-            |it: &usize| history.nodes[*it].placed < entry && !Key::new(key(it)).is_under(&winner);
-        inside.filter(has_lost).collect()
+        let counts = |node: &Node| node.placed < entry && !node.is_superseded();
+        let inside = inside.filter(|it| counts(&history.nodes[*it]));
+        inside.partition(|it| Key::new(key(it)).is_under(&winner))
     }
 }
 
@@ -40,7 +40,7 @@ impl History {
                     continue;
                 };
                 let order = order.get_or_insert_with(|| InKeyOrder::of(self));
-                losers.extend(order.losers(self, node.id, &raced));
+                losers.extend(order.inside(self, node.id, &raced).1);
             }
         }
         losers
@@ -48,14 +48,46 @@ impl History {
 }
 
 impl Replay {
-    /// The run has come to all that the losers did, of the race whose outcome is `entry`.
-    pub fn claim_losers(&mut self, entry: u64, raced: &Raced) {
+    fn inside_race(&mut self, entry: u64, raced: &Raced) -> (Vec<usize>, Vec<usize>) {
         let order = self.in_key_order.get_or_insert_with(|| InKeyOrder::of(&self.history));
-        for index in order.losers(&self.history, entry, raced) {
-            let node = &mut self.history.nodes[index];
-            self.claims += usize::from(!node.claimed);
+        order.inside(&self.history, entry, raced)
+    }
+
+    /// The run has come to all that the losers did, of the race whose outcome is `entry`. Gives the
+    /// indexes of the nodes that no step had claimed.
+    pub fn claim_losers(&mut self, entry: u64, raced: &Raced) -> Vec<usize> {
+        let mut losers = self.inside_race(entry, raced).1;
+        losers.retain(|index| !self.node(*index).claimed);
+        for index in &losers {
+            let node = &mut self.history.nodes[*index];
             // As if it had moved, so that nothing places it anew.
             (node.claimed, node.moved) = (true, true);
+        }
+        self.claims += losers.len();
+        losers
+    }
+
+    /// The winner's branch has ended. If it came to none of its recorded outcomes, an edit may have
+    /// put another race in this one's place. The real one then needs what its `losers` have done.
+    pub fn confirm_winner(&mut self, entry: u64, raced: &Raced, losers: Vec<usize>) {
+        if losers.is_empty() {
+            return;
+        }
+        let mut own = self.inside_race(entry, raced).0;
+        own.retain(|index| self.node(*index).is_available() || self.node(*index).claimed);
+        own.retain(|index| self.node(*index).class != Class::Mark);
+        if !own.is_empty() && own.iter().all(|index| !self.node(*index).claimed) {
+            losers.into_iter().for_each(|index| self.give_back(index));
+        }
+    }
+
+    /// A race is about to record its end. Each branch has gone as far as its record goes, so what
+    /// earlier code has left under the losers' keys belongs to another step.
+    pub fn disown_leftovers(&mut self, raced: &Raced) {
+        for index in self.inside_race(u64::MAX, raced).1 {
+            if !(self.node(index).claimed || self.is_current(self.node(index))) {
+                self.release(index);
+            }
         }
     }
 

@@ -181,10 +181,17 @@ impl History {
         let around = |key: &'_ Arc<str>| {
             Vec::from_iter(key.match_indices("/t").map(|it| key[..it.0].to_owned()))
         };
-        let asking: HashSet<_> = self.questions.values().flat_map(|it| around(&it.key)).collect();
+        let mut newest = HashMap::new();
+        for (id, question) in &self.questions {
+            for key in around(&question.key) {
+                newest.entry(key).and_modify(|it| *it = u64::max(*it, *id)).or_insert(*id);
+            }
+        }
         for (id, session) in &mut self.sessions.open {
             let node = self.nodes.binary_search_by_key(id, |node| node.id).ok();
-            session.is_asking = node.is_some_and(|it| asking.contains(&*self.nodes[it].place.key));
+            // An older question is that of an agent which had this key before an edit.
+            session.is_asking =
+                node.and_then(|it| newest.get(&*self.nodes[it].place.key)) > Some(id);
         }
     }
 
@@ -269,6 +276,10 @@ impl Replay {
         };
         if let Some(here) = self.at(&step.place.key).map(|(index, _)| index).find(is_own) {
             return Ok(Some(here));
+        }
+        // Its own outcome may be a damaged one, and then the session of a like agent is not its own.
+        if self.history.generations.is_empty() && self.may_have_lost(wanted) {
+            return Ok(None);
         }
         let (branch, item) = (Key::new(&step.place.key).branch(), wanted.position.links.item);
         let mut others = alike.iter().filter_map(|id| self.history.index_of(*id)).filter(is_own);

@@ -58,15 +58,18 @@ pub(super) async fn race<I, T, F: Future<Output = Result<T>>>(
     let earlier = recorded.zip(known.0);
 
     let winner = earlier.as_ref().and_then(|(_, raced)| fan.find_winner(raced));
-    if let Some((recorded, raced)) = earlier.as_ref().filter(|_| winner.is_some()) {
-        run.with_replay(|replay| replay.claim_losers(recorded.0, raced));
-    }
+    let decided = earlier.as_ref().filter(|_| winner.is_some()).map(|(recorded, raced)| {
+        (recorded.0, raced, run.with_replay(|replay| replay.claim_losers(recorded.0, raced)))
+    });
     let entrants = items.into_iter().enumerate().filter(|it| winner.is_none_or(|own| own == it.0));
     let entrants = Vec::from_iter(entrants);
     let mut all =
         compete(&fan, entrants, winner.is_none(), &mut start).instrument(span.clone()).await;
     // A loser's effect may have been cut off, and must be come to again.
     run.admit().inspect_err(|_| fan.ctx.close())?;
+    if let Some((entry, raced, losers)) = decided {
+        run.with_replay(|replay| replay.confirm_winner(entry, raced, losers));
+    }
 
     let won = if winner.is_some() { Some(0) } else { choose(&all) }.map(|at| all.remove(at));
     let (recorded, raced) = match earlier {
@@ -231,6 +234,7 @@ async fn record<T>(
         item: winner.map_or(0, |index| fan.item(index)),
         used_grant: used_grant && fan.ctx.path.grant.is_some(),
     };
+    run.with_replay(|replay| replay.disown_leftovers(&raced));
     let outcome = step.outcome(Ok(Answer::new(serde_json::to_string(&raced)?)));
     let recorded = step.store(outcome, None, Vec::new()).await?;
     run.with_replay(|replay| replay.claim_losers(recorded.0, &raced));

@@ -250,13 +250,13 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
             let forks = processes().filter(|it| it.start.is_fork()).count();
             let edition = processes().map(|it| it.edition as usize).max().unwrap_or(0);
             let forks = forks + if case.edits_in == EditsIn::Input { edition } else { 0 };
-            // So does the end of a race, and a pass that an edit keeps from coming to the agent.
+            // So does the end of a race, and a pass that an edit or damage keeps from coming to the agent.
             let turn = notes.turn_of(call);
             let is_raced = notes.visit(&turn.work).place.raced;
             let is_own = |it: &Execution| it.conversation.as_deref() == Some(turn.conversation());
             let passes = notes.passes.iter().enumerate().filter(|(number, pass)| {
                 (turn.work.at..*at).contains(&pass.at)
-                    && notes.processes[pass.process].edition > 0
+                    && (notes.processes[pass.process].edition > 0 || is_damaged(notes, pass.at))
                     && !notes.ledger().any(|(it, by)| by.pass == *number && is_own(it))
             });
             let may_ask = times.count() <= 1 + cuts + forks + passes.count() + tries().count();
@@ -270,8 +270,11 @@ fn has_a_cause(case: &Case, notes: &Notes, Asked { at, question }: &Asked) -> Ve
                 }
                 _ => true,
             };
-            // An idempotent call goes on by itself, unless it then fails or a fork has begun it.
+            // An idempotent call goes on by itself, unless it then fails, its agent's time runs out
+            // first, or a fork has begun it.
+            let is_late = |it: &Use| it.work.at < *at && it.work.fate == Fate::Hangs;
             let may_ask = !call.tool.is_idempotent()
+                || (notes.uses.iter().any(is_late) && format!("{kind}").contains("timed out"))
                 || tries().any(|it| it.work.fate != Fate::Succeeds)
                 || (case.revised && call.once.is_some());
             let has_ended = |it: &Use| {

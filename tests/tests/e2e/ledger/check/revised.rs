@@ -3,7 +3,7 @@
 use super::{Verdict, check_decision, ensure, follows, is_about, is_damaged, may_keep};
 use crate::ledger::case::{Case, EditsIn, Kind};
 use crate::ledger::notes::{Execution, Notes, Visit};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use workflow_runtime::{Decision, ErrorKind, QuestionKind};
 
 pub fn check(case: &Case, notes: &Notes) -> Verdict {
@@ -71,7 +71,11 @@ fn is_no_repeat(notes: &Notes, execution: &Execution, visit: &Visit) -> Verdict 
             *uses.entry(&it.place.site).or_default().entry(it.pass).or_default() += 1;
         }
     }
-    let uses: usize = uses.values().filter_map(|by_pass| by_pass.values().max()).sum();
+    let mut uses: usize = uses.values().filter_map(|by_pass| by_pass.values().max()).sum();
+    // A loser's code does not run again, so no one pass has all the uses of a race in a loop or a list.
+    let raced =
+        notes.visits.iter().filter(|it| it.pass <= visit.pass && it.place.raced && same(it));
+    uses = uses.max(HashSet::<_>::from_iter(raced.map(|it| &it.place.name)).len());
     ensure(done.count() < uses, "a completed effect is not repeated", visit)
 }
 
@@ -195,6 +199,8 @@ fn is_no_waste(notes: &Notes, visit: &Visit) -> Verdict {
             && it.damaged_at.is_none()
             // The call's result stands for the steps of a workflow that was a tool.
             && !(by.place.nested || visit.place.nested)
+            // What a race's loser was told stays with the race.
+            && !by.place.raced
             // One that the edited code has used is kept for that step.
             && !notes.visits.iter().any(|v| v.got(&it.token) && notes.process(v).edition == process.edition)
             && !pass().any(|other| other.got(&it.token) || other.outcome.is_none())
