@@ -91,7 +91,7 @@ fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) ->
     // Its next calls are new effects, so it waits as a new step would for one that it used to follow.
     let unreached =
         (wanted.step.class.writes() && !wanted.has_lost).then(|| it.find_unreached(wanted));
-    let before = wanted.position.patched + 1..it.node(session).placed;
+    let before = wanted.position.patched + 1..it.node(session).id;
     if let Some(earlier) = unreached.flatten().filter(|&index| before.contains(&it.node(index).id))
     {
         match it.consult_once_settled(wanted, earlier, Why::EffectNotReached) {

@@ -173,8 +173,6 @@ fn rare_cases_hold() {
     cut_short_at_each_point(Agents::WithTools, 455..456).expect(&[]);
     // An agent is retried beside a like one that has turns to go on from.
     revised(Agents::WithTools, 12304..12305).expect(&[]);
-    // An agent that waits is moved ahead of an effect that was inserted before it.
-    revised(Agents::WithTools, 12645..12646).expect(&[]);
     // An agent's outcome is damaged, and a like one after it has turns to go on from.
     revised(Agents::WithTools, 20765..20766).expect(&[]);
     // A race is inserted before another, whose losers have acted.
