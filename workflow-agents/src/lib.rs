@@ -8,12 +8,15 @@ mod coding;
 mod config;
 mod error;
 mod excerpt;
+#[doc(hidden)]
+pub mod files;
 pub mod git;
 mod http;
 mod keys;
 mod models;
 mod price_table;
 mod process;
+mod sandbox;
 #[cfg(feature = "temporal")]
 pub mod temporal;
 mod tools;
@@ -21,8 +24,10 @@ pub mod worktree;
 
 pub use coding::Program;
 pub use config::{Config, McpServer, ModelSettings, Price, Protocol, ProviderSettings};
+pub use error::is_outage;
 pub use models::Models;
 pub use price_table::PriceTable;
+pub use sandbox::Sandbox;
 pub use tools::{StepDir, Tool};
 
 /// Makes a [`Tool`] of an async function, as `NAME::tool()`.

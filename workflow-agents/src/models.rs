@@ -1,7 +1,7 @@
 //! The executor that routes each call by its model's name.
 
 use crate::{
-    Config, McpServer, ModelSettings, Price, PriceTable, Program, ProviderSettings, Tool,
+    Config, McpServer, ModelSettings, Price, PriceTable, Program, ProviderSettings, Sandbox, Tool,
     api::{Api, Model, Policy, Step, check_attachments, unpriced},
     coding::Coder,
     error::{invalid, unavailable},
@@ -299,7 +299,12 @@ impl Executor for Models {
             check_attachments(request)?;
         }
         let tools = self.tools.defined(request, keys).await?;
-        Step { policy, keys, vendor_env, tools: &tools, request, ctx }.run(&model, &fallbacks).await
+        if tools.iter().any(|tool| tool.starts_programs()) {
+            Sandbox::of(ctx).require()?;
+        }
+        let step =
+            Step { policy, keys, vendor_env, tools: &tools, request, ctx, dir: &OnceLock::new() };
+        step.run(&model, &fallbacks).await
     }
 
     fn takes_history(&self, request: &Request) -> bool {

@@ -27,6 +27,9 @@ pub(crate) struct Place {
     /// The agent runtime that the runs belong to
     #[arg(long, global = true, value_name = "ID", default_value_t)]
     pub runtime: RuntimeId,
+    /// Let agents and their commands do all that you can
+    #[arg(long, global = true, help_heading = "Options", hide = !cfg!(feature = "models"))]
+    pub no_sandbox: bool,
 }
 
 /// The path that the process was started by.

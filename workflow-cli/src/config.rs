@@ -1,4 +1,4 @@
-//! `workflow.toml`: the executor's settings, and defaults for new runs under `[run]`.
+//! `workflow.toml`: the executor's settings, `[sandbox]`, and defaults for new runs under `[run]`.
 
 use crate::commands::Limits;
 use crate::exit::{Failure, Outcome};
@@ -14,6 +14,8 @@ pub(crate) struct Config {
     pub limits: Limits,
     #[cfg(feature = "models")]
     pub models: workflow_agents::Config,
+    #[cfg(feature = "models")]
+    pub sandbox: workflow_agents::Sandbox,
 }
 
 impl Config {
@@ -44,11 +46,14 @@ impl Config {
     fn parse(text: &str) -> Result<Self, Error> {
         let mut document = DeTable::parse(text)?;
         let limits = document.get_mut().remove("run").map(ValueDeserializer::from);
+        let _sandbox = document.get_mut().remove("sandbox").map(ValueDeserializer::from);
         let _rest = Deserializer::from(document);
         Ok(Self {
             limits: limits.map(Limits::deserialize).transpose()?.unwrap_or_default(),
             #[cfg(feature = "models")]
             models: Deserialize::deserialize(_rest)?,
+            #[cfg(feature = "models")]
+            sandbox: _sandbox.map(Deserialize::deserialize).transpose()?.unwrap_or_default(),
         })
     }
 

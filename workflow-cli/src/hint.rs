@@ -26,12 +26,13 @@ pub(crate) fn quote(word: &str) -> String {
 }
 
 impl Hints {
-    pub fn new(command: Option<String>, Place { store, runtime }: &Place) -> Self {
+    pub fn new(command: Option<String>, Place { store, runtime, no_sandbox }: &Place) -> Self {
         let mut place = Vec::new();
         place.extend(crate::store::option(store).map(|store| format!("--store={}", quote(&store))));
         if *runtime != RuntimeId::default() {
             place.push(format!("--runtime={}", quote(runtime.as_str())));
         }
+        place.extend(no_sandbox.then(|| "--no-sandbox".into()));
         Self { program: command.unwrap_or_else(|| quote(&args::program())), place }
     }
 
@@ -76,7 +77,8 @@ impl Hints {
         text
     }
 
-    fn settle(&self, Question { run, id, key, kind, .. }: &Question) -> Vec<String> {
+    fn settle(&self, question: &Question) -> Vec<String> {
+        let Question { run, id, key, kind, .. } = question;
         // The number keeps a pasted command from deciding whatever is asked at that key later.
         let decide = |name, answer: &[&str]| {
             self.command(
@@ -86,6 +88,12 @@ impl Hints {
             )
         };
         let resume = |option| self.command("resume", &[run], &format!("{option} {}", quote(key)));
+        #[cfg(feature = "harness")]
+        if workflow_harness::supervise::Submission::of(question).is_some() {
+            let (diff, back) =
+                (self.command("diff", &[run, key], ""), decide("request-changes", &["TEXT"]));
+            return vec![diff, decide("approve", &[]), back, decide("reject", &[])];
+        }
         match kind {
             QuestionKind::Approval { .. } => vec![decide("approve", &[]), decide("reject", &[])],
             QuestionKind::Answer { .. } => vec![decide("answer", &["JSON"]), decide("reject", &[])],

@@ -125,10 +125,12 @@ impl Session {
     /// This program as a new process, for the same runs. A URL may hold a password, so it is no argument.
     #[cfg(feature = "mcp")]
     pub fn again(&self) -> std::io::Result<impl Fn(&str) -> tokio::process::Command + use<>> {
-        let (program, Place { store, runtime }) = (std::env::current_exe()?, self.place.clone());
+        let (program, Place { store, runtime, no_sandbox }) =
+            (std::env::current_exe()?, self.place.clone());
         Ok(move |name: &str| {
             let mut command = tokio::process::Command::new(&program);
             command.arg(name).arg(format!("--runtime={runtime}")).env("WORKFLOW_STORE", &store);
+            command.args(no_sandbox.then_some("--no-sandbox"));
             command
         })
     }
@@ -148,10 +150,25 @@ impl Session {
         let models = parts.models;
         #[cfg(feature = "models")]
         let models = models.config(_config.models.clone());
-        let builder = Runner::builder().runtime((parts.equip)(parts.runtime, models));
+        let (builder, runtime) = (Runner::builder(), (parts.equip)(parts.runtime, models));
+        // What the program provides wins over the file, and the option over both.
+        #[cfg(feature = "models")]
+        let (builder, runtime) = match self.place.no_sandbox {
+            true => (builder, runtime.provide(self.sandbox(_config)?)),
+            false => (builder.provide(self.sandbox(_config)?), runtime),
+        };
+        let builder = builder.runtime(runtime);
         let builder = parts.tunes.into_iter().fold(builder, |builder, tune| tune(builder));
         let builder = self.workflows().iter().cloned().fold(builder, RunnerBuilder::register);
         Ok(tune(builder).store(store).build()?)
+    }
+
+    #[cfg(feature = "models")]
+    pub fn sandbox(&self, config: &Config) -> Outcome<workflow_agents::Sandbox> {
+        match self.place.no_sandbox {
+            true => crate::commands::require_person().map(|()| workflow_agents::Sandbox::off()),
+            false => Ok(config.sandbox.clone()),
+        }
     }
 
     /// A step's key within its run, with or without `RUN/AGENT_RUNTIME/` before it.

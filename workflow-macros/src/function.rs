@@ -83,7 +83,7 @@ impl Function {
         let mut body = syn::Block::parse_within
             .parse2(body.clone())
             .unwrap_or_else(|_| vec![Stmt::Expr(syn::Expr::Verbatim(body), None)]);
-        let digest = digest::of(&sig, &body);
+        let digest = options.digest.clone().unwrap_or_else(|| digest::of(&sig, &body));
 
         if sig.asyncness.take().is_none() {
             errors.at(sig.fn_token, format!("a {role} must be async: write `async fn`"));

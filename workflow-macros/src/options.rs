@@ -18,6 +18,9 @@ pub struct Options {
     pub across_runs: bool,
     pub retries: u32,
     pub version: u32,
+    /// Stands in for that of the function's tokens. The steps of our own crates keep the one that they
+    /// were released with, so that an upgrade does not look like an edit to the runs that have them.
+    pub digest: Option<proc_macro2::Literal>,
 }
 
 impl Options {
@@ -100,6 +103,7 @@ impl Options {
             }
             (Role::Step, "retries") => self.retries = number(meta, "retries = 3")?,
             (Role::Step, "version") => self.version = number(meta, "version = 2")?,
+            (Role::Step, "__digest") => self.digest = Some(meta.value()?.parse()?),
             _ => {
                 let valid = match role {
                     Role::Workflow => "`name`, `plan` and `crate`",

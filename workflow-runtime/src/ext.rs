@@ -31,6 +31,11 @@ pub fn epoch(ctx: &StepCtx) -> u64 {
     ctx.0.host.instance().1
 }
 
+/// The [file](crate::Store::file) of the step's store.
+pub fn store_path(ctx: &StepCtx) -> Option<std::path::PathBuf> {
+    ctx.0.host.run().services.db.store.file().map(Into::into)
+}
+
 /// The session of an agent step. Asking begins one.
 pub fn session(ctx: &StepCtx) -> Result<Session> {
     Ok(ctx.turns()?.session())

@@ -98,6 +98,8 @@ fn supervised_work_follows_a_moved_workspace() {
     let folder = with_directories(&["old"]);
     sh(&folder, &REPOSITORY.replace("old", "old/api"));
     let log = folder.path("worked.log");
+    folder.write("worked.log", "");
+    folder.write("old/workflow.toml", format!("sandbox.writable = [{log:?}]"));
     let task = |id: &str, more: &str| {
         let work = format!("echo {id} >>'{}'; echo {id} >{id}", log.display());
         format!(

@@ -1,5 +1,9 @@
 //! `workflow supervise`, on real repositories and with workers that misbehave.
 
+mod building;
+mod confinement;
+mod review;
+
 use crate::support::{Ended, FIXTURE, Folder, Started, until};
 use serde_json::{Value, json};
 use std::{fs, process::Command};
@@ -8,12 +12,13 @@ const GIT: &str = "git -c user.name=test -c user.email=test@example.com";
 const GOOD: &str = "echo good > src/a";
 const VERIFY: &str = "verify = ['grep -qx good src/a']";
 
-/// A workspace with the repositories `one` and `two`. Scripts find it in `$OUT`.
+/// A workspace with the repositories `one` and `two`. Scripts can write in `$OUT`, which is all of it.
 struct Shop(Folder);
 
 impl Shop {
     fn new() -> Self {
         let shop = Self(Folder::new());
+        shop.0.write("workflow.toml", "[sandbox]\nwritable = ['.']");
         shop.sh(&format!(
             "for r in one two; do mkdir -p $r/src; cd $r; echo a > src/a; echo keep > keep; \
              git init -q -b main; git add -A; {GIT} commit -qm first; cd ..; done"
@@ -21,9 +26,22 @@ impl Shop {
         shop
     }
 
+    /// With the default sandbox but for `$OUT`, which is the folder `out`.
+    fn strict() -> Self {
+        let shop = Self::new();
+        shop.0.write("workflow.toml", "sandbox.writable = ['out']");
+        shop.sh("mkdir -p out home; git config --global user.name Kim; git config --global user.email kim@example.com");
+        shop
+    }
+
+    fn commit(&self, script: &str) {
+        self.sh(&format!("cd one; {script}; git add -A; {GIT} commit -qm mine"));
+    }
+
     fn command(&self, program: &str, args: &[&str]) -> Command {
         let mut command = self.0.program(program, args);
-        command.env("OUT", self.0.path("")).env("HOME", self.0.path("home")).env("USER", "tester");
+        let out = Some(self.0.path("out")).filter(|it| it.exists()).unwrap_or(self.0.path(""));
+        command.env("OUT", out).env("HOME", self.0.path("home")).env("USER", "tester");
         command.env("BARE", "1");
         command
     }
@@ -92,8 +110,8 @@ fn the_example_goes_from_a_false_claim_to_two_merges() {
     shop.line("supervise shop/tasks.toml --id r").exits(3).says("merge");
     assert_eq!(shop.sh("git -C shop/backend rev-parse main"), before);
     shop.line("show r").prints("api accepted 2 attempts").prints("diff against scope");
-    shop.approve().exits(3);
-    let report = shop.approve().json();
+    shop.line("approve r --all").exits(0);
+    let report = shop.line("resume r").json();
     assert_eq!(report["integration"][0]["code"], 0);
     assert_eq!(report["tasks"][0]["work"]["commit"], shop.sh("git -C shop/backend rev-parse main"));
     assert_eq!(shop.sh("cd shop; sh backend/src/orders.sh 3"), "rice");
@@ -166,6 +184,7 @@ fn the_descriptor_is_read_from_the_base_commit() {
     let shop = Shop::new();
     shop.describe("\u{feff}verify = ['false']\r\nrules = ['GONE.md']\r\nprohibited = ['push']\r\n");
     shop.0.write("one/workflow-repo.toml", "");
+    shop.sh("git -C one remote add origin ../two");
     shop.supervise(&[
         task("weaken", "one", "echo > workflow-repo.toml", "writable = ['**']\nattempts = 1"),
         task("plain", "one", GOOD, &format!("{VERIFY}\nattempts = 1")),
@@ -179,12 +198,13 @@ fn the_descriptor_is_read_from_the_base_commit() {
 }
 
 #[test]
-fn a_worker_that_reaches_into_another_repository_is_not_accepted() {
+fn without_a_sandbox_a_worker_that_reaches_into_another_repository_is_not_accepted() {
     let shop = Shop::new();
     let stray = format!("{GOOD}; echo x > \"$OUT/two/keep\"");
     let then = format!("{VERIFY}\nafter = ['stray']");
     let first = task("stray", "one", &stray, &format!("{VERIFY}\nattempts = 1"));
-    shop.supervise(&[first, task("then", "two", GOOD, &then)]).exits(3).says("two/keep");
+    shop.0.write("tasks.toml", first + &task("then", "two", GOOD, &then));
+    shop.line("supervise tasks.toml --id r --no-sandbox").exits(3).says("two/keep");
     assert_eq!(column(&shop.tasks(), "acceptance"), json!(["needs_person", "pending"]));
     shop.line("reject r").exits(0);
     shop.line("resume r").exits(1);
@@ -241,9 +261,17 @@ fn a_majority_decides_and_one_blocking_finding_sends_it_back() {
         with("tied", [&yes, &no, &dead]),
     ])
     .exits(3);
-    let decided = json!(["accepted", "rejected", "rejected", "needs_person"]);
+    let decided = json!(["accepted", "needs_person", "needs_person", "needs_person"]);
     assert_eq!(column(&shop.tasks(), "acceptance"), decided);
     assert!(shop.read("blocked2").contains("it leaks"));
+
+    // A person overrules the reviewers of one, and agrees with those of another.
+    shop.line("questions r").prints("but not its review: a blocking finding: it leaks");
+    shop.line("approve r p1/blocked --all").exits(0);
+    shop.0.paste(&(shop.line("resume r").exits(3).hint("reject r p1/few") + " --by kim")).exits(0);
+    shop.line("resume r").exits(3);
+    let decided = json!(["accepted", "rejected", "accepted", "needs_person"]);
+    assert_eq!(column(&shop.tasks(), "acceptance"), decided);
 }
 
 #[test]
@@ -319,6 +347,7 @@ fn dependents_build_on_their_inputs_and_integration_precedes_the_gate() {
 #[test]
 fn a_bad_file_is_refused_before_anything_starts() {
     let shop = Shop::new();
+    shop.commit("git branch old; echo > newer");
     let one = |id, rest| task(id, "one", GOOD, rest);
     for (tasks, why) in [
         (
@@ -334,6 +363,11 @@ fn a_bad_file_is_refused_before_anything_starts() {
         (vec![one("a", "writable = ['../two/**']")], "not a glob from"),
         (vec![task("a", "three", GOOD, "")], "three"),
         (vec![task("a", "one/src", GOOD, "")], "not the root of a git repository"),
+        (vec![one("a", "publish.merge = 'mian'")], "has no branch mian"),
+        (vec![one("a", "publish.merge = 'old'")], "that old lacks"),
+        (vec![one("a", "publish = { push = 'orign', branch = 'b' }")], "has no remote orign"),
+        (vec![one("a", "base = 'nowhere'")], "has no commit nowhere"),
+        (vec![one("a", "effort = 'much'")], "unknown variant `much`"),
         (vec![], "[[task]]"),
     ] {
         shop.supervise(&tasks).exits(2).says(why);

@@ -385,7 +385,7 @@ impl Conversation<'_> {
             _ => error,
         };
         match fault {
-            _ if fault.is_outage() => Failure::Outage(error),
+            _ if fault.is_outage() => Failure::Outage(crate::error::outage(error)),
             _ if fault.is_overflow() => Failure::TooLong(error),
             _ => Failure::Other(error),
         }

@@ -28,6 +28,7 @@ pub(crate) struct Step<'a> {
     pub tools: &'a [Arc<Tool>],
     pub request: &'a Request,
     pub ctx: &'a StepCtx,
+    pub dir: &'a std::sync::OnceLock<Arc<StepDir>>,
 }
 
 impl Step<'_> {
@@ -98,7 +99,10 @@ impl Step<'_> {
         };
         let Self { keys, request, policy, .. } = *self;
         let calls = written.protocol.calls(&written.items);
-        let dir = Arc::new(StepDir::new(request.cwd.as_deref(), keys.clone(), policy.idle_timeout));
+        let dir = self.dir.get_or_init(|| {
+            let sandbox = crate::Sandbox::of(self.ctx).clone();
+            StepDir::new(request.cwd.as_deref(), keys.clone(), policy.idle_timeout, sandbox).into()
+        });
         let made = calls.iter().map(|Call { name, arguments, .. }| {
             let tool = self.tools.iter().find(|tool| tool.wire_name() == **name);
             tools::call(tool.map(|tool| &**tool), name, arguments, dir.clone())

@@ -51,7 +51,7 @@ pub(super) fn permissions(coder: &Coder<'_>, request: &Request) -> Result<Permis
         }
         (Permissions::Read, None) => Permissions::Read,
         _ if coder.kind == Kind::Command && coder.program.read_only => Permissions::Read,
-        // Nothing holds a command back, so it is assumed to write.
+        // A command has no tools to tell by, so it is assumed to write.
         _ if coder.kind == Kind::Command => Permissions::Write,
         (Permissions::Write, _) | (_, Some(_)) => Permissions::Write,
         (Permissions::None, None) if request.writes_allowed && agent.tools.is_empty() => {

@@ -6,7 +6,7 @@ use super::{
     recorder::Recorder,
 };
 use crate::{
-    Protocol,
+    Protocol, Sandbox,
     api::Format,
     error::{invalid, unavailable},
     keys::Keys,
@@ -205,7 +205,7 @@ impl<'a> Call<'a> {
     }
 
     /// The program, in its directory and environment, and still without any arguments.
-    pub fn job(&self, usual_name: &str, input: &str) -> Result<Job> {
+    pub async fn job(&self, usual_name: &str, input: &str) -> Result<Job> {
         let (name, program) = (self.coder.name, self.coder.program);
         let command = program.command.as_deref().unwrap_or(usual_name);
         let found = which::which_in(command, program.variable("PATH"), std::env::current_dir()?);
@@ -221,7 +221,14 @@ impl<'a> Call<'a> {
         }
 
         self.scratch.write(Scratch::INPUT, input.as_bytes())?;
-        let mut job = Job::new(&std::path::absolute(found)?, Some(&self.scratch))?;
+        let found = std::path::absolute(found)?;
+        let sandbox = match self.role() {
+            Some(role) => {
+                Sandbox::of(self.ctx).enter(self.ctx, self.access(role, &found, directory)?).await?
+            }
+            None => None,
+        };
+        let mut job = Job::new(&found, Some(&self.scratch), sandbox)?;
         if program.clear_env {
             job.command.env_clear();
         }

@@ -7,7 +7,7 @@ use super::{
     carried,
     events::{Lines, count, text},
 };
-use crate::process::Job;
+use crate::{error::outage, process::Job};
 use serde_json::{Value, json};
 use std::collections::{BTreeSet, HashMap};
 use tokio::task::spawn_blocking;
@@ -50,7 +50,7 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
         }
     };
     let stop = async { _ = refused.run_until_cancelled(call.cancelled()).await };
-    let ended = job(call)?.run(call.ctx, stop, read).await?;
+    let ended = job(call).await?.run(call.ctx, stop, read).await?;
     let result = session.result.take().inspect(|result| session.settle(result));
     match result {
         // One that is stopped may report the turn that it was told to abandon as if it were done.
@@ -67,12 +67,12 @@ pub(crate) fn is_claude_model(model: &str) -> bool {
     plain_name(model).starts_with("claude-") || ALIASES.contains(&plain_name(model).as_str())
 }
 
-fn job(call: &Call<'_>) -> Result<Job> {
+async fn job(call: &Call<'_>) -> Result<Job> {
     let agent = &call.request.agent;
     // Without `client_composed`, a leading `/clear` is a command and `@path` sends that file.
     let message = json!({ "role": "user", "content": call.message(false)? });
     let input = json!({ "type": "user", "client_composed": true, "message": message });
-    let mut job = call.job("claude", &format!("{input}\n"))?;
+    let mut job = call.job("claude", &format!("{input}\n")).await?;
     let command = &mut job.command;
     command.args(&call.coder.program.args);
     command.args(["--print", "--verbose", "--include-partial-messages"]);
@@ -333,6 +333,9 @@ impl<'a> Session<'a> {
         };
         let error = Error::new(kind, format_args!("{}: {said}", self.call.coder.name));
         let is_used_up = self.fault == "rate_limit" || count(&result["api_error_status"]) == 429;
+        if self.fault == "server_error" || count(&result["api_error_status"]) >= 500 {
+            return outage(error);
+        }
         // No wait mends a login.
         if kind == ErrorKind::Quota && !is_used_up { error.permanent() } else { error }
     }

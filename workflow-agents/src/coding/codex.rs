@@ -6,7 +6,9 @@ use super::{
     events::{Lines, count, text},
     rollout::Rollout,
 };
+use crate::error::outage;
 use crate::process::{Ended, Job};
+use crate::sandbox::Role;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use std::{collections::HashSet, time::Duration};
@@ -17,6 +19,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// Failures come as text only. These mean that every other call would fail too.
 const USED_UP: &[&str] = &["quota exceeded", "usage limit", "429 Too Many"];
 const SIGNED_OUT: &[&str] = &["401 Unauthorized", "log in again", "sign in again"];
+const DOWN: &[&str] = &["status 5", "high demand", "overloaded", "stream disconnected"];
 const NO_MODEL: &[&str] = &["model_not_found", "does not exist or you do not have access"];
 
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
@@ -36,18 +39,24 @@ pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
     let stop = async {
         tokio::select! { () = call.cancelled() => {}, () = limit => {} }
     };
-    let ended = job(call)?.run(call.ctx, stop, read).await?;
+    let ended = job(call).await?.run(call.ctx, stop, read).await?;
     thread.into_inner().reply(ended)
 }
 
-fn job(call: &Call<'_>) -> Result<Job> {
+async fn job(call: &Call<'_>) -> Result<Job> {
     let agent = &call.request.agent;
     // A continued session keeps the instructions that it began with.
     let inline = call.start.conversation().is_some() || agent.instructions.len() > ARGUMENT_BYTES;
-    let mut job = call.job("codex", &call.message(inline)?)?;
+    let mut job = call.job("codex", &call.message(inline)?).await?;
     let command = &mut job.command;
     command.arg("exec").args(&call.coder.program.args).args(["--json", "--skip-git-repo-check"]);
-    command.args(["--sandbox", if call.may_write() { "workspace-write" } else { "read-only" }]);
+    let own_sandbox = match call.role() {
+        // Its own would keep it from committing, and from installing anything.
+        Some(Role::Agent) => "danger-full-access",
+        _ if call.may_write() => "workspace-write",
+        _ => "read-only",
+    };
+    command.args(["--sandbox", own_sandbox]);
     let instructions = Some(&agent.instructions).filter(|it| !it.is_empty() && !inline);
     for (key, value) in [
         ("approval_policy", json!("never")),
@@ -254,6 +263,7 @@ impl<'a> Thread<'a> {
                         () if any(SIGNED_OUT) => error(ErrorKind::Quota).permanent(),
                         () if any(USED_UP) => error(ErrorKind::Quota),
                         () if any(NO_MODEL) => error(ErrorKind::Unavailable),
+                        () if any(DOWN) => outage(error(ErrorKind::Failed)),
                         () => error(ErrorKind::Failed),
                     });
                 }

@@ -16,7 +16,7 @@ pub(super) fn prepare(request: &mut Request) {
 pub(super) async fn run(call: &Call<'_>) -> Result<Reply> {
     let (coder, request) = (call.coder, call.request);
     call.reserve().await?;
-    let mut job = call.job(coder.name, &call.message(true)?)?;
+    let mut job = call.job(coder.name, &call.message(true)?).await?;
     job.command.args(&coder.program.args);
     let schema = request
         .schema

@@ -11,6 +11,7 @@ mod carried;
 mod claude;
 mod codex;
 mod command;
+mod confinement;
 mod events;
 mod message;
 mod program;

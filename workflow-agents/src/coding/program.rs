@@ -49,7 +49,7 @@ impl Program {
         Self { clear_env: true, ..self }
     }
 
-    /// Declares that it changes nothing. Nothing enforces that.
+    /// Declares that it changes nothing. The sandbox then lets it only read.
     #[must_use]
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }

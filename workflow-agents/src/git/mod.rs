@@ -26,7 +26,7 @@ use std::{
 use workflow_runtime::ext::AGENT_MARKER;
 use workflow_runtime::{Error, Result};
 
-/// The address of the author of our commits.
+/// The address of the author of unfinished work, and of any commit where git knows no user.
 pub(crate) const EMAIL: &str = "workflow@localhost";
 
 const SETTINGS: &[&str] = &[
@@ -51,6 +51,7 @@ pub struct Git {
     index: Option<PathBuf>,
     mark: Option<Mark>,
     lock: Option<File>,
+    is_users: bool,
 }
 
 impl Git {
@@ -58,7 +59,7 @@ impl Git {
     /// follow the installed [`Moves`].
     pub fn at(directory: impl Into<PathBuf>) -> Self {
         let directory = present_path(directory.into());
-        Self { directory, git_dir: None, index: None, mark: None, lock: None }
+        Self { directory, git_dir: None, index: None, mark: None, lock: None, is_users: false }
     }
 
     /// For a worktree whose `.git` file may have been deleted or replaced.
@@ -130,6 +131,44 @@ impl Git {
         Ok(ancestor == of || self.ask(&["merge-base", "--is-ancestor", ancestor, of])?.0)
     }
 
+    /// Makes a commit under the user's name and address, or as `workflow` if git has none.
+    pub fn commit_tree(&self, tree: &str, parents: &[&str], message: &str) -> Result<String> {
+        let mut args = vec!["-c", "user.useConfigOnly=true", "commit-tree", "-m", message, tree];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+        let user =
+            Self { git_dir: self.git_dir.clone(), is_users: true, ..Self::at(&self.directory) };
+        user.text(&args).or_else(|_| self.text(&args[2..]))
+    }
+
+    /// The tree of a merge of two commits, and the paths that conflict. Those have git's markers in it.
+    pub fn merge_tree(&self, ours: &str, theirs: &str) -> Result<(String, Vec<String>)> {
+        let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
+        let (is_clean, said) = self.ask(&[&merge[..], &[ours, theirs]].concat())?;
+        let mut said = fields(&said).into_iter();
+        let tree = said.next().ok_or("git merge-tree gave no tree")?;
+        let mut paths = Vec::from_iter(said);
+        // Some conflicts, such as over a renamed directory, belong to no one file.
+        paths.extend((!is_clean && paths.is_empty()).then(|| ".".to_owned()));
+        Ok((tree, paths))
+    }
+
+    /// The message of a commit.
+    pub fn message(&self, commit: &str) -> Result<String> {
+        let message =
+            self.bytes(&["rev-list", "-1", "--no-commit-header", "--format=%B", commit])?;
+        Ok(String::from_utf8_lossy(&message).trim_end().to_owned())
+    }
+
+    /// The path and the commit of each submodule or nested repository in the index.
+    pub(crate) fn links(&self) -> Result<Vec<(String, String)>> {
+        let entries = self.fields(&["ls-files", "--stage", "-z"])?;
+        let link = |entry: &String| {
+            let (commit, rest) = entry.strip_prefix("160000 ")?.split_once(' ')?;
+            Some((rest.split_once('\t')?.1.to_owned(), commit.to_owned()))
+        };
+        Ok(entries.iter().filter_map(link).collect())
+    }
+
     pub(crate) fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>> {
         self.fields(&["diff-tree", "-r", "-z", "--name-only", "--no-renames", from, to])
     }
@@ -142,8 +181,7 @@ impl Git {
         }
         GIT_VARIABLES.iter().for_each(|name| _ = git.env_remove(name));
         git.envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
-        // Not the user's name: they did not write this, and a build machine has none.
-        for role in ["AUTHOR", "COMMITTER"] {
+        for role in ["AUTHOR", "COMMITTER"].into_iter().filter(|_| !self.is_users) {
             git.env(format!("GIT_{role}_NAME"), "workflow");
             git.env(format!("GIT_{role}_EMAIL"), EMAIL);
         }
@@ -171,7 +209,8 @@ impl Git {
     fn failure(&self, args: &[&str], output: &Output) -> Error {
         let said = String::from_utf8_lossy(&output.stderr);
         let said = &said[said.ceil_char_boundary(said.len().saturating_sub(2000))..];
-        let (command, directory) = (args[0], self.directory.display());
+        let (command, directory) =
+            (args[if args[0] == "-c" { 2 } else { 0 }], self.directory.display());
         Error::msg(format_args!("git {command} failed in {directory}: {}", said.trim()))
     }
 }
@@ -183,6 +222,13 @@ fn line(bytes: Vec<u8>) -> Result<String> {
 
 pub(crate) fn fields(bytes: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// Git goes by the time of an index to tell which files may have changed since.
+pub(crate) fn copy_index(from: &Path, to: &Path) -> std::io::Result<()> {
+    let Ok(original) = fs::metadata(from) else { return Ok(()) };
+    fs::copy(from, to)?;
+    File::options().write(true).open(to)?.set_modified(original.modified()?)
 }
 
 /// One of the user's checkouts.

@@ -11,10 +11,10 @@ mod sweep;
 pub(crate) use scratch::Scratch;
 pub(crate) use sweep::{Mark, end_earlier_workers};
 
-use crate::{excerpt::Excerpt, keys::Keys};
+use crate::{excerpt::Excerpt, keys::Keys, sandbox::Confinement};
 use futures_util::{FutureExt, future::join};
 use reaper::Reaper;
-use std::{path::Path, process::Stdio, time::Duration};
+use std::{path::Path, process::Stdio, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::Command,
@@ -46,6 +46,7 @@ const STORE_VARIABLES: &[&str] = &["WORKFLOW_STORE", "PGPASSWORD", "TEMPORAL_API
 pub(crate) struct Job {
     /// For its arguments, directory and environment.
     pub command: Command,
+    sandbox: Option<Arc<Confinement>>,
 }
 
 pub(crate) struct Ended {
@@ -56,10 +57,18 @@ pub(crate) struct Ended {
 
 impl Job {
     /// Its standard input is the scratch folder's, if it has one.
-    pub fn new(program: &Path, scratch: Option<&Scratch>) -> Result<Self> {
-        let mut command = reaper::command(program, scratch)?;
+    pub fn new(
+        program: &Path,
+        scratch: Option<&Scratch>,
+        sandbox: Option<Arc<Confinement>>,
+    ) -> Result<Self> {
+        let words = sandbox.iter().flat_map(|it| &it.words).map(Path::new);
+        let words = Vec::from_iter(words.chain([program]));
+        let mut command = reaper::command(words[0], scratch)?;
+        command.args(&words[1..]);
         GIT_VARIABLES.iter().chain(STORE_VARIABLES).for_each(|name| _ = command.env_remove(name));
-        Ok(Self { command })
+        sandbox.iter().flat_map(|it| &it.hidden).for_each(|name| _ = command.env_remove(name));
+        Ok(Self { command, sandbox })
     }
 
     /// Runs it until it exits or `stop` completes, and then ends whatever it has started. Dropping
@@ -79,7 +88,7 @@ impl Job {
         self.command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut reaper = Reaper::spawn(self.command)?;
         let pipes = (reaper.child.stdout.take(), reaper.child.stderr.take());
-        let mut tree = Tree { mark: Some(mark), reaper };
+        let mut tree = Tree { mark: Some(mark), reaper, sandbox: self.sandbox };
 
         let mut stderr = Excerpt::new(STDERR_END_BYTES);
         let (gone, all_gone) = oneshot::channel();
@@ -111,15 +120,20 @@ impl Job {
 /// it, and both ends of its output, to which its standard error is joined.
 pub(crate) async fn run_shell(
     ctx: &StepCtx,
+    sandbox: Option<Arc<Confinement>>,
     directory: &Path,
     line: &str,
     keys: &Keys,
     end_bytes: usize,
     stop: impl Future<Output = ()>,
 ) -> Result<(Option<i32>, String)> {
-    let mut job = Job::new(Path::new("sh"), None)?;
+    let mut job = Job::new(Path::new("sh"), None, sandbox.clone())?;
     job.command.args(["-c", &format!("exec 2>&1\n{line}")]).current_dir(directory);
-    keys.variables().iter().for_each(|name| _ = job.command.env_remove(name));
+    let is_passed = |name: &&String| sandbox.as_ref().is_some_and(|it| it.passes(name));
+    keys.variables()
+        .iter()
+        .filter(|name| !is_passed(name))
+        .for_each(|name| _ = job.command.env_remove(name));
     let mut output = Excerpt::new(end_bytes);
     let ended = job.run(ctx, stop, |bytes| output.push(bytes)).await?;
     Ok((ended.code, keys.redact(output.text())))
@@ -138,6 +152,7 @@ struct Tree {
     reaper: Reaper,
     /// Taken once the tree has been ended.
     mark: Option<Mark>,
+    sandbox: Option<Arc<Confinement>>,
 }
 
 impl Tree {
@@ -158,5 +173,6 @@ impl Drop for Tree {
             let _ = mark.end(self.reaper.child.id());
             self.reaper.kill();
         }
+        self.sandbox.iter().for_each(|it| it.set_aside_new_settings());
     }
 }

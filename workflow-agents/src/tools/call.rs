@@ -1,7 +1,7 @@
 //! A model's call of a tool, as a step that the runtime records.
 
 use super::{Body, Handler, Origin, Output, StepDir, Tool};
-use crate::{Config, keys::Keys};
+use crate::{Config, Sandbox, keys::Keys};
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, future::ready, sync::Arc, time::Duration};
 use tracing::{Instrument, field::Empty, info_span};
@@ -65,12 +65,16 @@ impl ScriptedTool for Tool {
     fn call(&self, arguments: Value, request: &Request) -> ToolCall<'_> {
         // A test has no provider, and so no key to mask and no server to wait for.
         let keys = Arc::new(Keys::gather(&Config::default(), &BTreeMap::new(), false));
-        let dir = StepDir::new(request.cwd.as_deref(), keys, Duration::MAX);
+        let dir = StepDir::new(request.cwd.as_deref(), keys, Duration::MAX, Sandbox::new());
         call(Some(self), &self.name, &arguments, dir.into())
     }
 }
 
 impl Tool {
+    pub(crate) fn starts_programs(&self) -> bool {
+        self.origin == Origin::BuiltIn && self.name == "shell"
+    }
+
     /// Says what is wrong with the arguments, or else gives the call's `once` key, if it has one.
     fn check(&self, arguments: &Value) -> Result<Option<String>> {
         if !arguments.is_object() {

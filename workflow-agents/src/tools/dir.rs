@@ -1,6 +1,7 @@
 //! The directory that a step works in, and the confinement of the file tools to it.
 
 use crate::keys::Keys;
+use crate::sandbox::{self, Access, Confinement, Sandbox};
 use cap_std::{ambient_authority, fs::Dir};
 use std::{
     ffi::OsStr,
@@ -9,7 +10,8 @@ use std::{
     sync::Arc,
     time::Duration,
 };
-use workflow_runtime::{Error, Result};
+use tokio::sync::OnceCell;
+use workflow_runtime::{Error, Result, StepCtx};
 
 /// Larger files are not read, searched or edited.
 const FILE_BYTES: u64 = 32 * 1024 * 1024;
@@ -24,11 +26,25 @@ pub struct StepDir {
     pub(super) keys: Arc<Keys>,
     #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
     pub(super) idle_timeout: Duration,
+    policy: Sandbox,
+    /// Laid out for the first command, so that the others find what it has left in `/tmp`.
+    sandbox: OnceCell<Option<Arc<Confinement>>>,
 }
 
 impl StepDir {
-    pub(crate) fn new(cwd: Option<&Path>, keys: Arc<Keys>, idle_timeout: Duration) -> Self {
-        Self { path: cwd.unwrap_or(Path::new(".")).to_owned(), keys, idle_timeout }
+    pub(crate) fn new(
+        cwd: Option<&Path>,
+        keys: Arc<Keys>,
+        idle_timeout: Duration,
+        policy: Sandbox,
+    ) -> Self {
+        let path = cwd.unwrap_or(Path::new(".")).to_owned();
+        Self { path, keys, idle_timeout, policy, sandbox: OnceCell::new() }
+    }
+
+    pub(super) async fn sandbox(&self, ctx: &StepCtx) -> Result<Option<Arc<Confinement>>> {
+        let access = Access { directory: self.path.clone(), writes: true, ..Access::default() };
+        self.sandbox.get_or_try_init(|| Sandbox::of(ctx).enter(ctx, access)).await.cloned()
     }
 
     /// Its path. Nothing confines a tool of your own to it.
@@ -42,10 +58,10 @@ impl StepDir {
         path: String,
         work: impl FnOnce(&Root, &Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let root = self.path.clone();
+        let (root, policy) = (self.path.clone(), self.policy.clone());
         tokio::task::spawn_blocking(move || {
-            let root =
-                Root::open(&root).map_err(|error| Error::from(error).context(root.display()))?;
+            let root = Root::open(&root, policy)
+                .map_err(|error| Error::from(error).context(root.display()))?;
             let done = root.resolve(Path::new(&path)).and_then(|real| work(&root, &real));
             done.map_err(|error| error.context(path))
         })
@@ -59,13 +75,14 @@ pub(super) struct Root {
     pub path: PathBuf,
     /// The path as it was given, which is how a goal would spell it.
     given: PathBuf,
+    policy: Sandbox,
 }
 
 impl Root {
-    fn open(given: &Path) -> io::Result<Self> {
+    fn open(given: &Path, policy: Sandbox) -> io::Result<Self> {
         let path = given.canonicalize()?;
         let dir = Dir::open_ambient_dir(&path, ambient_authority())?;
-        Ok(Self { dir, path, given: std::path::absolute(given)? })
+        Ok(Self { dir, path, given: std::path::absolute(given)?, policy })
     }
 
     /// Resolves the links in the part of `path` that exists.
@@ -101,9 +118,23 @@ impl Root {
                     "it belongs to git or to a database, and tools may not touch it",
                 ));
             }
+            if self.has_secrets(&real) {
+                return Err(Error::msg("it may hold secrets, and tools may not touch it"));
+            }
             return Ok(real);
         }
         Err(outside())
+    }
+
+    /// Whether the sandbox would hide this path from a program. A worktree has only what was
+    /// committed, or copied for the step.
+    pub fn has_secrets(&self, path: &Path) -> bool {
+        let path: PathBuf = self.path.join(path).components().collect();
+        self.policy.is_on()
+            && sandbox::repository::around(&self.path).is_none()
+            && (sandbox::secrets::is_secret_file(&path)
+                || sandbox::secrets::is_in_home(&self.path, &path))
+            && !self.policy.shows(&path)
     }
 
     /// Closing any handle on a SQLite file drops this process's locks on it, and it may be our store.
@@ -134,6 +165,11 @@ impl Root {
 
     /// Replaces a file in one move, so that a crash or a full disk leaves the old content.
     pub fn write(&self, path: &Path, content: &str) -> Result<()> {
+        if self.policy.is_on() && sandbox::is_setting(&self.path, path) {
+            return Err(Error::msg(
+                "it decides what runs outside the sandbox, and tools may not change it",
+            ));
+        }
         let old = self.dir.metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
             return Err(Error::msg("it is not a writable file"));

@@ -41,7 +41,8 @@ pub(super) async fn search(
 ) -> Result<String> {
     let pattern = regex::Regex::new(&pattern)?;
     dir.confined(path.unwrap_or(".".into()), move |root, path| {
-        let files = walk(root, path, glob)?.filter(|file| !root.is_open_database(file));
+        let files = walk(root, path, glob)?
+            .filter(|it| !root.is_open_database(it) && !root.has_secrets(it));
         Ok(report(files.flat_map(|file| {
             // Binary and oversized files have no lines to match.
             let text = root.text(&file).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The built-in `shell` tool. Nothing confines it.
+//! The built-in `shell` tool.
 
 use super::{RESULT_BYTES, StepDir};
 use crate::{process::run_shell, tool};
@@ -20,8 +20,9 @@ pub(super) async fn shell(
 ) -> Result<String> {
     let seconds = timeout.unwrap_or(DEFAULT_SECONDS);
     let limit = tokio::time::sleep(Duration::from_secs(seconds));
+    let sandbox = dir.sandbox(ctx).await?;
     let (code, output) =
-        run_shell(ctx, dir.path(), &command, &dir.keys, RESULT_BYTES / 4, limit).await?;
+        run_shell(ctx, sandbox, dir.path(), &command, &dir.keys, RESULT_BYTES / 4, limit).await?;
     let verdict = match code {
         Some(code) => format!("exit status: {code}"),
         None => format!("ended after {seconds} s"),

@@ -1,14 +1,11 @@
 //! Runs a command against a step's commit.
 
 use super::checkout::{Checkout, Purpose};
+use crate::Sandbox;
 use crate::git::{Repository, blocking};
-use crate::{Config, keys::Keys, process::run_shell};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 use workflow_runtime::{Changes, Result, StepCtx, Workspace, step};
-
-/// How much of each end of the output is kept.
-const END_BYTES: usize = 32 * 1024;
 
 /// How a command went.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,11 +29,14 @@ impl Ran {
 /// Runs a `sh` command line at the root of a fresh worktree of the changes' commit, which is then
 /// thrown away. A command that fails is a result, not an error.
 ///
-/// The code that it runs is an agent's, so it is not given the vendors' keys and cannot approve
-/// anything, and whatever it leaves running is ended. Nothing else confines it.
-#[step(read_only)]
+/// The code that it runs is an agent's, so it runs in the [`Sandbox`], and whatever it leaves running
+/// is ended. If the changes break the repository's `setup`, that is the result.
+#[step(read_only, __digest = 0x1595de28ca1d7de35c8f2f67184b5b2a_u128)]
 pub async fn run_command(ctx: &StepCtx, changes: &Changes, command: &str) -> Result<Ran> {
-    let checkout = scratch(ctx, changes).await?;
+    let checkout = match scratch(ctx, changes).await {
+        Ok(checkout) => checkout,
+        Err(error) => return error.data().ok_or(error),
+    };
     let ran = shell(ctx, checkout.directory(), command, ctx.cancelled()).await;
     let commit = checkout.close().await?.commit;
     let (code, output) = ran?;
@@ -45,10 +45,28 @@ pub async fn run_command(ctx: &StepCtx, changes: &Changes, command: &str) -> Res
 
 /// A worktree of the changes' commit, which is thrown away when it is closed. With [`shell`], it
 /// is what [`run_command`] is made of, for a step of your own that runs several commands in one.
+///
+/// # Errors
+///
+/// If the changes break the repository's `setup`, the error has a [`Ran`] as its data.
 pub async fn scratch(ctx: &StepCtx, changes: &Changes) -> Result<Box<dyn Workspace>> {
+    open(ctx, changes, Purpose::Scratch(None)).await
+}
+
+/// The same at an absolute path that does not exist yet. A command that runs in the folder around
+/// several such worktrees can use them all.
+pub async fn scratch_at(
+    ctx: &StepCtx,
+    changes: &Changes,
+    path: &Path,
+) -> Result<Box<dyn Workspace>> {
+    open(ctx, changes, Purpose::Scratch(Some(path.into()))).await
+}
+
+async fn open(ctx: &StepCtx, changes: &Changes, purpose: Purpose) -> Result<Box<dyn Workspace>> {
     let top = changes.repository.clone();
     let repository = blocking(move || Repository::around(Path::new(&top))).await?;
-    Ok(Box::new(Checkout::open(repository, changes.clone(), Purpose::Scratch, ctx).await?))
+    Ok(Box::new(Checkout::open(repository, changes.clone(), purpose, ctx).await?))
 }
 
 /// Runs a command line in a directory as [`run_command`] does, until it exits or `stop` completes.
@@ -59,6 +77,5 @@ pub async fn shell(
     command: &str,
     stop: impl Future<Output = ()>,
 ) -> Result<(Option<i32>, String)> {
-    let keys = Keys::gather(&Config::default(), &BTreeMap::new(), true);
-    run_shell(ctx, directory, command, &keys, END_BYTES, stop).await
+    Sandbox::of(ctx).shell(ctx, directory, command, stop).await
 }

@@ -2,7 +2,7 @@
 
 use super::{
     site::{Note, Site},
-    snapshot::Snapshot,
+    snapshot::{Fate, Snapshot},
 };
 use std::{fs, path::Path};
 use workflow_runtime::ext::{self, Session};
@@ -26,7 +26,7 @@ pub(super) fn take_up(site: &Site, session: &Session, ctx: &StepCtx) -> Result<O
         None => return site.remove(&note).map(|()| None),
     };
     // Every process of the step is gone, so a lock is one that a killed git has left.
-    for lock in ["index.lock", "HEAD.lock"] {
+    for lock in ["index.lock", "HEAD.lock", "sandbox/index.lock", "sandbox/HEAD.lock"] {
         let _ = fs::remove_file(git_dir.join(lock));
     }
     if note.in_use.as_ref() != Some(&git_dir) {
@@ -58,7 +58,7 @@ pub(super) fn plan_anew(
     if let Some((note, reference)) = lost.and_then(|path| site.trace(path)) {
         // A parent that was killed has saved nothing, and its worktree is not the fork's to change.
         let unsaved = note.filter(|note| !note.is_at_rest);
-        let taken = unsaved.and_then(|note| Snapshot::take(site, &note).ok().flatten());
+        let taken = unsaved.and_then(|note| Snapshot::take(site, &note, Fate::Kept).ok().flatten());
         saved = taken.map_or_else(|| git.commit(&reference), |it| Ok(Some(it.commit)))?;
     }
     let saved = match saved {

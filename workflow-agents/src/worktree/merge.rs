@@ -49,7 +49,7 @@ pub enum ConflictWith {
 
 /// Merges changes into whatever is checked out in the checkout that they were split from, and
 /// updates its files. Merging the same changes again does nothing.
-#[step]
+#[step(__digest = 0xae8c45b94c5d1b6e3fc3d2663654b398_u128)]
 pub async fn merge(_ctx: &StepCtx, changes: &Changes) -> Result<Merge> {
     let changes = changes.clone();
     blocking(move || merge_blocking(&changes, None)).await
@@ -57,7 +57,7 @@ pub async fn merge(_ctx: &StepCtx, changes: &Changes) -> Result<Merge> {
 
 /// Merges changes into a branch, which is made if there is none of that name. No file is touched,
 /// unless that branch is checked out.
-#[step]
+#[step(__digest = 0x23a57997fc106062d52c15e9627be237_u128)]
 pub async fn merge_into(_ctx: &StepCtx, changes: &Changes, branch: &str) -> Result<Merge> {
     let (changes, branch) = (changes.clone(), branch.to_owned());
     blocking(move || merge_blocking(&changes, Some(&branch))).await
@@ -74,6 +74,16 @@ struct Target {
 /// What [`merge_into`] does, or without a branch [`merge()`], for a step of your own to call through
 /// [`blocking`].
 pub fn merge_blocking(changes: &Changes, branch: Option<&str>) -> Result<Merge> {
+    advance(changes, branch, true)?.ok_or_else(|| "the merge made no commit".into())
+}
+
+/// The same if the branch has the changes' commit, or can move forward to exactly that one. `None` if
+/// it would take a new commit, which nobody has tested.
+pub fn fast_forward_blocking(changes: &Changes, branch: Option<&str>) -> Result<Option<Merge>> {
+    advance(changes, branch, false)
+}
+
+fn advance(changes: &Changes, branch: Option<&str>, may_commit: bool) -> Result<Option<Merge>> {
     let repository = Repository::around(Path::new(&changes.repository))?;
     let git = repository.git();
     let one_at_a_time = git::lock(&repository.common, "merge")?;
@@ -83,7 +93,7 @@ pub fn merge_blocking(changes: &Changes, branch: Option<&str>) -> Result<Merge> 
     let name = target.branch.as_deref().unwrap_or("HEAD");
     let report = |head: &str, files, paths: Vec<String>, with| {
         let conflicts = paths.into_iter().map(|path| Conflict { path, with }).collect();
-        Ok(Merge { branch: target.branch.clone(), head: head.to_owned(), files, conflicts })
+        Ok(Some(Merge { branch: target.branch.clone(), head: head.to_owned(), files, conflicts }))
     };
 
     let new = if commit == base || git.is_ancestor(&commit, &old)? {
@@ -96,19 +106,16 @@ pub fn merge_blocking(changes: &Changes, branch: Option<&str>) -> Result<Merge> 
         .into());
     } else if git.is_ancestor(&old, &commit)? {
         commit
-    } else {
-        let options = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z"];
-        let (clean, said) = git.ask(&[&options[..], &[&old, &commit]].concat())?;
-        let mut said = git::fields(&said).into_iter();
-        let tree = said.next().ok_or("git merge-tree gave no tree")?;
-        if !clean {
-            let mut paths = Vec::from_iter(said);
-            // Some conflicts, such as over a renamed directory, belong to no one file.
-            paths.extend(paths.is_empty().then(|| ".".to_owned()));
-            return report(&old, Vec::new(), paths, ConflictWith::Commit);
+    } else if may_commit {
+        let (tree, conflicts) = git.merge_tree(&old, &commit)?;
+        if !conflicts.is_empty() {
+            return report(&old, Vec::new(), conflicts, ConflictWith::Commit);
         }
-        let message = format!("Merge {}", changes.reference.as_ref().unwrap_or(&commit));
-        git.text(&["commit-tree", "-p", &old, "-p", &commit, "-m", &message, &tree])?
+        let message = git.message(&commit)?;
+        let message = format!("Merge: {}", message.lines().next().unwrap_or_default());
+        git.commit_tree(&tree, &[&old, &commit], &message)?
+    } else {
+        return Ok(None);
     };
 
     let files = git.changed_files(&old, &new)?;

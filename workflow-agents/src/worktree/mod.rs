@@ -16,15 +16,21 @@
 
 mod checkout;
 mod command;
+mod descriptor;
 mod going_on;
 mod merge;
 mod prune;
 mod salvage;
+mod setup;
+mod setup_cache;
 mod site;
 mod snapshot;
 
-pub use command::{Ran, run_command, scratch, shell};
-pub use merge::{Conflict, ConflictWith, Merge, merge, merge_blocking, merge_into};
+pub use command::{Ran, run_command, scratch, scratch_at, shell};
+pub use descriptor::{DESCRIPTOR, read_descriptor};
+pub use merge::{
+    Conflict, ConflictWith, Merge, fast_forward_blocking, merge, merge_blocking, merge_into,
+};
 pub use prune::{Unmerged, prune, unmerged};
 
 use crate::git::{self, Repository, blocking};
@@ -71,7 +77,8 @@ impl Isolation for Worktrees {
                 Some(earlier) => earlier.clone(),
                 None => recorded_head(&repository, ctx).await?,
             };
-            let checkout = Checkout::open(repository, start, Purpose::Work, ctx).await?;
+            let purpose = Purpose::Work(subject(&request.goal));
+            let checkout = Checkout::open(repository, start, purpose, ctx).await?;
             Ok(Box::new(checkout) as Box<dyn Workspace>)
         })
     }
@@ -102,14 +109,30 @@ impl Isolation for Worktrees {
 ///
 /// It is not a step, since the same commits always give the same patch.
 pub async fn diff(changes: &Changes) -> Result<String> {
+    Ok(String::from_utf8_lossy(&diff_bytes(changes).await?).into_owned())
+}
+
+/// The same patch exactly, for `git apply`.
+pub async fn diff_bytes(changes: &Changes) -> Result<Vec<u8>> {
     let Changes { repository, base, commit, .. } = changes.clone();
     blocking(move || {
         let git = git::Git::at(repository);
         let (base, commit) = (git.require_commit(&base)?, git.require_commit(&commit)?);
-        let patch = git.bytes(&["diff-tree", "-r", "-p", "-M", "--binary", &base, &commit])?;
-        Ok(String::from_utf8_lossy(&patch).into_owned())
+        git.bytes(&["diff-tree", "-r", "-p", "-M", "--binary", &base, &commit])
     })
     .await
+}
+
+/// The first line of a goal, at the length that git's tools show.
+fn subject(goal: &str) -> String {
+    let line = goal.trim_start().lines().next().unwrap_or_default().trim_start_matches(['#', ' ']);
+    let line = line.replace(char::is_control, " ");
+    match line.char_indices().nth(72) {
+        Some((end, _)) => {
+            format!("{}…", line[..end].rsplit_once(' ').map_or(&line[..end], |it| it.0))
+        }
+        None => line.trim_end().to_owned(),
+    }
 }
 
 /// The repository of a step, and the directory within it that the agent starts in.

@@ -57,18 +57,37 @@ async fn sites(runner: &Runner, run: &str) -> Result<Vec<Site>, RunError> {
 fn list(sites: &[Site]) -> Result<Vec<Unmerged>> {
     let mut unmerged = Vec::new();
     for site in sites {
-        let (refs, glob) = (refs(site)?, format!("--glob={}", site.refs()));
-        let alone = ["rev-list", &glob, "--not", "--branches", "--tags", "--remotes"];
-        let alone = site.git().text(&alone)?;
-        let alone: HashSet<_> = alone.lines().collect();
-        let refs = refs.into_iter().filter(|(_, commit)| alone.contains(commit.as_str()));
+        let refs = unmerged_refs(site)?.into_iter();
         let worktrees =
             site.notes()?.into_iter().filter(|it| it.in_use.is_some() && !it.is_at_rest);
-        let locations = refs.map(|(name, _)| name).chain(worktrees.map(|note| note.path));
+        let locations = refs.chain(worktrees.map(|note| note.path));
         unmerged
             .extend(locations.map(|location| Unmerged { repository: site.top.clone(), location }));
     }
     Ok(unmerged)
+}
+
+/// A commit counts as merged if one with the same files is, as when attempts have been squashed.
+fn unmerged_refs(site: &Site) -> Result<Vec<String>> {
+    let (git, glob) = (site.git(), format!("--glob={}", site.refs()));
+    let format = "--format=%(refname) %(objectname) %(tree) %(numparent)";
+    let lines = git.text(&["for-each-ref", format, &site.refs()])?;
+    let fields = lines.lines().filter_map(|it| Vec::from_iter(it.split(' ')).try_into().ok());
+    let mut left: Vec<[&str; 4]> = fields.collect();
+    let (mut merged, mut trees) = (Vec::new(), HashSet::new());
+    loop {
+        let list = ["rev-list", &glob, "--not", "--branches", "--tags", "--remotes"];
+        let alone = git.text(&[&list[..], &merged].concat())?;
+        let alone: HashSet<_> = alone.lines().collect();
+        trees.extend(left.extract_if(.., |it| !alone.contains(it[1])).map(|it| it[2]));
+        let before = merged.len();
+        merged.extend(left.iter().filter(|it| trees.contains(it[2])).map(|it| it[1]));
+        if merged.len() == before {
+            // Such a merge only joins commits that have refs of their own.
+            left.retain(|[name, .., parents]| *parents == "1" || !name.contains("/whole-"));
+            return Ok(left.iter().map(|it| it[0].to_owned()).collect());
+        }
+    }
 }
 
 /// Each ref's name and commit.

@@ -56,6 +56,7 @@ pub(super) fn salvage(
 pub(super) fn clean_up(sites: &[Site], go_on: &HashSet<String>) -> Result<()> {
     sites.iter().try_for_each(|site| {
         let lock = git::lock(&site.common, "salvage")?;
+        super::setup::forget(site);
         salvage(site, &lock, &|| Some(go_on.clone()), &|text| tracing::warn!("{text}"))
     })
 }

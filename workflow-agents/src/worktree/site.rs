@@ -52,6 +52,12 @@ pub(super) struct Note {
     /// If it was made in place of a lost one: after how many turns, and what the agent is told.
     #[serde(default)]
     pub notice: Option<(u32, String)>,
+    /// The first line of its commit's message.
+    #[serde(default)]
+    pub subject: String,
+    /// The untracked files and folders that were there before the agent.
+    #[serde(default)]
+    pub provided: Vec<String>,
 }
 
 impl Note {
@@ -124,14 +130,20 @@ impl Site {
     /// It takes the place of a `lost` one, if that was this run's.
     pub fn note(&self, start: Changes, lost: Option<&Path>, ctx: &StepCtx) -> Result<Note> {
         let (key, epoch) = (ctx.key().to_owned(), ext::epoch(ctx));
-        let folder = self.root()?.join(self.name());
+        let folder = self.folder()?;
         let lost = lost.and_then(names).filter(|(site, _)| *site == self.name());
         let wanted = match lost {
             Some((_, name)) => name.to_owned(),
             None => format!("{}-{}-{epoch}", slug(&key), &ctx.idempotency_key()[..8]),
         };
         let (mut name, mut number) = (wanted.clone(), 1);
-        while folder.join(&name).exists() {
+        let _lock = self.lock()?;
+        fs::create_dir_all(&folder).map_err(|it| Error::from(it).context(folder.display()))?;
+        // Only a folder that was made here is ever removed.
+        while let Err(error) = fs::create_dir(folder.join(&name)) {
+            if error.kind() != io::ErrorKind::AlreadyExists {
+                return Err(Error::from(error).context(folder.display()));
+            }
             number += 1;
             name = format!("{wanted}-{number}");
         }
@@ -202,6 +214,11 @@ impl Site {
         let _ = fs::remove_dir(self.notes_directory());
         let _ = Path::new(&note.path).parent().map(fs::remove_dir);
         Ok(())
+    }
+
+    /// Where its worktrees are.
+    pub fn folder(&self) -> Result<PathBuf> {
+        Ok(self.root()?.join(self.name()))
     }
 
     /// Not under the checkout, where tools would find the user's own files by looking upwards; not

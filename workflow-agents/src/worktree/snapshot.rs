@@ -2,30 +2,35 @@
 
 use super::site::{Note, Site, slug};
 use crate::git::{self, Git};
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use crate::sandbox::{repository, untrusted_git};
+use std::{fs, path::Path};
 use workflow_runtime::{Changes, Result};
+
+/// Folders that tools leave behind, which are nobody's output.
+const CACHES: &[&str] =
+    &["__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"];
 
 /// A worktree's files as a commit.
 pub(super) struct Snapshot {
     pub commit: String,
-    /// A submodule or a nested clone with files in it. The commit has only the id of its HEAD.
-    inner_repository: Option<String>,
+    /// Work that the commit cannot hold, in words.
+    unsaved: Option<String>,
 }
 
 impl Snapshot {
     /// It changes nothing in the worktree, not even its index. `None` if there is no worktree.
-    pub fn take(site: &Site, note: &Note) -> Result<Option<Self>> {
+    pub fn take(site: &Site, note: &Note, fate: Fate) -> Result<Option<Self>> {
         let take = |git_dir: &Path| -> Result<Self> {
             let (path, temp) = (Path::new(&note.path), tempfile::tempdir_in(git_dir)?);
             let index = temp.path().join("index");
-            copy_index(&git_dir.join("index"), &index)?;
+            git::copy_index(&git_dir.join("index"), &index)?;
             let git = Git::pinned(path, git_dir).marked(site.mark()).with_index(index);
-            let commit = commit(&git, site, note)?;
-            Ok(Self { commit, inner_repository: inner_repository(&git, path)? })
+            let commit = commit(&git, git_dir, site, note, fate)?;
+            let mut unsaved = inner_work(&git, git_dir, note)?;
+            if unsaved.is_none() && fate == Fate::Final && commit == note.start.commit {
+                unsaved = ignored_output(&git, note)?;
+            }
+            Ok(Self { commit, unsaved })
         };
         note.git_dir().map(|git_dir| take(&git_dir)).transpose().map_err(|error| {
             error.context(format_args!("the work could not be saved, and is left in {}", note.path))
@@ -53,7 +58,7 @@ pub(super) fn save(
 ) -> Result<Changes> {
     let (git, unfinished, mut changes) =
         (site.git(), site.unfinished_ref(note), note.start.clone());
-    if let Some(Snapshot { commit, inner_repository }) = Snapshot::take(site, note)? {
+    if let Some(Snapshot { commit, unsaved }) = Snapshot::take(site, note, fate)? {
         let is_changed = commit != note.start.commit;
         if is_changed {
             let reference = match fate {
@@ -72,9 +77,8 @@ pub(super) fn save(
         if fate == Fate::Kept {
             return site.write(&Note { is_at_rest: true, ..note.clone() }).map(|()| changes);
         }
-        if let Some(inner) = inner_repository {
-            let path = &note.path;
-            report(format!("the worktree {path} is left: no commit can hold the files of {inner}"));
+        if let Some(unsaved) = unsaved {
+            report(format!("the worktree {} is left: {unsaved}", note.path));
             return site.forget(note).map(|()| changes);
         }
     } else if let Some(head) = unsaved_head(site, note)? {
@@ -87,7 +91,7 @@ pub(super) fn save(
 /// The agent's own last commit in a worktree whose folder is gone, unless that is saved already.
 fn unsaved_head(site: &Site, note: &Note) -> Result<Option<String>> {
     let git_dir = note.in_use.as_ref().map(git::present_path).filter(|it| it.is_dir());
-    let Some(head) = git_dir.map(|it| Git::at(it).commit("HEAD")).transpose()?.flatten() else {
+    let Some(head) = git_dir.map(|it| head(&Git::at(&it), &it)).transpose()?.flatten() else {
         return Ok(None);
     };
     let (git, start) = (site.git(), &note.start.commit);
@@ -95,34 +99,87 @@ fn unsaved_head(site: &Site, note: &Note) -> Result<Option<String>> {
     Ok((git.is_ancestor(start, &head)? && !git.is_ancestor(&head, &saved)?).then_some(head))
 }
 
-/// Git goes by the time of an index to tell which files may have changed since.
-fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    let Ok(original) = fs::metadata(from) else { return Ok(()) };
-    fs::copy(from, to)?;
-    File::options().write(true).open(to)?.set_modified(original.modified()?)
+/// The commit that the agent is at, in the sandbox's repository if it has had one.
+fn head(git: &Git, git_dir: &Path) -> Result<Option<String>> {
+    repository::fetch_head(git, git_dir).map_or_else(|| git.commit("HEAD"), |it| Ok(Some(it)))
 }
 
-fn commit(git: &Git, site: &Site, note: &Note) -> Result<String> {
+fn commit(git: &Git, git_dir: &Path, site: &Site, note: &Note, fate: Fate) -> Result<String> {
     let start = &note.start;
-    git.bytes(&["add", "--all", "--sparse"])?;
-    let tree = git.text(&["write-tree"])?;
     // The agent's own commits are kept, as long as they lead on from where it started.
-    let parent = match git.commit("HEAD")? {
+    let parent = match head(git, git_dir)? {
         Some(head) if git.is_ancestor(&start.commit, &head)? => head,
         _ => start.commit.clone(),
     };
+    if parent != start.commit && repository::path(git_dir).is_dir() {
+        // It may have committed files that git ignores.
+        git.bytes(&["read-tree", "--reset", &parent])?;
+    }
+    // `add` would look into a nested repository, and run what an agent has configured there.
+    let links = Vec::from_iter(git.links()?.into_iter().map(|(path, _)| path));
+    let excluded = Vec::from_iter(links.iter().map(|it| format!(":(exclude,literal){it}")));
+    let provided = repository::provided(git_dir);
+    let setting = format!("core.excludesFile={}", provided.display());
+    let mut add = if provided.exists() { vec!["-c", &setting] } else { Vec::new() };
+    add.extend(["add", "--all", "--sparse", "--", "."]);
+    add.extend(excluded.iter().map(String::as_str));
+    git.bytes(&add)?;
+    let named = [links, forced(git_dir, note)].concat();
+    for paths in named.chunks(1000) {
+        let update = ["update-index", "--add", "--remove", "--replace", "--"].into_iter();
+        git.bytes(&Vec::from_iter(update.chain(paths.iter().map(String::as_str))))?;
+    }
+    let tree = git.text(&["write-tree"])?;
     if git.text(&["rev-parse", &format!("{parent}^{{tree}}")])? == tree {
         return Ok(parent);
     }
-    let message = format!("Apply step {} of run {}", note.key, site.run);
-    git.text(&["commit-tree", "-p", &parent, "-m", &message, &tree])
+    let message = format!("{}\n\nStep {} of run {}.", note.subject, note.key, site.run);
+    match fate {
+        Fate::Final => git.commit_tree(&tree, &[&parent], message.trim_start()),
+        // By its author, a step that goes on knows it from the agent's own commits.
+        _ => git.text(&["commit-tree", "-p", &parent, "-m", message.trim_start(), &tree]),
+    }
 }
 
-fn inner_repository(git: &Git, path: &Path) -> Result<Option<String>> {
-    let entries = git.fields(&["ls-files", "--stage", "-z"])?;
-    let links =
-        entries.iter().filter_map(|it| Some(it.strip_prefix("160000 ")?.split_once('\t')?.1));
-    let has_files =
-        |link: &&str| fs::read_dir(path.join(link)).is_ok_and(|mut it| it.next().is_some());
-    Ok(links.into_iter().find(has_files).map(str::to_owned))
+/// The ignored files that the agent has staged in the sandbox's repository.
+fn forced(git_dir: &Path, note: &Note) -> Vec<String> {
+    let (index, root) = (repository::path(git_dir).join("index"), Path::new(&note.path));
+    if !index.symlink_metadata().is_ok_and(|it| it.is_file()) {
+        return Vec::new();
+    }
+    let git = Git::pinned(root, git_dir).with_index(index);
+    let staged = git.fields(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"]);
+    staged.unwrap_or_default().into_iter().filter(|it| root.join(it).is_file()).collect()
+}
+
+/// A commit has only the id of a submodule's or a nested clone's HEAD. So one that has changed
+/// would be lost.
+fn inner_work(git: &Git, git_dir: &Path, note: &Note) -> Result<Option<String>> {
+    for (link, _) in git.links()? {
+        let path = Path::new(&note.path).join(&link);
+        if !fs::read_dir(&path).is_ok_and(|mut it| it.next().is_some()) {
+            continue;
+        }
+        let given = format!("{}:{link}", note.start.commit);
+        let given = git.look_up(&["rev-parse", "--quiet", "--verify", &given])?;
+        let mut status = untrusted_git(git_dir);
+        status.arg("-C").arg(&path).args(["status", "--porcelain=v2", "--branch"]);
+        let status = String::from_utf8_lossy(&status.output()?.stdout).into_owned();
+        let is_as_given = given.is_some_and(|it| status.starts_with(&format!("# branch.oid {it}")));
+        if !is_as_given || status.lines().any(|line| !line.starts_with('#')) {
+            return Ok(Some(format!("no commit can hold the files of {link}")));
+        }
+    }
+    Ok(None)
+}
+
+/// The ignored files of an agent that has changed nothing else, and so may have been asked for them.
+fn ignored_output(git: &Git, note: &Note) -> Result<Option<String>> {
+    let is_cache = |path: &str| path.split('/').any(|part| CACHES.contains(&part));
+    let mut others =
+        git.fields(&["ls-files", "-z", "--others", "--directory", "--no-empty-directory"])?;
+    others.retain(|path| !is_cache(path) && !note.provided.contains(path));
+    let more = if others.len() > 10 { " and more" } else { "" };
+    others.truncate(10);
+    Ok((!others.is_empty()).then(|| format!("git ignores its output, {}{more}", others.join(", "))))
 }

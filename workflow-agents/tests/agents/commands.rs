@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
     process::Stdio,
 };
-use workflow_agents::{Models, Price, Program, worktree};
+use workflow_agents::{Models, Price, Program, Sandbox, worktree};
 use workflow_runtime::{Attachment, prelude::*};
 
 fn only(program: Program) -> Models {
@@ -67,13 +67,13 @@ async fn a_command_is_taken_to_write_and_is_not_run_twice_unasked() {
     let error = ask(only(program.clone()), job.clone().output::<u8>()).await.unwrap_err();
     assert_eq!((error.kind(), runs()), (ErrorKind::InvalidOutput, 1));
     let done = ask(only(program.clone().read_only()), job.clone().output::<u8>()).await.unwrap();
-    assert_eq!((done.value, done.attempts, runs()), (7.into(), 2, 3));
+    assert_eq!((done.value, done.attempts, runs()), (7.into(), 2, 1));
 
     let runner = builder(only(program)).register(one::workflow()).build().unwrap();
     runner.run(one::with(job.clone())).id("r").await.unwrap();
     let edited = serde_json::json!({ "job": Job { goal: "Count again.".into(), ..job } });
     let error = runner.resume("r").input_json(edited.to_string()).await.unwrap_err();
-    assert_eq!((error.kind(), runs()), (ErrorKind::Waiting, 4));
+    assert_eq!((error.kind(), runs()), (ErrorKind::Waiting, 2));
 }
 
 #[tokio::test]
@@ -90,21 +90,22 @@ async fn a_dollar_cap_needs_a_command_to_be_free() {
 /// Starts processes that ignore SIGTERM and slip away in each way there is, and lists their ids.
 #[cfg(target_os = "linux")]
 const ESCAPES: &str = r#"
-    stubborn='trap "" TERM; echo $$ >> "$0/ids"; exec sleep 600'
+    stubborn='trap "" TERM; echo "$(readlink /proc/self/ns/pid)$$" >> "$0/ids"; exec sleep 600'
     : > "$OUT/ids"
     sh -c "$stubborn" "$OUT" &
     (setsid sh -c "$stubborn" "$OUT" &)
     (env -i sh -c "$stubborn" "$OUT" &)
     (env -i setsid sh -c "$stubborn" "$OUT" &)
     until [ "$(wc -l < "$OUT/ids")" -eq 4 ]; do sleep 0.01; done
-    echo $$ $(cat "$OUT/ids") > "$OUT/all"
+    echo "$(readlink /proc/self/ns/pid)$$" $(cat "$OUT/ids") > "$OUT/all"
 "#;
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn no_descendant_outlives_its_step() {
     use crate::mock::{Mock, calls};
-    for ending in ["return", "stop", "deaf stop", "drop", "shell tool"] {
+    let endings = ["return", "stop", "deaf stop", "drop", "shell tool"].into_iter();
+    for (ending, is_confined) in endings.flat_map(|it| [(it, true), (it, false)]) {
         let temp = tempfile::tempdir().unwrap();
         let (trap, rest) = match ending {
             "return" => ("-", ""),
@@ -119,7 +120,9 @@ async fn no_descendant_outlives_its_step() {
             (models(temp.path()), Job::new(goal))
         };
 
-        let runner = builder(models).build().unwrap();
+        let sandbox =
+            if is_confined { Sandbox::new().writable(temp.path()) } else { Sandbox::off() };
+        let runner = builder(models).provide(sandbox).build().unwrap();
         let run = tokio::spawn(runner.run(one::with(job)).id("r").into_future());
         let ids = written(&temp.path().join("all")).await;
         match ending {
@@ -131,7 +134,7 @@ async fn no_descendant_outlives_its_step() {
             _ => drop(runner.stop("r").await.unwrap()),
         }
         let alive: Vec<_> = ids.split(' ').map(is_alive).collect();
-        assert_eq!(alive, [false; 5], "{ending}");
+        assert_eq!(alive, [false; 5], "{ending} {is_confined}");
         assert!(ending != "stop" || temp.path().join("warned").exists());
     }
 }
@@ -150,14 +153,16 @@ const SURVIVOR: &str = r#"
         trap '' TERM PIPE
         echo half > a.txt
         dirname "$WORKFLOW_SCHEMA" > "$OUT/scratch"
-        echo $$ > "$OUT/first"
+        echo "$(readlink /proc/self/ns/pid)$$" > "$OUT/first"
         sleep 600
     fi
 "#;
 
 fn durable(checkout: &Path) -> Runner {
     let store = Sqlite::open(checkout.with_file_name("runs.db")).unwrap();
-    Runner::builder().executor(models(checkout.parent().unwrap())).store(store).build().unwrap()
+    let out = checkout.parent().unwrap();
+    let builder = Runner::builder().executor(models(out)).provide(Sandbox::new().writable(out));
+    builder.store(store).build().unwrap()
 }
 
 #[workflow]
@@ -231,7 +236,7 @@ async fn after_a_kill_no_second_worker_starts_beside_the_first() {
 async fn a_killed_runner_stops_its_worker_and_pruning_saves_the_work() {
     let repo = Repo::new();
     let goal = r#"trap 'echo > "$OUT/told"; exit' TERM
-                  echo half > a.txt; echo $$ > "$OUT/first"; sleep 600 & wait"#;
+                  echo half > a.txt; echo "$(readlink /proc/self/ns/pid)$$" > "$OUT/first"; sleep 600 & wait"#;
     crash(&repo, goal, true).await;
     written(&repo.beside("told")).await;
 

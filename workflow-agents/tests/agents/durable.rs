@@ -51,7 +51,8 @@ impl Bank {
     fn bare_runner(&self, models: Models, clerk: Agent) -> Runner {
         let runtime = AgentRuntime::new().executor(models).agent(clerk);
         let store = Sqlite::open(self.0.join("runs.db")).unwrap();
-        Runner::builder().runtime(runtime).store(store).provide(self.clone()).build().unwrap()
+        let builder = Runner::builder().provide(workflow_agents::Sandbox::new().writable(&self.0));
+        builder.runtime(runtime).store(store).provide(self.clone()).build().unwrap()
     }
 }
 

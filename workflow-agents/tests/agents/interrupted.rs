@@ -29,7 +29,7 @@ fn builder(checkout: &Path) -> RunnerBuilder {
     let models = Models::new().price("claude-code", Price::per_million(10_000.0, 0.0));
     let store = Sqlite::open(checkout.with_file_name("runs.db")).unwrap();
     let builder = Runner::builder().executor(models.command("claude-code", fake)).store(store);
-    builder.register(work::workflow())
+    builder.provide(workflow_agents::Sandbox::new().writable(out)).register(work::workflow())
 }
 
 /// A repository, and a runner whose agent follows one of these scripts at each start.
@@ -109,7 +109,7 @@ async fn a_killed_agent_goes_on_alone_and_within_its_cap() {
         runner.run(work::with(job(checkout, agent))).id("r").budget(cap()).await.unwrap();
         unreachable!("it is killed first");
     }
-    let deaf = r#"hang() { trap '' TERM PIPE; echo $$ > "$OUT/hangs"; sleep 600; }"#;
+    let deaf = r#"hang() { trap '' TERM PIPE; echo "$(readlink /proc/self/ns/pid)$$" > "$OUT/hangs"; sleep 600; }"#;
     let wait = r#"echo > "$OUT/second"; until [ -e "$OUT/checked" ]; do sleep 0.01; done"#;
     let (repo, runner) = fake(&[
         &format!("{deaf}; {WORK}; turn hang"),

@@ -26,6 +26,8 @@ mod refusals;
 #[cfg(unix)]
 mod repo;
 #[cfg(unix)]
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod streams;
 mod support;
 mod tools;

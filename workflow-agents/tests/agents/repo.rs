@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 use tempfile::TempDir;
-use workflow_agents::{Models, Program};
+use workflow_agents::{Models, Program, Sandbox};
 use workflow_runtime::{Changes, prelude::*};
 
 pub struct Repo {
@@ -73,8 +73,17 @@ impl Repo {
         models(self.path.parent().unwrap())
     }
 
+    /// It lets scripts write in `$OUT`.
+    pub fn sandbox(&self) -> Sandbox {
+        Sandbox::new().writable(self.beside(""))
+    }
+
     pub fn runner(&self) -> Runner {
-        crate::support::builder(self.models()).register(isolated::workflow()).build().unwrap()
+        crate::support::builder(self.models())
+            .provide(self.sandbox())
+            .register(isolated::workflow())
+            .build()
+            .unwrap()
     }
 
     /// Runs each script as an isolated step, all at once.
@@ -123,10 +132,17 @@ pub async fn written(path: &Path) -> String {
     panic!("nothing was written to {}", path.display());
 }
 
-pub fn is_alive(id: &str) -> bool {
-    let (mut system, id) = (sysinfo::System::new().unwrap(), id.parse().unwrap());
-    system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), true);
-    system.process(id).is_some_and(|it| it.status() != sysinfo::ProcessStatus::Zombie)
+/// A script names a process as `$(readlink /proc/self/ns/pid)$$`, since a sandbox has its own ids.
+pub fn is_alive(process: &str) -> bool {
+    let (namespace, id) = process.split_at(process.find(']').unwrap() + 1);
+    let is_it = |folder: PathBuf| {
+        let status = fs::read_to_string(folder.join("status")).unwrap_or_default();
+        let ids = status.lines().find(|it| it.starts_with("NSpid")).unwrap_or_default();
+        fs::read_link(folder.join("ns/pid")).is_ok_and(|it| it == Path::new(namespace))
+            && ids.rsplit('\t').next() == Some(id)
+            && !status.contains("zombie")
+    };
+    fs::read_dir("/proc").unwrap().flatten().any(|it| is_it(it.path()))
 }
 
 pub async fn logs(runner: &Runner, id: &str) -> String {

@@ -260,8 +260,8 @@ async fn a_write_keeps_links_and_modes() {
 #[tokio::test]
 async fn results_are_bounded_and_hold_no_key() {
     let long = "é".repeat(100_000);
-    let folder = folder(&[(".env", format!("KEY={KEY}").as_bytes()), ("long", long.as_bytes())]);
-    let made = vec![("read", json!({ "path": ".env" })), ("read", json!({ "path": "long" }))];
+    let folder = folder(&[("notes", format!("KEY={KEY}").as_bytes()), ("long", long.as_bytes())]);
+    let made = vec![("read", json!({ "path": "notes" })), ("read", json!({ "path": "long" }))];
     let results = in_folder(folder.path(), made).await;
     assert_eq!(results[0], "KEY=[key]");
     assert!(results[1].len() < 66_000 && results[1].contains("bytes left out"));

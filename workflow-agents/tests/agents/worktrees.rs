@@ -92,7 +92,7 @@ async fn isolation_that_cannot_be_had_ends_the_run_before_any_agent() {
         (repo.beside("missing"), "missing"),
         (repo.path.join("untracked"), "has no directory untracked/"),
         (empty.path.clone(), "has no commit yet"),
-        (blocked.path.clone(), "git worktree failed"),
+        (blocked.path.clone(), "trees"),
     ] {
         let steps = isolated::with(cwd, vec![r#"touch "$OUT/ran""#.into(); 3]);
         let error = repo.runner().run(steps).await.unwrap_err();
@@ -206,7 +206,11 @@ async fn whatever_an_agent_does_to_git_its_files_are_saved() {
         "echo new > a.txt; rm .git; git init -q".into(),
         "echo new > a.txt; touch \"$(git rev-parse --git-path index.lock)\"".into(),
     ];
-    let all = repo.change(&Vec::from_iter(scripts.iter().map(String::as_str))).await;
+    // Only without a sandbox can it remove `.git`.
+    let scripts = scripts.each_ref().map(String::as_str);
+    let free = builder(repo.models()).provide(workflow_agents::Sandbox::off()).build().unwrap();
+    let mut all = repo.change(&[scripts[0], scripts[1], scripts[4]]).await;
+    all.extend(free.run(repo.steps(&scripts)).await.unwrap().into_iter().map(Result::unwrap));
     for changes in &all {
         assert_eq!(changes.files, ["a.txt"]);
         assert_eq!(repo.git(&format!("rev-parse {}^", changes.commit)), changes.base);
@@ -224,7 +228,9 @@ async fn a_worktree_that_cannot_be_removed_or_saved_is_reported_and_left() {
         &format!(r#"pwd > "$OUT/1"; {inner}; cd inner; git add file; {GIT} commit -qm deep"#),
         &format!(r#"pwd > "$OUT/2"; {inner}"#),
     ];
-    let runner = repo.runner();
+    // In the sandbox, git's list of worktrees is not the user's.
+    let runner = builder(repo.models()).provide(workflow_agents::Sandbox::off());
+    let runner = runner.register(isolated::workflow()).build().unwrap();
     let outcomes = runner.run(repo.steps(&scripts)).id("r").await.unwrap();
     let places = ["0", "1", "2"].map(|name| repo.sh(&format!("cat ../{name}")));
     assert_eq!(repo.file(outcomes[0].as_ref().unwrap(), "a.txt"), "new");

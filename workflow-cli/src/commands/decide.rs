@@ -1,4 +1,4 @@
-//! `questions`, `approve`, `reject`, `answer` and `stop`.
+//! `questions`, `approve`, `reject`, `answer`, `request-changes` and `stop`.
 
 use super::{Format, closing::paint};
 use crate::exit::{Exit, Failure, Outcome};
@@ -45,6 +45,19 @@ pub(crate) struct Answer {
     answer: String,
 }
 
+#[cfg(feature = "harness")]
+#[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
+pub(crate) struct RequestChanges {
+    #[command(flatten)]
+    target: Target,
+    /// The task or its gate, if more than one waits
+    key: Option<String>,
+    /// What the worker is to change
+    #[arg(required = true)]
+    text: String,
+}
+
 #[derive(clap::Args)]
 struct Target {
     /// The run
@@ -83,7 +96,7 @@ pub(crate) struct Stop {
 }
 
 /// The runtime checks this for gates. Delegating, redoing and keeping are decisions too.
-pub(super) fn require_person() -> Outcome<()> {
+pub(crate) fn require_person() -> Outcome<()> {
     match std::env::var_os(AGENT_MARKER) {
         Some(_) => Err(Failure::usage("this shell belongs to an agent; only a person may decide")),
         None => Ok(()),
@@ -126,6 +139,34 @@ impl Answer {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let answer = value("the answer", &self.answer)?;
         self.target.decide(session, Some(self.key), Decision::Answer(answer), "Answered").await
+    }
+}
+
+#[cfg(feature = "harness")]
+impl RequestChanges {
+    pub async fn execute(self, session: &mut Session) -> Outcome {
+        use workflow_harness::supervise::Submission;
+        let Self { target, key, text } = self;
+        let (id, key) = (&target.id, key.as_deref().map(|key| session.key(&target.id, key)));
+        let open = session.reader()?.questions(id).await?;
+        let mut open = Vec::from_iter(
+            open.into_iter().filter_map(|it| Some((Submission::of(&it)?.task, it.key))),
+        );
+        if let Some((task, _)) = open.iter().find(|(task, _)| key.is_none() && *task == text) {
+            return Err(Failure::usage(format_args!("say what is to change in {task}")));
+        }
+        open.retain(|(task, at)| key.is_none_or(|key| task == key || Key::new(at).is_under(key)));
+        let gate = match &open[..] {
+            _ if text.trim().is_empty() => Err("say what is to change".into()),
+            [(_, gate)] => Ok(gate.clone()),
+            [] => Err(format!("run {id} has no such task whose work waits for a person")),
+            all => Err(format!(
+                "name one of {}",
+                Vec::from_iter(all.iter().map(|it| &*it.0)).join(", ")
+            )),
+        };
+        let gate = gate.map_err(Failure::usage)?;
+        target.decide(session, Some(gate), Submission::request_changes(&text), "Sent back").await
     }
 }
 

@@ -1,6 +1,8 @@
 //! The commands, and the one place that chooses between them.
 
 mod budget;
+#[cfg(feature = "models")]
+pub(crate) mod changes;
 mod check;
 mod closing;
 mod decide;
@@ -30,6 +32,8 @@ pub(crate) mod supervise;
 #[cfg(feature = "temporal")]
 mod worker;
 
+#[cfg(feature = "models")]
+pub(crate) use decide::require_person;
 pub(crate) use {closing::wait, limits::Limits};
 #[cfg(feature = "ui")]
 pub(crate) use {decide::Person, launch::check_tag, step::Detail};
@@ -67,6 +71,15 @@ pub(crate) enum Command {
     Reject(decide::Reject),
     /// Answer a question, or give the result of a step in doubt
     Answer(decide::Answer),
+    /// Print what a run's isolated steps or supervised tasks have changed, as a patch
+    #[cfg(feature = "models")]
+    Diff(changes::Diff),
+    /// Merge those changes into what is checked out
+    #[cfg(feature = "models")]
+    Merge(changes::Merge),
+    /// Send a supervised task back to its worker
+    #[cfg(feature = "harness")]
+    RequestChanges(decide::RequestChanges),
     /// Queue a message for a run to receive
     Send(send::Send),
     /// List the budgets that runs share, or set the caps of one
@@ -118,6 +131,12 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         Command::Approve(it) => it.execute(session).await,
         Command::Reject(it) => it.execute(session).await,
         Command::Answer(it) => it.execute(session).await,
+        #[cfg(feature = "models")]
+        Command::Diff(it) => it.execute(session).await,
+        #[cfg(feature = "models")]
+        Command::Merge(it) => it.execute(session).await,
+        #[cfg(feature = "harness")]
+        Command::RequestChanges(it) => it.execute(session).await,
         Command::Budget(it) => it.execute(session).await,
         Command::Send(it) => it.execute(session).await,
         #[cfg(feature = "models")]

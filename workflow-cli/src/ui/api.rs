@@ -36,7 +36,8 @@ pub fn api(runner: Runner, token: &str) -> Result<Router, RunError> {
     if token.len() < 16 {
         return Err(RunError::new(ErrorKind::Invalid, "the token must have at least 16 bytes"));
     }
-    let place = Place { store: Sqlite::DEFAULT_PATH.into(), runtime: <_>::default() };
+    let place =
+        Place { store: Sqlite::DEFAULT_PATH.into(), runtime: <_>::default(), no_sandbox: false };
     let app = App {
         runner,
         hints: Hints::new(None, &place),

@@ -89,6 +89,8 @@ fn site(app: App, guard: Arc<Guard>, is_local: bool) -> Router {
         "api.js",
         "app.js",
         "cost.js",
+        "diff.js",
+        "tasks.js",
         "dom.js",
         "format.js",
         "header.js",

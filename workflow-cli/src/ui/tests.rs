@@ -25,7 +25,10 @@ impl Server {
         let runner = Runner::builder().store(Memory::new()).register(pay::workflow());
         let runner = runner.build().unwrap();
         runner.run(pay::with(5)).id("bill").await.unwrap_err();
-        let hints = Hints::new(None, &Place { store: "runs.db".into(), runtime: <_>::default() });
+        let hints = Hints::new(
+            None,
+            &Place { store: "runs.db".into(), runtime: <_>::default(), no_sandbox: false },
+        );
         let app = api::App {
             runner: runner.clone(),
             hints,

@@ -27,6 +27,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(steps))
         .routes(routes!(step))
         .routes(routes!(diff))
+        .routes(routes!(tasks))
         .routes(routes!(log))
 }
 
@@ -90,9 +91,17 @@ async fn run(app: State, Query(Target { run, .. }): Query<Target>) -> Reply {
         let asks = !questions.is_empty();
         steps.advice = (version, advice::about(&app.runner, &app.hints, &status, asks).await);
     }
+    let cards = questions.iter().take(CARDS).map(|question| {
+        let mut _card = json!(question);
+        #[cfg(feature = "harness")]
+        if let Some(submission) = workflow_harness::supervise::Submission::of(question) {
+            _card["task"] = submission.task.into();
+        }
+        _card
+    });
     Ok(Json(json!({
         "run": status,
-        "questions": questions[..questions.len().min(CARDS)],
+        "questions": Vec::from_iter(cards),
         "asking": questions.len(),
         "resumable": resumable,
         "advice": steps.advice.1,
@@ -131,11 +140,33 @@ async fn step(app: State, Query(Target { run, key, known }): Query<Target>) -> R
     Ok(Json(json!(Detail::read(&app.runner, &run, &steps.tree, steps.row(&key)?, known).await?)))
 }
 
-/// What an isolated step has changed, as a patch.
+/// The status of each supervised task.
+#[utoipa::path(get, path = "/tasks", tag = "inspector", params(Target), responses((status = OK, body = Value), Refusals))]
+async fn tasks(app: State, Query(Target { run, .. }): Query<Target>) -> Reply {
+    #[cfg(feature = "harness")]
+    let tasks = workflow_harness::supervise::statuses(&app.runner, &run).await?;
+    #[cfg(feature = "harness")]
+    let tasks = tasks.iter().map(|task| json!({ "state": task.state(), "status": task }));
+    #[cfg(not(feature = "harness"))]
+    let tasks = app.runner.status(&run).await.map(|_| [(); 0])?;
+    Ok(Json(json!(Vec::from_iter(tasks))))
+}
+
+/// What an isolated step or a supervised task has changed, or what its gate asks about, as a patch.
 #[utoipa::path(get, path = "/diff", tag = "inspector", params(Target), responses((status = OK, body = Value), Refusals))]
 async fn diff(app: State, Query(Target { run, key, .. }): Query<Target>) -> Reply<Json<String>> {
-    let changes = app.cache.read(&app.runner, &run).await?.row(&key)?.changes.clone();
-    let Some(_changes) = changes else { return Ok(Json(String::new())) };
+    let changes = app.cache.read(&app.runner, &run).await?.row(&key).map(|it| it.changes.clone());
+    #[cfg(feature = "harness")]
+    let changes = match changes {
+        Ok(Some(changes)) => Ok(Some(changes)),
+        none => {
+            match crate::commands::changes::tasks::parts(&app.runner, &run, Some(&key)).await? {
+                Some(mut parts) => Ok(parts.pop().map(|part| part.work.into())),
+                None => none,
+            }
+        }
+    };
+    let Some(_changes) = changes? else { return Ok(Json(String::new())) };
     #[cfg(feature = "models")]
     {
         let (mut changes, run) = (_changes, app.runner.status(&run).await?);

@@ -35,6 +35,8 @@ pub enum Failure {
     Prohibited,
     /// A task that it depends on was not accepted, or its inputs conflict.
     Dependency,
+    /// It conflicts with what has changed beneath it.
+    Conflict,
 }
 
 pub(super) struct Evidence<'a> {
@@ -75,6 +77,9 @@ pub(super) struct Doubt<'a> {
     pub base: &'a str,
     pub commit: &'a str,
     pub doubt: &'a str,
+    /// Of a task that only reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<&'a str>,
 }
 
 impl Accepted {

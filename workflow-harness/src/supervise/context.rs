@@ -2,16 +2,14 @@
 
 use super::plan::{blank, invalid};
 use super::scope::Globs;
-use crate::files::{decode, from_toml, uncommitted};
+use super::targets::{self, Wanted};
+use crate::files::uncommitted;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use workflow_agents::git::{Git, Repository, blocking, present_path};
+use workflow_agents::worktree::{DESCRIPTOR, read_descriptor};
 use workflow_runtime::{Result, StepCtx, step};
-
-/// The name of a repository's descriptor, at its root.
-pub const DESCRIPTOR: &str = "workflow-repo.toml";
-const MOST_DESCRIPTOR_BYTES: u64 = 1 << 20;
 
 /// Something that a task may be allowed to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,14 +89,47 @@ pub(super) struct Origin {
     pub commit: String,
 }
 
-#[step(read_only)]
-pub(super) async fn locate(_ctx: &StepCtx, repo: &Path) -> Result<Origin> {
-    let repo = repo.to_owned();
+/// What is found out about a repository as the run begins.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Located {
+    #[serde(flatten)]
+    head: Origin,
+    /// The commits of the bases that its tasks name.
+    #[serde(default)]
+    bases: BTreeMap<String, String>,
+    /// False in a run that release 0.1.0 began. Its workers keep the requests that are on record, in
+    /// which none continues a conversation or is told of another's answer.
+    #[serde(default)]
+    pub converses: bool,
+}
+
+impl Located {
+    pub fn origin(&self, base: Option<&String>) -> Result<Origin> {
+        let Some(base) = base else { return Ok(self.head.clone()) };
+        let unknown = || invalid(format_args!("the run began without the base {base}"));
+        let commit = self.bases.get(base).ok_or_else(unknown)?.clone();
+        Ok(Origin { commit, ..self.head.clone() })
+    }
+}
+
+/// Only the path is part of the step's request, so that an edit of a task moves no other's start.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(super) struct Repo<'a> {
+    pub path: &'a Path,
+    #[serde(skip)]
+    pub wanted: Wanted,
+}
+
+#[step(read_only, __digest = 0x26748b81d87d9ff7e9000355ba166433_u128)]
+pub(super) async fn locate(_ctx: &StepCtx, repo: &Repo<'_>) -> Result<Located> {
+    let (repo, wanted) = (repo.path.to_owned(), repo.wanted.clone());
     blocking(move || {
         let root = root_at(&repo)?.to_string_lossy().into_owned();
         let commit = Git::at(&root).commit("HEAD")?;
         let commit = commit.ok_or_else(|| invalid(format_args!("{root} has no commit yet")))?;
-        Ok(Origin { root, commit })
+        let bases = targets::check(Path::new(&root), &wanted)?;
+        Ok(Located { head: Origin { root, commit }, bases, converses: true })
     })
     .await
 }
@@ -112,10 +143,21 @@ pub(super) struct Descriptor {
     /// Globs that no task may change.
     pub protected: Vec<String>,
     pub prohibited: BTreeSet<Capability>,
+    /// These two are for the worktrees.
+    setup: Vec<String>,
+    copy: Vec<String>,
+}
+
+impl Descriptor {
+    /// Its commands, and then those of a task.
+    pub fn commands(&self, own: &[String]) -> Vec<String> {
+        let own = own.iter().filter(|it| !self.verify.contains(it));
+        self.verify.iter().chain(own).cloned().collect()
+    }
 }
 
 /// The descriptor in the origin's commit, and how the real tree has drifted from it.
-#[step(read_only)]
+#[step(read_only, __digest = 0x8b78e57ae48f1d31b1249a820431d484_u128)]
 pub(super) async fn describe(_ctx: &StepCtx, origin: &Origin) -> Result<(Descriptor, Vec<String>)> {
     let Origin { root, commit } = origin.clone();
     blocking(move || {
@@ -123,9 +165,9 @@ pub(super) async fn describe(_ctx: &StepCtx, origin: &Origin) -> Result<(Descrip
         let object = |path: &str| {
             git.look_up(&["rev-parse", "--quiet", "--verify", &format!("{commit}:{path}")])
         };
-        let read = object(DESCRIPTOR)?.map(|id| read(&git, &id)).transpose();
-        let read = read.map_err(|error| error.context(format_args!("{root}/{DESCRIPTOR}")))?;
-        let (descriptor, mut drift) = (read.unwrap_or_default(), Vec::new());
+        let read =
+            read(&git, &commit).map_err(|it| it.context(format_args!("{root}/{DESCRIPTOR}")));
+        let (descriptor, mut drift) = (read?, Vec::new());
         for rules in &descriptor.rules {
             if object(rules)?.is_none() {
                 drift.push(format!("{DESCRIPTOR} names {rules}, which is not in the commit"));
@@ -143,12 +185,8 @@ pub(super) async fn describe(_ctx: &StepCtx, origin: &Origin) -> Result<(Descrip
     .await
 }
 
-fn read(git: &Git, object: &str) -> Result<Descriptor> {
-    if git.text(&["cat-file", "-s", object])?.parse::<u64>()? > MOST_DESCRIPTOR_BYTES {
-        return Err(invalid("it is larger than 1 MiB"));
-    }
-    let text = decode(&git.bytes(&["cat-file", "blob", object])?).map_err(invalid)?;
-    let descriptor: Descriptor = from_toml(&text).map_err(invalid)?;
+fn read(git: &Git, commit: &str) -> Result<Descriptor> {
+    let descriptor: Descriptor = read_descriptor(git, commit)?.unwrap_or_default();
     if blank(&descriptor.verify) {
         return Err(invalid("one of its `verify` commands is empty"));
     }

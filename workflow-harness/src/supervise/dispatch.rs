@@ -1,6 +1,6 @@
 //! What a worker is given: the terms of its lease, its brief and its agent.
 
-use super::acceptance::{Objection, list};
+use super::acceptance::{Objection, ends, list};
 use super::plan::{MOST_BRIEF_BYTES, Task, Worker, invalid};
 use super::scope::{Globs, Scope};
 use serde::{Deserialize, Serialize};
@@ -33,13 +33,16 @@ pub(super) struct Terms {
     pub verify: Vec<String>,
     /// The accepted work that it depends on, by task.
     pub inputs: BTreeMap<String, Changes>,
+    /// The answers of those among them that only read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub answers: BTreeMap<String, String>,
     pub attempts: u32,
     pub max_usd: Option<Usd>,
     pub expires_after: Duration,
 }
 
 /// Puts the terms on record.
-#[step(read_only)]
+#[step(read_only, __digest = 0x581116c07200ac2ccbf3ed0fbbc49de8_u128)]
 pub(super) async fn issue(_ctx: &StepCtx, terms: &Terms) -> Result<Terms> {
     Ok(terms.clone())
 }
@@ -81,6 +84,13 @@ impl Terms {
         for (id, Changes { repository, base, commit, .. }) in &self.inputs {
             writeln!(text, "- {id}: commit {commit} in {repository}, made from {base}")?;
         }
+        for (id, answer) in &self.answers {
+            write!(
+                text,
+                "\n# The answer of {id}\n\n{}\n",
+                ends(answer, self.answers.len().div_ceil(4))
+            )?;
+        }
         if let Some(Objection { summary, details, .. }) = last {
             let title = "# Your last attempt, which is in this directory, was not accepted";
             write!(text, "\n{title}\n\n{summary}\n\n{details}")?;
@@ -100,7 +110,11 @@ impl Terms {
             ("WORKFLOW_ATTEMPT", &attempt),
             ("WORKFLOW_INPUTS", &inputs),
         ];
-        agent("worker", &task.worker, &variables, !self.scope.writable.is_empty(), dollars)
+        let writes = !self.scope.writable.is_empty();
+        let mut worker = agent("worker", &task.worker, &variables, writes, dollars)?;
+        worker.effort = task.effort;
+        task.tools.iter().for_each(|tools| worker.tools.clone_from(tools));
+        Ok(worker)
     }
 }
 

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 use tokio::sync::Mutex;
+use workflow_agents::Sandbox;
 use workflow_agents::git::{Git, blocking, present_path};
-use workflow_agents::worktree::{self, scratch, shell};
-use workflow_runtime::{Changes, Result, StepCtx, step};
+use workflow_agents::worktree::{self, Ran, scratch};
+use workflow_runtime::{Changes, Error, Result, StepCtx, step};
 
 /// The most of a patch that is stored and shown to reviewers.
 const PATCH_BYTES: usize = 200_000;
@@ -45,8 +46,42 @@ impl Check {
         }
     }
 
+    /// No command can pass where the work has broken the repository's `setup`.
+    pub(super) fn all_failed(
+        error: Error,
+        commits: &[String],
+        commands: &[String],
+    ) -> Result<Vec<Self>> {
+        let Ran { code, output, .. } = error.data().ok_or(error)?;
+        let failed = |command: &String| Self {
+            command: command.clone(),
+            commits: commits.into(),
+            code: Some(code),
+            seconds: 0.0,
+            log: output.clone(),
+        };
+        Ok(commands.iter().map(failed).collect())
+    }
+
+    pub(super) async fn all(
+        ctx: &StepCtx,
+        directory: &Path,
+        commits: &[String],
+        commands: &[String],
+        deadline: Duration,
+    ) -> Result<Vec<Self>> {
+        let mut checks = Vec::new();
+        for command in commands {
+            checks.push(
+                Self::run(ctx, Sandbox::of(ctx), directory, commits, command, deadline).await?,
+            );
+        }
+        Ok(checks)
+    }
+
     pub(super) async fn run(
         ctx: &StepCtx,
+        sandbox: &Sandbox,
         directory: &Path,
         commits: &[String],
         command: &str,
@@ -56,7 +91,8 @@ impl Check {
         let stop = async { _ = tokio::time::timeout(deadline, ctx.cancelled()).await };
         // Of several lines, the last one that passes must not hide an earlier one that fails.
         let strict = if command.trim().contains('\n') { "set -e\n" } else { "" };
-        let (code, log) = shell(ctx, directory, &format!("{strict}{command}"), stop).await?;
+        let (code, log) =
+            sandbox.shell(ctx, directory, &format!("{strict}{command}"), stop).await?;
         if code.is_none() && ctx.is_cancelled() {
             return Err("the command was stopped".into());
         }
@@ -73,7 +109,7 @@ pub(super) struct Diff {
     pub patch: String,
 }
 
-#[step(read_only)]
+#[step(read_only, __digest = 0x108115c6ad85126ac0e5347fe5a62fde_u128)]
 pub(super) async fn inspect(_ctx: &StepCtx, work: &Changes, scope: &Scope) -> Result<Diff> {
     let mut patch = worktree::diff(work).await?;
     if patch.len() > PATCH_BYTES {
@@ -107,12 +143,13 @@ pub(super) async fn inspect(_ctx: &StepCtx, work: &Changes, scope: &Scope) -> Re
 
         // What an earlier commit strayed into, and a later one undid, must not be published either.
         let range = format!("{}..{}", work.base, work.commit);
-        let commits = git.text(&["rev-list", "--count", &range])?.parse::<u64>()?;
-        if violations.is_empty() && commits > 1 {
-            let message =
-                git.text(&["rev-list", "-1", "--no-commit-header", "--format=%B", &work.commit])?;
+        let own = git.text(&["rev-list", "--first-parent", "--parents", &range])?;
+        if violations.is_empty() && own.split_whitespace().count() > 2 {
+            // The first says what the task is about, and the others what was wrong with it.
+            let first = own.lines().last().and_then(|it| it.split(' ').next());
+            let message = git.message(first.unwrap_or(&work.commit))?;
             let tree = format!("{}^{{tree}}", work.commit);
-            let one = git.text(&["commit-tree", "-p", &work.base, "-m", &message, &tree])?;
+            let one = git.commit_tree(&tree, &[&work.base], &message)?;
             work.reference = keep(&git, &work, &one)?;
             work.commit = one;
         }
@@ -130,20 +167,20 @@ pub(super) fn keep(git: &Git, work: &Changes, commit: &str) -> Result<Option<Str
 }
 
 /// Runs the commands, in order, in one fresh worktree of the commit.
-#[step(read_only)]
+#[step(read_only, __digest = 0x1438c4e5719bc4ca0a3225f94627ec1c_u128)]
 pub(super) async fn verify(
     ctx: &StepCtx,
     work: &Changes,
     commands: &[String],
     deadline: Duration,
 ) -> Result<Vec<Check>> {
-    let (tree, commits, mut checks) =
-        (scratch(ctx, work).await?, [work.commit.clone()], Vec::new());
-    for command in commands {
-        checks.push(Check::run(ctx, tree.directory(), &commits, command, deadline).await?);
-    }
-    tree.close().await?;
-    Ok(checks)
+    let commits = [work.commit.clone()];
+    let tree = match scratch(ctx, work).await {
+        Ok(tree) => tree,
+        Err(error) => return Check::all_failed(error, &commits, commands),
+    };
+    let checks = Check::all(ctx, tree.directory(), &commits, commands, deadline).await;
+    tree.close().await.and(checks)
 }
 
 /// The user's own checkouts, which no worker has any business in.
@@ -166,8 +203,12 @@ impl Roots {
 }
 
 /// Tasks that ask during one look share the next, or each would run git in every repository.
-#[step(read_only)]
-pub(super) async fn survey(_ctx: &StepCtx, roots: &Roots) -> Result<Checkouts> {
+#[step(read_only, __digest = 0xdfa82d152168ec21fb7f71e54120decb_u128)]
+pub(super) async fn survey(ctx: &StepCtx, roots: &Roots) -> Result<Checkouts> {
+    // Whatever changes there while workers are confined is the user's own doing.
+    if Sandbox::of(ctx).is_on() {
+        return Ok(Checkouts(BTreeMap::new()));
+    }
     let asked = Instant::now();
     let mut latest = roots.latest.lock().await;
     if let Some((_, checkouts)) = latest.as_ref().filter(|(began, _)| *began > asked) {
@@ -204,6 +245,7 @@ impl Checkouts {
 
     pub fn changed_since(&self, before: &Self) -> BTreeSet<String> {
         let names = self.0.keys().chain(before.0.keys());
+        let names = names.filter(|_| !self.0.is_empty() && !before.0.is_empty());
         names.filter(|name| self.0.get(*name) != before.0.get(*name)).cloned().collect()
     }
 }

@@ -30,7 +30,8 @@ pub enum LeaseState {
     Expired,
     /// Its run was stopped.
     Cancelled,
-    /// It has ended, and its processes and worktrees are gone. Its commits stay.
+    /// It has ended, and its processes and worktrees are gone. Its commits stay, and if they are
+    /// sent back before they are published, it opens again.
     Reaped,
 }
 
@@ -43,6 +44,8 @@ impl LeaseState {
             (Issued | ChangesRequested, Running)
                 | (Running, Submitted | ChangesRequested | Expired)
                 | (Submitted, Accepted | ChangesRequested)
+                | (Reaped, ChangesRequested)
+                | (ChangesRequested, Submitted)
                 | (Issued | Running | Submitted | ChangesRequested, Failed | Cancelled)
                 | (Accepted | Failed | Expired | Cancelled, Reaped)
         )
@@ -90,6 +93,9 @@ pub struct Status {
     pub drift: Vec<String>,
     /// What has been published of it.
     pub published: Vec<String>,
+    /// What the worker said, if the task only reads.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }
 
 impl Status {
@@ -121,6 +127,7 @@ impl Status {
             (_, Acceptance::NeedsPerson) => "needs a person",
             (None, Acceptance::Rejected) => "not started",
             (None, _) => "pending",
+            (_, Acceptance::Rejected) => "rejected",
             (Some(LeaseState::Issued), _) => "issued",
             (Some(LeaseState::Running), _) => "running",
             (Some(LeaseState::Submitted), _) => "submitted",
@@ -175,7 +182,7 @@ impl Status {
 }
 
 /// A step and not an emitted value, which would be left out when a task comes to a state again.
-#[step(read_only)]
+#[step(read_only, __digest = 0x7b4eced7013e25a16d6244122d01dd26_u128)]
 async fn record(_ctx: &StepCtx, status: &Status) -> Result<Status> {
     Ok(status.clone())
 }

@@ -1,11 +1,11 @@
 //! What is to be done: the tasks, as a file or a program states them.
 
-use super::{Capability, context::root_at, scope::Globs};
+use super::{Capability, context::root_at, scope::Globs, targets};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::{fmt, time::Duration};
-use workflow_runtime::{Error, ErrorKind, Result};
+use workflow_runtime::{Effort, Error, ErrorKind, Result};
 
 const MOST_TASKS: usize = 10_000;
 const MOST_ATTEMPTS: u32 = 100;
@@ -67,6 +67,15 @@ pub struct Task {
     /// What is done with the accepted commit, in order.
     #[serde(default, deserialize_with = "one_or_many")]
     pub publish: Vec<Publish>,
+    /// How hard its worker thinks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// Its worker's tools, in place of those for files and the shell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+    /// The branch, tag or commit that it starts at, in place of the repository's HEAD.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
 /// Who does a task or reviews it.
@@ -83,13 +92,15 @@ pub enum Worker {
 }
 
 /// A way to make accepted work take effect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
-#[serde(expecting = "{ merge = BRANCH }, { push = REMOTE, branch = BRANCH } or { deploy = LINE }")]
+#[serde(expecting = "{ merge = BRANCH }, { push = REMOTE, branch = BRANCH }, \
+    { pull_request = BRANCH, push = REMOTE, branch = BRANCH } or { deploy = LINE }")]
+#[non_exhaustive]
 pub enum Publish {
     /// Merges it into a local branch.
     Merge {
-        /// The branch, which is made if need be.
+        /// The branch, which must exist.
         merge: String,
     },
     /// Pushes it, without force.
@@ -97,6 +108,15 @@ pub enum Publish {
         /// The remote.
         push: String,
         /// The branch there.
+        branch: String,
+    },
+    /// Pushes it, and opens a pull request with `gh`.
+    PullRequest {
+        /// The branch that it asks to be merged into.
+        pull_request: String,
+        /// The remote.
+        push: String,
+        /// The branch there that it is pushed to.
         branch: String,
     },
     /// Runs a command in a fresh worktree of it.
@@ -141,7 +161,17 @@ impl Plan {
                 }
             }
         }
-        plan.check().map(|()| plan)
+        plan.check()?;
+        for (repo, tasks) in plan.by_repository() {
+            targets::check(repo, &targets::Wanted::of(&tasks))?;
+        }
+        Ok(plan)
+    }
+
+    pub(super) fn by_repository(&self) -> BTreeMap<&Path, Vec<&Task>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        self.tasks.iter().for_each(|task| all.entry(task.repo.as_path()).or_default().push(task));
+        all
     }
 
     /// Refuses a plan that cannot be carried out: unknown ids, cycles, duplicates, bad globs.
@@ -150,7 +180,7 @@ impl Plan {
     }
 
     /// The tasks, each after those that it depends on.
-    pub(super) fn order(&self) -> Result<Vec<&Task>> {
+    pub fn order(&self) -> Result<Vec<&Task>> {
         if !(1..=MOST_TASKS).contains(&self.tasks.len()) {
             return Err(invalid(format_args!("a plan needs from 1 to {MOST_TASKS} [[task]]s")));
         }
@@ -223,6 +253,9 @@ impl Task {
             deadline: default_deadline(),
             reviewers: Vec::new(),
             publish: Vec::new(),
+            effort: None,
+            tools: None,
+            base: None,
         }
     }
 
@@ -249,12 +282,15 @@ impl Task {
         }
         for publish in &self.publish {
             let words = match publish {
-                Publish::Merge { merge: word } | Publish::Deploy { deploy: word } => [word, word],
-                Publish::Push { push, branch } => [push, branch],
+                Publish::Merge { merge: word } | Publish::Deploy { deploy: word } => [word; 3],
+                Publish::Push { push, branch } => [push, branch, branch],
+                Publish::PullRequest { pull_request, push, branch } => [pull_request, push, branch],
             };
             let sound = words.iter().all(|it| !it.trim().is_empty() && !it.starts_with('-'));
             need(sound, "a value in `publish` is empty or begins with `-`")?;
         }
+        let is_command = matches!(self.worker, Worker::Command { .. });
+        need(!is_command || self.tools.is_none(), "a command cannot be given `tools`")?;
         Globs::new(&self.writable).map(drop)
     }
 }

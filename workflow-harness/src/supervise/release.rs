@@ -1,202 +1,172 @@
-//! Accepted work put together: combined within a repository, checked across them, and published.
+//! An accepted task's way through its gates, and back to its worker if need be.
 
-use super::context::{Capability, Origin};
-use super::evidence::{Check, keep};
-use super::lease::Status;
-use super::plan::{Integration, Publish, Task, default_deadline, invalid};
-use serde_json::json;
-use std::{collections::BTreeMap, fmt, path::Path, time::Duration};
-use workflow_agents::git::{Git, blocking};
-use workflow_agents::worktree::{merge_blocking, scratch};
+use super::acceptance::{Failure, Objection};
+use super::combine::{add_most, combine, integrate, verdict};
+use super::context::Origin;
+use super::decision::requested_changes;
+use super::plan::{Integration, Publish, Task, default_deadline};
+use super::publish::{Release, Trial, has_moved, publish, try_merge};
+use super::siblings::{Milestone, within};
+use super::task::{Job, move_over, send_back};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use tokio::sync::Mutex;
 use workflow_runtime::Changes;
 use workflow_runtime::prelude::*;
 
-/// One commit with all of `parts` in it, as a place to start from; or else what conflicts.
-#[step(read_only)]
-pub(super) async fn combine(
-    _ctx: &StepCtx,
-    origin: &Origin,
-    parts: &[Changes],
-) -> Result<Result<Changes, String>> {
-    let (Origin { root, commit: mut head }, parts) = (origin.clone(), parts.to_vec());
-    blocking(move || {
-        let git = Git::at(&root);
-        for part in &parts {
-            if git.is_ancestor(&head, &part.commit)? {
-                head.clone_from(&part.commit);
-            } else if !git.is_ancestor(&part.commit, &head)? {
-                let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages"];
-                let (clean, said) = git.ask(&[&merge[..], &[&head, &part.commit]].concat())?;
-                let said = String::from_utf8_lossy(&said);
-                let (tree, paths) = said.trim().split_once('\n').unwrap_or((said.trim(), ""));
-                if !clean {
-                    let paths = paths.replace('\n', ", ");
-                    return Ok(Err(format!("accepted tasks conflict in {root}: {paths}")));
+/// How often a merge is verified before a branch that keeps moving is given up on.
+const TRIALS: u32 = 10;
+
+/// What the tasks share while they are published.
+pub(super) struct Stage<'p> {
+    pub published: Milestone<'p>,
+    /// One merge at a time in each repository, or each would void the others' checks.
+    pub merging: HashMap<&'p str, Mutex<()>>,
+}
+
+/// An integration check that has passed, and must pass again for work that changes.
+pub(super) struct Integrated<'a> {
+    pub check: &'a Integration,
+    pub folders: &'a BTreeMap<String, &'a Origin>,
+    /// The work that it has passed for, each task after those that it depends on.
+    pub work: Vec<(&'a Task, Changes)>,
+}
+
+/// Publishes as the task asks. An error says why it has not.
+#[workflow]
+pub(super) async fn release(
+    ctx: &mut Ctx,
+    job: &mut Job<'_>,
+    stage: &Stage<'_>,
+    integrated: Option<&Integrated<'_>>,
+) -> Result<()> {
+    let (task, mut done, mut checked) = (job.task, 0, job.work.commit.clone());
+    loop {
+        if !job.status.is_accepted() {
+            return Err(job.status.note.as_str().into());
+        }
+        if let Some(integrated) = integrated.filter(|_| checked != job.work.commit) {
+            integrate_again(ctx, job, integrated).await?;
+            checked.clone_from(&job.work.commit);
+        }
+        // It asks before its inputs are published, so that one look at a plan's gates is enough.
+        let approved = match task.publish.get(done) {
+            None => None,
+            Some(effect) => match ctx.approve(effect.risk(), action(job, effect)).await {
+                Ok(approved) => Some(approved),
+                Err(error) if error.kind() == ErrorKind::Rejected => {
+                    turn_down(ctx, job, error).await?;
+                    done = 0;
+                    continue;
                 }
-                let parents = ["commit-tree", "-p", &head, "-p", &part.commit];
-                head =
-                    git.text(&[&parents[..], &["-m", "Combine accepted tasks", tree]].concat())?;
-                keep(&git, part, &head)?;
+                Err(error) => return Err(error),
+            },
+        };
+        let inputs = ctx.wait_for_sibling(stage.published.inputs(task)).await?;
+        let inputs = inputs.map_err(|input| format!("{input} is not"))?;
+        if inputs.chain != job.setting.inputs.chain {
+            job.setting.inputs = inputs;
+            move_over(ctx, job, None).await?;
+            continue;
+        }
+        let Some(approved) = approved else { return Ok(()) };
+        match take_effect(ctx, job, stage, &approved).await? {
+            None => {
+                job.status.published.push(approved.publish.to_string());
+                job.status.record(ctx).await?;
+                done += 1;
+            }
+            Some((head, why)) => {
+                job.setting.origin.commit = head;
+                move_over(ctx, job, Some(why)).await?;
             }
         }
-        Ok(Ok(Changes::none(root, head)))
-    })
-    .await
-}
-
-/// Names each repository's copy in an integration check.
-pub(super) fn folders<'a>(
-    origins: impl IntoIterator<Item = &'a Origin>,
-) -> Result<BTreeMap<String, &'a Origin>> {
-    let mut folders = BTreeMap::new();
-    for origin in origins {
-        let name = Path::new(&origin.root).file_name().unwrap_or_default().to_string_lossy();
-        if folders.insert(name.to_string(), origin).is_some_and(|it| it.root != origin.root) {
-            return Err(invalid(format_args!(
-                "an integration check cannot tell apart two repositories in folders named {name}"
-            )));
-        }
-    }
-    Ok(folders)
-}
-
-#[step(read_only)]
-pub(super) async fn integrate(
-    ctx: &StepCtx,
-    work: &BTreeMap<String, Changes>,
-    integration: &Integration,
-) -> Result<Vec<Check>> {
-    let copies = work.clone();
-    let directory = blocking(move || {
-        let directory = tempfile::Builder::new().prefix("workflow-integration-").tempdir()?;
-        for (name, Changes { repository, commit, .. }) in &copies {
-            let clone = ["clone", "--quiet", "--shared", "--no-checkout", "--", repository, name];
-            Git::at(directory.path()).bytes(&clone)?;
-            let copy = Git::at(directory.path().join(name));
-            copy.bytes(&["checkout", "--quiet", "--detach", commit])?;
-            copy.bytes(&["remote", "remove", "origin"])?;
-        }
-        Ok(directory)
-    })
-    .await?;
-    let commits: Vec<_> = work.values().map(|it| it.commit.clone()).collect();
-    let mut checks = Vec::new();
-    for command in &integration.verify {
-        checks.push(
-            Check::run(ctx, directory.path(), &commits, command, integration.deadline).await?,
-        );
-    }
-    tokio::task::spawn_blocking(move || drop(directory)).await?;
-    Ok(checks)
-}
-
-impl Publish {
-    pub(crate) fn capability(&self) -> Capability {
-        match self {
-            Self::Merge { .. } => Capability::Merge,
-            Self::Push { .. } => Capability::Push,
-            Self::Deploy { .. } => Capability::Deploy,
-        }
-    }
-
-    fn risk(&self) -> Risk {
-        match self {
-            Self::Merge { .. } | Self::Push { .. } => Risk::G2,
-            // Nobody can tell what a command does.
-            Self::Deploy { .. } => Risk::G3,
-        }
     }
 }
 
-impl fmt::Display for Publish {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Merge { merge } => write!(f, "merge into {merge}"),
-            Self::Push { push, branch } => write!(f, "push to {branch} on {push}"),
-            Self::Deploy { deploy } => write!(f, "deploy with `{deploy}`"),
-        }
+fn action(job: &Job<'_>, effect: &Publish) -> Release {
+    Release {
+        publish: effect.clone(),
+        task: job.task.id.clone(),
+        repository: job.setting.origin.root.clone(),
+        base: job.setting.origin.commit.clone(),
+        commit: job.work.commit.clone(),
+        evidence: job.status.note.clone(),
     }
 }
 
-/// What a person approves.
-#[derive(Clone, Serialize)]
-struct Release {
-    publish: Publish,
-    task: String,
-    repository: String,
-    /// The commit that the run began at, so the diff from it covers the tasks beneath this one.
-    base: String,
-    commit: String,
-    evidence: String,
-}
-
+/// Acts on the rejection of a gate, and gives it back unless it asks for changes.
 #[workflow]
-pub(super) async fn publish_task(
-    ctx: &mut Ctx,
-    task: &Task,
-    origin: &Origin,
-    status: &mut Status,
-) -> Result<()> {
-    let work = status.work.clone().filter(|_| status.is_accepted()).ok_or("it is not accepted")?;
-    for effect in &task.publish {
-        let action = Release {
-            publish: effect.clone(),
-            task: task.id.clone(),
-            repository: origin.root.clone(),
-            base: origin.commit.clone(),
-            commit: work.commit.clone(),
-            evidence: status.note.clone(),
-        };
-        let approved = ctx.approve(effect.risk(), action).await?;
-        // A short deadline is meant for a worker, and a deployment should not be cut off by it.
-        let deadline = task.deadline.max(default_deadline());
-        publish(ctx, &approved, deadline).label(effect).await?;
-        status.published.push(effect.to_string());
-        status.record(ctx).await?;
+async fn turn_down(ctx: &mut Ctx, job: &mut Job<'_>, rejection: Error) -> Result<()> {
+    let is_public = !job.status.published.is_empty();
+    if let Some(why) = requested_changes(&rejection) {
+        if is_public {
+            // Others may have that commit, so the changes go on top of it.
+            job.work.base.clone_from(&job.work.commit);
+            job.status.published.clear();
+        }
+        return send_back(ctx, job, why).await;
     }
-    Ok(())
+    if !is_public {
+        job.status.reject(Failure::Approval, rejection.message())?;
+        job.status.record(ctx).await?;
+    }
+    Err(rejection)
 }
 
-/// Gives a deploy command's log. A person who settles a doubt about it need give none.
-#[step(once = json!([release.repository, release.commit, release.publish]))]
-async fn publish(
-    ctx: &StepCtx,
-    release: &Approved<Release>,
-    deadline: Duration,
-) -> Result<Option<Check>> {
-    let Release { publish, repository, base, commit, .. } = (**release).clone();
-    let mut work = Changes::none(&repository, &commit);
-    work.base = base;
-    // Merging or pushing the same commit again changes nothing, so their errors leave no doubt.
-    let done = match publish {
-        Publish::Merge { merge } => {
-            blocking(move || {
-                let conflicts = merge_blocking(&work, Some(&merge))?.conflicts;
-                let paths: Vec<_> = conflicts.iter().map(|it| it.path.as_str()).collect();
-                match paths.is_empty() {
-                    true => Ok(()),
-                    false => Err(format!("the merge conflicts in {}", paths.join(", ")).into()),
-                }
-            })
-            .await
-        }
-        Publish::Push { push, branch } => {
-            let target = format!("{commit}:refs/heads/{branch}");
-            blocking(move || {
-                let only_it = ["push", "--quiet", "--no-follow-tags", "--", &push, &target];
-                Git::at(repository).bytes(&only_it).map(drop)
-            })
-            .await
-        }
-        Publish::Deploy { deploy } => {
-            let tree = scratch(ctx, &work).await.map_err(Error::not_performed)?;
-            let check = Check::run(ctx, tree.directory(), &[commit], &deploy, deadline).await?;
-            tree.close().await.map(drop).unwrap_or_else(|error| ctx.log(error));
-            return match check.passed() {
-                true => Ok(Some(check)),
-                false => Err(format!("{}: {}", check.outcome(), check.log).into()),
-            };
-        }
+/// Gives the commit of a branch that the work does not fit, and why.
+#[workflow]
+async fn take_effect(
+    ctx: &mut Ctx,
+    job: &Job<'_>,
+    stage: &Stage<'_>,
+    approved: &Approved<Release>,
+) -> Result<Option<(String, Objection)>> {
+    // A short deadline is meant for a worker, and a deployment should not be cut off by it.
+    let (effect, deadline) = (&approved.publish, job.task.deadline.max(default_deadline()));
+    let Publish::Merge { merge: branch } = effect else {
+        return publish(ctx, approved, deadline, "").label(effect).await.map(|_| None);
     };
-    done.map(|()| None).map_err(Error::not_performed)
+    let _turn = ctx.wait_for_sibling(stage.merging[approved.repository.as_str()].lock()).await;
+    let (mut work, mut trials) = (job.work.clone(), 0);
+    work.base.clone_from(&approved.base);
+    loop {
+        trials += 1;
+        let verified = match try_merge(
+            ctx,
+            &work,
+            Some(branch),
+            &job.terms.verify,
+            job.task.deadline,
+        )
+        .await?
+        {
+            Trial::Verified(commit) => commit,
+            Trial::Failed(head, why) => return Ok(Some((head, why))),
+        };
+        match publish(ctx, approved, deadline, &verified).label(effect).await {
+            Err(error) if has_moved(&error) && trials < TRIALS => {}
+            merged => return merged.map(|_| None),
+        }
+    }
+}
+
+/// Runs the check with the job's work and its inputs as they now are. Other work that conflicts with
+/// those is left out, as it will go back to its own worker and be checked then.
+#[workflow]
+async fn integrate_again(ctx: &mut Ctx, job: &Job<'_>, integrated: &Integrated<'_>) -> Result<()> {
+    let mut upstream = HashSet::from([&job.task.id]);
+    for (task, _) in integrated.work.iter().rev() {
+        if upstream.contains(&task.id) {
+            upstream.extend(&task.after);
+        }
+    }
+    let others = integrated.work.iter().filter(|(task, _)| !upstream.contains(&task.id));
+    let (others, mut work) = (others.map(|(_, work)| work), BTreeMap::new());
+    for (name, origin) in integrated.folders {
+        let own = job.setting.inputs.chain.iter().map(|it| &**it).chain([&job.work]);
+        let start = combine(ctx, origin, &within(origin, own)).await??;
+        work.insert(name.clone(), add_most(ctx, &start, &within(origin, others.clone())).await?);
+    }
+    let checks = integrate(ctx, &work, integrated.check).label("integration").await?;
+    verdict(&checks).map_or(Ok(()), |why| Err(why.into()))
 }

@@ -1,7 +1,7 @@
 //! What a worker may change.
 
-use super::context::{DESCRIPTOR, Descriptor};
 use super::plan::invalid;
+use super::{DESCRIPTOR, context::Descriptor};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::{Deserialize, Serialize};
 use workflow_runtime::Result;

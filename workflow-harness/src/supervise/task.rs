@@ -1,40 +1,41 @@
 //! One task, from its lease to its verdict.
 
-use super::acceptance::{Accepted, Doubt, Evidence, Failure, Objection, Verdict, ends};
+use super::acceptance::{Accepted, Doubt, Evidence, Failure, Objection, Verdict, ends, list};
+use super::combine::{combine, rebase};
 use super::context::{Capability, Origin, describe};
+use super::decision::requested_changes;
 use super::dispatch::{Proposal, Terms, issue};
 use super::evidence::{Roots, inspect, survey, verify};
 use super::lease::{Acceptance, LeaseState, Status};
-use super::plan::{Plan, Task};
-use super::release::combine;
+use super::plan::{Plan, Task, Worker};
 use super::review::review;
-use super::{is_not_the_workers, scope::Scope};
+use super::{is_not_the_workers, scope::Scope, siblings::Inputs};
 use serde_json::json;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use workflow_runtime::prelude::*;
-use workflow_runtime::{Changes, Usd};
+use workflow_runtime::{Changes, Detailed, Usd};
 
 /// What the plan as a whole gives a task.
 pub(super) struct Setting<'a> {
     pub plan: &'a Plan,
-    pub origin: &'a Origin,
+    /// Where the work starts from, apart from that of other tasks.
+    pub origin: Origin,
     /// Every checkout of the plan.
     pub roots: &'a Roots,
-    /// The accepted work of the tasks that it names.
-    pub inputs: BTreeMap<String, Changes>,
-    /// The accepted work in its own repository that it depends on, directly or not.
-    pub beneath: Vec<Changes>,
+    /// See [`Located`](super::context::Located).
+    pub converses: bool,
+    pub inputs: Inputs,
 }
 
-/// Takes the task until its status is accepted or rejected.
+/// Takes the task until its status is accepted or rejected. Gives its job, if it has had a lease.
 #[workflow]
-pub(super) async fn carry_out(
+pub(super) async fn carry_out<'a>(
     ctx: &mut Ctx,
-    task: &Task,
-    setting: Setting<'_>,
+    task: &'a Task,
+    setting: Setting<'a>,
     status: &mut Status,
-) -> Result<()> {
-    let (descriptor, drift) = describe(ctx, setting.origin).label("descriptor").await?;
+) -> Result<Option<Job<'a>>> {
+    let (descriptor, drift) = describe(ctx, &setting.origin).label("descriptor").await?;
     drift.iter().for_each(|drift| ctx.log(format_args!("{}: drift: {drift}", task.id)));
     status.drift = drift;
     let writes = (!task.writable.is_empty()).then_some(Capability::Write);
@@ -42,27 +43,27 @@ pub(super) async fn carry_out(
         let layers = [("plan", &setting.plan.prohibited), ("repository", &descriptor.prohibited)];
         if let Some((layer, _)) = layers.iter().find(|(_, it)| it.contains(&needed)) {
             let note = format!("the {layer} prohibits {}", json!(needed));
-            return status.reject(Failure::Prohibited, note);
+            return status.reject(Failure::Prohibited, note).map(|()| None);
         }
     }
-    let start = match setting.beneath.is_empty() {
+    let beneath = setting.inputs.beneath(&setting.origin);
+    let start = match beneath.is_empty() {
         true => Changes::none(&setting.origin.root, &setting.origin.commit),
-        false => match combine(ctx, setting.origin, &setting.beneath).await? {
+        false => match combine(ctx, &setting.origin, &beneath).await? {
             Ok(start) => start,
-            Err(conflict) => return status.reject(Failure::Dependency, conflict),
+            Err(conflict) => return status.reject(Failure::Dependency, conflict).map(|()| None),
         },
     };
 
-    let mut commands = descriptor.verify.clone();
-    commands.extend(task.verify.iter().filter(|it| !descriptor.verify.contains(it)).cloned());
     let terms = Terms {
         task: task.id.clone(),
         reason: task.reason.clone().unwrap_or_else(|| "the plan lists it".into()),
         start,
         scope: Scope::new(&task.writable, &descriptor),
+        verify: descriptor.commands(&task.verify),
         rules: descriptor.rules,
-        verify: commands,
-        inputs: setting.inputs,
+        inputs: setting.inputs.named.clone(),
+        answers: setting.inputs.answers.clone(),
         attempts: task.attempts,
         max_usd: task.max_usd.map(Usd::new),
         expires_after: task.deadline,
@@ -70,25 +71,82 @@ pub(super) async fn carry_out(
     let terms = issue(ctx, &terms).label("lease").await?;
     status.advance(LeaseState::Issued)?;
     let (work, outside) = (terms.start.clone(), BTreeSet::new());
-    let mut job = Job { task, roots: setting.roots, terms, status, work, outside, refused: None };
+    let (refused, said) = (None, None);
+    let mut job =
+        Job { task, setting, terms, status: status.clone(), work, outside, refused, said };
 
-    let mut last = None;
-    while job.status.is_open() {
-        last = attempt(ctx, &mut job, last).await?;
+    let (mut last, mut done) = (None, Ok(()));
+    while job.status.is_open() && done.is_ok() {
+        done = attempt(ctx, &mut job, last.take()).await.map(|objection| last = objection);
     }
-    Ok(())
+    status.clone_from(&job.status);
+    done.map(|()| Some(job))
+}
+
+/// Opens the lease again, for a person's request or a check that has failed since.
+#[workflow]
+pub(super) async fn send_back(ctx: &mut Ctx, job: &mut Job<'_>, why: Objection) -> Result<()> {
+    if job.status.lease.last() != Some(&LeaseState::ChangesRequested) {
+        job.status.advance(LeaseState::ChangesRequested)?;
+    }
+    job.terms.attempts = job.status.attempts + job.task.attempts;
+    job.refused = Some((job.work.commit.clone(), why.clone()));
+    object(ctx, job, &why).await?;
+    let mut last = Some(why);
+    while job.status.is_open() {
+        last = attempt(ctx, job, last).await?;
+    }
+    job.status.record(ctx).await
+}
+
+/// Puts the work on top of the job's origin and inputs as they now are, and has it accepted anew.
+/// The worker is started if there is a conflict or an objection.
+#[workflow]
+pub(super) async fn move_over(
+    ctx: &mut Ctx,
+    job: &mut Job<'_>,
+    why: Option<Objection>,
+) -> Result<()> {
+    let Setting { origin, inputs, .. } = &job.setting;
+    let start = combine(ctx, origin, &inputs.beneath(origin)).await??;
+    let (work, conflicts) = rebase(ctx, &job.work, &job.terms.start.commit, &start.commit).await?;
+    (job.terms.start, job.terms.inputs) = (start, inputs.named.clone());
+    job.take(&work);
+    job.status.advance(LeaseState::ChangesRequested)?;
+    let why = match why {
+        _ if !conflicts.is_empty() => {
+            let summary = format!("it conflicts with newer work in {}", conflicts.join(", "));
+            let details =
+                "That work is here too, with git's conflict markers. Keep the intent of both:";
+            Objection::new(Failure::Conflict, summary, format!("{details}\n{}", list(&conflicts)))
+        }
+        Some(why) => why,
+        None => {
+            job.status.advance(LeaseState::Submitted)?;
+            match judge(ctx, job).await? {
+                Ok(proof) => {
+                    job.status.accept(proof)?;
+                    return job.status.record(ctx).await;
+                }
+                Err(why) => why,
+            }
+        }
+    };
+    send_back(ctx, job, why).await
 }
 
 /// What lasts from one attempt to the next.
-struct Job<'a> {
-    task: &'a Task,
-    roots: &'a Roots,
-    terms: Terms,
-    status: &'a mut Status,
-    work: Changes,
+pub(super) struct Job<'a> {
+    pub task: &'a Task,
+    pub setting: Setting<'a>,
+    pub terms: Terms,
+    pub status: Status,
+    pub work: Changes,
     outside: BTreeSet<String>,
     /// The last commit that was judged and sent back, and why.
     refused: Option<(String, Objection)>,
+    /// The worker's last answer, whose conversation the next attempt continues.
+    said: Option<Detailed<String>>,
 }
 
 impl Job<'_> {
@@ -114,7 +172,12 @@ async fn attempt(
         Err(objection) => Err(objection),
         Ok(Some(proposal)) => Err(widen(ctx, job, proposal).await?),
         // Judging it again would let a worker wait for a flaky test or a kinder reviewer.
-        Ok(None) => match job.refused.clone().filter(|it| it.0 == job.work.commit) {
+        // A task that only reads has a new answer, though.
+        Ok(None) => match job
+            .refused
+            .clone()
+            .filter(|it| it.0 == job.work.commit && job.status.answer.is_none())
+        {
             Some((_, objection)) => Err(objection),
             None => {
                 let judged = judge(ctx, job).await?;
@@ -123,21 +186,36 @@ async fn attempt(
             }
         },
     };
-    let objection = match judged {
-        Ok(proof) => return job.status.accept(proof).map(|()| None),
-        Err(objection) => objection,
+    let is_last = job.status.attempts >= job.terms.attempts;
+    let judged = match judged {
+        Err(it) if it.failure == Failure::Review && is_last && job.setting.converses => {
+            let doubt = format!("it has passed its checks, but not its review: {}", it.summary);
+            ask(ctx, job, format!("{doubt}\n{}", it.details.trim_end())).await?
+        }
+        judged => judged,
     };
+    match judged {
+        Ok(proof) => job.status.accept(proof).map(|()| None),
+        Err(objection) => object(ctx, job, &objection).await.map(|()| Some(objection)),
+    }
+}
+
+/// Ends the lease, unless the worker can try again.
+#[workflow]
+async fn object(ctx: &mut Ctx, job: &mut Job<'_>, objection: &Objection) -> Result<()> {
     let (failure, note) = (objection.failure, objection.summary.clone());
     if failure == Failure::Deadline || job.status.attempts >= job.terms.attempts {
         job.status.reject(failure, note)?;
     } else if job.dollars_left() == Some(Usd::ZERO) {
         job.status.reject(Failure::Budget, format!("its dollars are spent, and {note}"))?;
     } else {
-        job.status.advance(LeaseState::ChangesRequested)?;
+        if job.status.lease.last() != Some(&LeaseState::ChangesRequested) {
+            job.status.advance(LeaseState::ChangesRequested)?;
+        }
         (job.status.failure, job.status.note) = (Some(failure), note);
         job.status.record(ctx).await?;
     }
-    Ok(Some(objection))
+    Ok(())
 }
 
 /// Runs the worker until it has submitted its work, with or without a proposal, or has failed.
@@ -153,16 +231,24 @@ async fn dispatch(
     job.status.advance(LeaseState::Running)?;
     job.status.record(ctx).await?;
 
-    let before = survey(ctx, job.roots).label("checkouts before").await?;
+    let before = survey(ctx, job.setting.roots).label("checkouts before").await?;
     let spent = ctx.spent();
-    let call = ctx.agent(&worker, brief).cwd(&job.work.repository).isolate_from(&job.work);
-    let answer = call.timeout(job.terms.expires_after).detailed().await;
+    let mut earlier = job.said.take();
+    let answer = loop {
+        let call = ctx.agent(&worker, &brief).cwd(&job.work.repository).isolate_from(&job.work);
+        let call = earlier.iter().fold(call, |call, earlier| call.continuing(earlier));
+        match call.timeout(job.terms.expires_after).detailed().await {
+            // Not every executor can continue a conversation, and the brief is whole without it.
+            Err(error) if error.kind() == ErrorKind::Invalid && earlier.take().is_some() => {}
+            answer => break answer,
+        }
+    };
     job.status.spent = job.status.spent + (ctx.spent() - spent);
     let answer = match answer {
         Err(error) if is_not_the_workers(&error) => return Err(error),
         answer => answer,
     };
-    let after = survey(ctx, job.roots).label("checkouts after").await?;
+    let after = survey(ctx, job.setting.roots).label("checkouts after").await?;
     job.outside.extend(after.changed_since(&before));
 
     let answer = match answer {
@@ -179,9 +265,14 @@ async fn dispatch(
         }
     };
     job.take(answer.changes()?);
+    let proposal = Proposal::within(&answer.value);
+    if job.setting.converses {
+        job.status.answer = job.task.writable.is_empty().then(|| answer.value.clone());
+        job.said = Some(answer).filter(|_| matches!(job.task.worker, Worker::Model(_)));
+    }
     job.status.advance(LeaseState::Submitted)?;
     job.status.record(ctx).await?;
-    Ok(Ok(Proposal::within(&answer.value)))
+    Ok(Ok(proposal))
 }
 
 /// Gathers evidence, the cheapest first, for as long as none of it objects.
@@ -189,6 +280,10 @@ async fn dispatch(
 async fn judge(ctx: &mut Ctx, job: &mut Job<'_>) -> Result<Judged> {
     let diff = inspect(ctx, &job.work, &job.terms.scope).label("diff against scope").await?;
     job.take(&diff.work);
+    let has_markers = diff.patch.contains("\n+<<<<<<< ");
+    if has_markers && job.refused.as_ref().is_some_and(|it| it.1.failure == Failure::Conflict) {
+        return Ok(Err(Objection::new(Failure::Conflict, "conflict markers are left in it", "")));
+    }
     let (task, required, commit) = (job.task, &job.terms.verify, &diff.work.commit);
     let (expects_changes, mut checks, mut votes) = (!task.writable.is_empty(), vec![], vec![]);
     if Objection::to_diff(&diff, expects_changes).is_none() {
@@ -209,23 +304,31 @@ async fn judge(ctx: &mut Ctx, job: &mut Job<'_>) -> Result<Judged> {
     }
 
     let (diff, checks, votes, outside) = (&diff, &checks, &votes, &job.outside);
-    let doubt = match (Evidence { diff, expects_changes, required, checks, votes, outside }).judge()
-    {
-        Verdict::Accepted(proof) => return Ok(Ok(proof)),
-        Verdict::Returned(objection) => return Ok(Err(objection)),
-        Verdict::NeedsPerson(doubt) => doubt,
-    };
+    match (Evidence { diff, expects_changes, required, checks, votes, outside }).judge() {
+        Verdict::Accepted(proof) => Ok(Ok(proof)),
+        Verdict::Returned(objection) => Ok(Err(objection)),
+        Verdict::NeedsPerson(doubt) => ask(ctx, job, doubt).await,
+    }
+}
+
+/// Has a person judge the work.
+#[workflow]
+async fn ask(ctx: &mut Ctx, job: &mut Job<'_>, doubt: String) -> Result<Judged> {
     (job.status.acceptance, job.status.note) = (Acceptance::NeedsPerson, doubt.clone());
     job.status.record(ctx).await?;
-    let Changes { repository, base, .. } = &diff.work;
-    let doubt = Doubt { accept: &task.id, repository, base, commit, doubt: &doubt };
-    match ctx.approve(Risk::G3, doubt).await {
-        Ok(approval) => Ok(Ok(Accepted::by_person(&approval))),
-        Err(error) if error.kind() == ErrorKind::Rejected => {
-            Ok(Err(Objection::new(Failure::Approval, error.message(), "")))
-        }
-        Err(error) => Err(error),
+    let (Changes { repository, base, commit, .. }, answer) =
+        (&job.work, job.status.answer.as_deref());
+    let doubt = Doubt { accept: &job.task.id, repository, base, commit, doubt: &doubt, answer };
+    let error = match ctx.approve(Risk::G3, doubt).await {
+        Ok(approval) => return Ok(Ok(Accepted::by_person(&approval))),
+        Err(error) if error.kind() == ErrorKind::Rejected => error,
+        Err(error) => return Err(error),
+    };
+    let requested = requested_changes(&error);
+    if requested.is_some() {
+        job.terms.attempts = job.status.attempts + job.task.attempts;
     }
+    Ok(Err(requested.unwrap_or_else(|| Objection::new(Failure::Approval, error.message(), ""))))
 }
 
 /// Puts a worker's proposal to a person. It is G3, so that no delegation can grant it.

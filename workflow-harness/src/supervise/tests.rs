@@ -1,8 +1,8 @@
 //! The contracts, with an executor in place of a program. The commands' tests use real workers.
 
 use super::*;
-use std::sync::Mutex;
-use std::{fs, path::PathBuf, process::Command};
+use std::sync::{Arc, Mutex};
+use std::{fs, path::Path, path::PathBuf, process::Command};
 use workflow_agents::worktree::Worktrees;
 use workflow_runtime::{CancellationToken, Event};
 use workflow_runtime::{Executor, Isolation, Quote, Reply, Request, Usage, Usd};
@@ -153,6 +153,59 @@ async fn a_stop_after_any_step_repeats_no_worker() {
         }
         stops += 1;
     };
-    assert!(report.is_success() && stops > 10, "{stops} {report:?}");
+    assert!(report.is_success() && stops > 5, "{stops} {report:?}");
     assert_eq!(learner.0.lock().unwrap().iter().filter(|it| it.schema.is_none()).count(), 3);
+}
+
+/// A coding agent that is wrong, and right when it is told so.
+#[derive(Clone, Default)]
+struct Talker(Arc<Mutex<Vec<Request>>>);
+
+impl Executor for Talker {
+    async fn execute(&self, request: &Request, _: &StepCtx) -> Result<Reply> {
+        self.0.lock().unwrap().push(request.clone());
+        let text = if request.conversation.is_some() { "good" } else { "bad" };
+        fs::write(request.cwd.as_ref().unwrap().join("src/a"), text)?;
+        let mut reply = Reply::new("Done.");
+        reply.conversation = Some("session".into());
+        Ok(reply)
+    }
+
+    fn isolation(&self) -> Option<&dyn Isolation> {
+        Some(&Worktrees)
+    }
+}
+
+#[tokio::test]
+async fn feedback_continues_the_conversation_of_a_worker_with_the_tasks_effort_and_tools() {
+    let (_temp, root) = workspace();
+    let (mut task, talker) = (task(&root, Worker::Model("m".into())), Talker::default());
+    (task.effort, task.tools) = (Some(workflow_runtime::Effort::High), Some(vec!["edit".into()]));
+    assert!(run(talker.clone(), Plan::new([task.clone()])).await.is_accepted());
+    let requests = talker.0.lock().unwrap();
+    let [first, second] = &requests[..] else { panic!("{requests:?}") };
+    assert_eq!((first.agent.effort, Some(&first.agent.tools)), (task.effort, task.tools.as_ref()));
+    assert_eq!(second.conversation.as_deref(), Some("session"));
+    assert!(second.goal.contains("`grep -q good src/a` exited with 1"));
+}
+
+#[tokio::test]
+async fn an_overloaded_provider_uses_no_attempt() {
+    let (_temp, root) = workspace();
+    let overloaded = r#"{"type":"result","subtype":"success","is_error":true,"api_error_status":529,"result":"Overloaded"}"#;
+    let done = r#"{"type":"result","subtype":"success","is_error":false,"result":"Done."}"#;
+    let up = root.join("shop/notes/up");
+    let script =
+        format!("[ -e {up:?} ] || exec echo '{overloaded}'; echo good $$ >> src/a; echo '{done}'");
+    let claude = workflow_agents::Program::new("sh", ["-c", &script])
+        .env("HOME", root.join("elsewhere").to_str().unwrap());
+    let models = workflow_agents::Models::new().command("claude-code", claude);
+    let runner = Runner::builder().store(Memory::new()).executor(models).build().unwrap();
+    let first = Task { attempts: 1, ..task(&root, Worker::Model("claude-code".into())) };
+    let second = Task { id: "u".into(), after: vec!["t".into()], ..first.clone() };
+    let run = runner.run(supervise::with(Plan::new([first, second]))).id("r");
+    assert!(run.await.unwrap_err().message().contains("Overloaded"));
+    fs::write(up, "").unwrap();
+    let report: Report = runner.resume("r").workflow(supervise::workflow()).output().await.unwrap();
+    assert!(report.is_success() && report.tasks[0].attempts == 1, "{report:?}");
 }

@@ -97,6 +97,11 @@ pub trait Store: Send + Sync + 'static {
     fn tenure(&self) -> Option<u64> {
         Some(0)
     }
+
+    /// The file that holds it, which a sandbox keeps from agents with all that begin with its name.
+    fn file(&self) -> Option<&std::path::Path> {
+        None
+    }
 }
 
 impl<S: Store + ?Sized> Store for Arc<S> {
@@ -138,6 +143,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn tenure(&self) -> Option<u64> {
         S::tenure(self)
+    }
+
+    fn file(&self) -> Option<&std::path::Path> {
+        S::file(self)
     }
 }
 

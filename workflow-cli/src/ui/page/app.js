@@ -11,6 +11,7 @@ import { showQuestions } from "./questions.js";
 import { go, route } from "./route.js";
 import { refreshRuns } from "./runs.js";
 import { closeStep, showStep } from "./step.js";
+import { tasksView } from "./tasks.js";
 import { showTimeline } from "./timeline.js";
 
 /** @import { Log, Model, Plan, Status, Steps } from "./types" */
@@ -18,7 +19,7 @@ import { showTimeline } from "./timeline.js";
 
 /** Milliseconds between looks at a run that is executing, and at one that is not. */
 const [BUSY, QUIET] = [500, 1500];
-const VIEWS = { "": "Timeline", plan: "Plan", cost: "Cost", values: "Input and result", log: "Log" };
+const VIEWS = { "": "Timeline", tasks: "Tasks", plan: "Plan", cost: "Cost", values: "Input and result", log: "Log" };
 
 /** @type {Loaded | null} */
 let loaded = null;
@@ -67,15 +68,17 @@ async function showPanel(view, { id, version, status, plan, model }) {
   else if (view === "cost") update(panel, ...costView(model, status.run));
   if (wanted === inPanel) return;
   inPanel = wanted;
-  if (view !== "log" && view !== "values") return;
-  const read = view === "log" ? logView(id) : valuesView(id);
+  if (view !== "log" && view !== "values" && view !== "tasks") return;
+  const read = { log: logView, values: valuesView, tasks: tasksView }[view](id);
   const content = await read.catch((error) => [h("p", "why", messageOf(error))]);
   if (wanted === inPanel) (view === "log" ? update : fill)(panel, ...content);
 }
 
-/** @param {string} view */
-function showTabs(view) {
-  const tabs = Object.entries(VIEWS).map(([name, title]) => {
+/** @param {string} view @param {Model} model */
+function showTabs(view, { leaves }) {
+  const hasTasks = view === "tasks" || leaves.some((row) => row.label.startsWith("task "));
+  const offered = Object.entries(VIEWS).filter(([name]) => name !== "tasks" || hasTasks);
+  const tabs = offered.map(([name, title]) => {
     const attributes = { role: "tab", "aria-selected": name === view, tabindex: name === view ? 0 : -1 };
     return h("button", { ...attributes, type: "button", click: () => go({ view: name }) }, title);
   });
@@ -97,7 +100,7 @@ function render(changed) {
   if (!loaded) return;
   showHeader(loaded.status, loaded.model);
   showQuestions(loaded.status, refresh);
-  showTabs(view);
+  showTabs(view, loaded.model);
   if (!changed && loaded.model.tally.running === 0) return;
   if (view === "") showTimeline(loaded.model);
   showPanel(view, loaded);

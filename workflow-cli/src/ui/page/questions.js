@@ -1,6 +1,7 @@
 // What waits for a person. A card is made once for its question, and decides only that one.
 
 import { messageOf, post } from "./api.js";
+import { patchOf } from "./diff.js";
 import { block, byId, fill, h, toast } from "./dom.js";
 import { count, date, words } from "./format.js";
 
@@ -82,10 +83,17 @@ function choices(question) {
   const reject = (typed) => JSON.stringify({ reject: typed });
   /** @param {string} typed */
   const answer = (typed) => `{"answer":${json(typed)}}`;
-  const [keep, redo] = [() => '"keep"', () => '"redo"'];
+  /** `supervise` knows the request by how the reason begins. @param {string} typed */
+  const sendBack = (typed) => {
+    if (!typed.trim()) throw new Error("Say what the worker is to change.");
+    return reject(`changes requested: ${typed}`);
+  };
+  const [approve, keep, redo] = [() => '"approve"', () => '"keep"', () => '"redo"'];
   switch (question.kind) {
     case "approval":
-      return ["Reason, if you reject it", { Approve: () => '"approve"', Reject: reject }];
+      return question.task
+        ? ["What to change, or why you reject it", { Approve: approve, "Request changes": sendBack, Reject: reject }]
+        : ["Reason, if you reject it", { Approve: approve, Reject: reject }];
     case "answer":
       return question.schema.type === "string"
         ? ["Your answer", { Answer: (typed) => answer(JSON.stringify(typed)), Reject: reject }]
@@ -135,10 +143,13 @@ function card(question, decided) {
     return h("button", { type: "button", class: index === 0 ? "primary" : undefined, click }, label);
   });
   const deadline = question.deadline && ` · decide by ${date(question.deadline)}`;
+  const patch = question.task && h("div", "proposed");
+  if (patch) patchOf(question.run, question.key).then((files) => fill(patch, ...files));
   return h(
     "article",
     { class: "question", tabindex: -1 },
     h("div", "asked", h("h2", "", title), subject),
+    patch,
     h(
       "div",
       "reply",

@@ -1,6 +1,7 @@
 // One step in full: its answer, request, transcript and diff.
 
 import { get, messageOf } from "./api.js";
+import { patchOf } from "./diff.js";
 import { block, byId, fill, h, mark, SHOWN, update } from "./dom.js";
 import { count, date, duration, number, usd, words } from "./format.js";
 import { asked } from "./questions.js";
@@ -8,9 +9,6 @@ import { go } from "./route.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Detail, Row } from "./types" */
-
-/** The lines of a diff that are coloured. */
-const COLOURED = 3000;
 
 const drawer = byId("step");
 /** What changes while a step runs, and what changes only with its turns. */
@@ -72,25 +70,11 @@ function turns(transcript) {
   });
 }
 
-/** @param {string} patch */
-function coloured(patch) {
-  const lines = patch.split(/(?<=\n)/);
-  let inHunk = false;
-  const spans = lines.slice(0, COLOURED).map((line) => {
-    inHunk = line.startsWith("@@") || (inHunk && !line.startsWith("diff "));
-    const kind = inHunk ? { "+": "added", "-": "removed", "@": "hunk" }[line.charAt(0)] : "file";
-    return h("span", kind ?? "", line);
-  });
-  const rest = lines.slice(COLOURED).join("");
-  return [h("pre", "diff", ...spans), rest && block(rest)];
-}
-
 /** @param {string} run @param {Detail} step */
 async function diff(run, { key, changes }) {
   if (!changes) return false;
   if (changes.files.length === 0) return section("Diff", h("p", "muted", "It changed no file."));
-  const failed = (/** @type {unknown} */ error) => [h("p", "why", messageOf(error)), block(changes.files.join("\n"))];
-  const patch = await get("diff", { run, key }).then((text) => coloured(String(text)), failed);
+  const patch = await patchOf(run, key);
   return section(`Diff · ${count(changes.files.length, "file")} · ${changes.commit.slice(0, 10)}`, ...patch);
 }
 

@@ -19,7 +19,22 @@ export type Run = {
   summary: { spent: Spend; written_off: Spend; saved: Spend; replayed: number; error: Failure | null };
 };
 
-export type Question = { run: string; id: number; key: string; deadline: Time | null } & (
+export type Task = {
+  state: string;
+  status: {
+    task: string;
+    attempts: number;
+    spent: Spend;
+    work: { base: string; commit: string; files: string[] } | null;
+    note: string;
+    answer?: string;
+    published: string[];
+    drift: string[];
+  };
+};
+
+/** `task` is the supervised task whose work it asks about. */
+export type Question = { run: string; id: number; key: string; deadline: Time | null; task?: string } & (
   | { kind: "approval"; risk: "G0" | "G1" | "G2" | "G3"; action: unknown; may_repeat?: true }
   | { kind: "answer"; question: string; schema: Record<string, unknown> }
   | { kind: "message"; name: string }

@@ -199,6 +199,10 @@ impl Sqlite {
 }
 
 impl Store for Sqlite {
+    fn file(&self) -> Option<&Path> {
+        Some(&self.path)
+    }
+
     fn commit(&self, writes: &[Write]) -> StoreResult<Vec<Written>> {
         explain(&self.path, self.write(Some(writes), |db| write::commit(db, &self.owners, writes)))
     }

@@ -1,0 +1,138 @@
+//! What the sandbox keeps from programs and from the file tools, outside any worktree.
+
+use crate::{
+    repo::{Repo, logs, script},
+    support::{Job, agent, builder, one, use_tools},
+};
+use serde_json::json;
+use std::{fs, net::TcpListener, os::unix::net::UnixListener};
+use workflow_agents::{Models, Program, Sandbox};
+
+/// Gives the lines that have succeeded.
+async fn allowed(repo: &Repo, sandbox: Sandbox, writes: bool, lines: &[&str]) -> Vec<String> {
+    let home = repo.beside("home");
+    fs::create_dir_all(&home).unwrap();
+    let bash = Program::new("bash", ["-s"]).env("HOME", home.to_str().unwrap());
+    let bash = if writes { bash } else { bash.read_only() };
+    let goal = lines.iter().map(|it| format!("({it}) >/dev/null 2>&1 && echo '{it}'\n"));
+    let goal = String::from_iter(goal) + "echo .";
+    let runner = builder(Models::new().command("bash", bash)).provide(sandbox).build().unwrap();
+    let job = Job { goal, cwd: Some(repo.path.clone()), ..Job::by(script().model("bash")) };
+    let said = runner.run(one::with(job)).await.unwrap().value;
+    said.as_str().unwrap().lines().filter(|it| *it != ".").map(Into::into).collect()
+}
+
+#[tokio::test]
+async fn each_kind_of_step_reaches_what_it_needs_and_no_more() {
+    let repo = Repo::new();
+    repo.sh("echo A=1 > .env; echo A= > .env.example; touch workflow.toml; mkdir -p ../home/.aws ../home/.npm
+             touch ../home/.aws/credentials ../home/.npm/mine ../home/notes");
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let _socket = UnixListener::bind(repo.beside("home/.aws/agent")).unwrap();
+    let network = format!("exec 3<>/dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
+    let always = ["cat a.txt .env.example ~/notes", "git log", "touch /tmp/own"];
+    let writing = ["touch new", "touch ~/.npm/poison", &network, "git add new"];
+    let never = [
+        "cat .env",
+        "rm .env",
+        "cat ~/.aws/credentials",
+        "test -e ~/.aws/agent",
+        "test -e ~/.npm/mine",
+        "echo > ~/notes",
+        "touch ../beside",
+        "echo > workflow.toml",
+        "mv workflow.toml old",
+        "git config core.editor evil",
+        "touch .git/hooks/pre-commit",
+        "mv .git .old",
+        "touch /usr/bin/workflow-sandbox-test",
+    ];
+    let all = [&always[..], &writing, &never].concat();
+    assert_eq!(allowed(&repo, Sandbox::new(), false, &all).await, always);
+    assert_eq!(allowed(&repo, Sandbox::new(), true, &all).await, [&always[..], &writing].concat());
+    assert!(!repo.beside("home/.npm/poison").exists());
+
+    let wider = Sandbox::new().network(true).readable(repo.path.join(".env"));
+    let opened = ["cat .env", &network, "echo > ~/notes"];
+    assert_eq!(
+        allowed(&repo, wider.writable(repo.beside("home/notes")), false, &opened).await,
+        opened
+    );
+    assert_eq!(allowed(&repo, Sandbox::new().network(false), true, &[&network]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn settings_that_a_step_creates_have_no_effect() {
+    let repo = Repo::new();
+    let lines = ["echo x > workflow.toml", "mkdir .claude; echo x > .claude/settings.json"];
+    allowed(&repo, Sandbox::new(), true, &lines).await;
+    let found = repo.sh("git ls-files --others");
+    assert_eq!(found, ".claude/settings.json.refused\nworkflow.toml.refused");
+}
+
+#[tokio::test]
+async fn the_file_tools_keep_to_the_same_policy() {
+    let repo = Repo::new();
+    repo.sh("echo KEY=hidden-words > pkg/.env; ln -s pkg/.env link; echo .env >> .gitignore");
+    let job =
+        Job { cwd: Some(repo.path.clone()), ..Job::by(agent().tools(["read", "search", "write"])) };
+    let calls = vec![
+        ("read", json!({ "path": "pkg/.env" })),
+        ("read", json!({ "path": "link" })),
+        ("search", json!({ "pattern": "KEY", "path": "pkg/.env" })),
+        ("write", json!({ "path": "pkg/.env", "content": "" })),
+        ("write", json!({ "path": "workflow.toml", "content": "" })),
+        ("write", json!({ "path": ".claude/settings.json", "content": "" })),
+    ];
+    for result in use_tools(|models| models, job, calls).await {
+        assert!(result.contains("tools may not"), "{result}");
+    }
+}
+
+#[tokio::test]
+async fn git_works_in_a_worktree_and_nothing_that_it_is_told_there_runs_outside() {
+    let repo = Repo::new();
+    let script = r#"set -e; git config user.name t; git config user.email t@t
+        git checkout -qb topic; echo 1 > a.txt; git stash -q; git stash pop -q; git commit -qam one
+        echo kept > forced.log; git add -f forced.log; git commit -q --amend -m two; git rebase -q main
+        git init -q inner; cd inner; echo '* filter=evil' > .gitattributes; git add -A
+        git -c user.name=t -c user.email=t@t commit -qm inner; cd ..; git add inner 2>&1; git commit -qm three
+        git -C inner config filter.evil.clean "touch '$OUT/escaped'"; touch inner/.gitattributes"#;
+    let runner = builder(repo.models()).build().unwrap();
+    let changes = runner.run(repo.steps(&[script])).await.unwrap().remove(0).unwrap();
+    assert_eq!(changes.files, ["a.txt", "forced.log", "inner"]);
+    assert_eq!(repo.git(&format!("log --format=%s {}", changes.commit)), "three\ntwo\nwork");
+    assert_eq!(repo.git("branch --format='%(refname:short)'"), "main");
+    assert!(!repo.beside("escaped").exists());
+}
+
+#[tokio::test]
+async fn output_that_git_ignores_is_kept_and_named() {
+    let repo = Repo::new();
+    let runner = repo.runner();
+    runner.run(repo.steps(&["echo found > report.log"])).id("r").await.unwrap();
+    assert!(logs(&runner, "r").await.contains("is left: git ignores its output, report.log"));
+    assert_eq!(repo.sh("cat ../trees/*/*/report.log"), "found");
+}
+
+#[tokio::test]
+async fn a_folder_at_a_worktrees_path_is_left_alone() {
+    let repo = Repo::new();
+    let (runner, steps) = (repo.runner(), [r#"pwd >> "$OUT/places"; test -e "$OUT/mended""#]);
+    runner.run(repo.steps(&steps)).id("r").await.unwrap();
+    // The last number is that of the attempt at the run, which is one of these.
+    let first = repo.sh("cat ../places");
+    let taken = Vec::from_iter(
+        (2..200).map(|epoch| format!("{}{epoch}", first.strip_suffix('1').unwrap())),
+    );
+    for path in &taken {
+        fs::create_dir_all(path).unwrap();
+        fs::write(format!("{path}/draft"), "mine").unwrap();
+    }
+    repo.sh("touch ../mended");
+    runner.resume("r").await.unwrap();
+    assert!(taken.contains(&repo.sh("tail -1 ../places").strip_suffix("-2").unwrap().to_owned()));
+    assert!(
+        taken.iter().all(|path| fs::read_to_string(format!("{path}/draft")).unwrap() == "mine")
+    );
+}
