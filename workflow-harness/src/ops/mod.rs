@@ -198,9 +198,13 @@ fn check_id(id: &str) -> Result<()> {
     if sound { Ok(()) } else { Err(invalid(format_args!("{id:?} cannot be an id: {rule}"))) }
 }
 
-/// Required text, on one line so that it cannot pass for a heading or another entry.
+/// On one line, so that it cannot pass for a heading or another entry.
+fn flat(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 fn one_line(what: &str, text: &str) -> Result<String> {
-    match Vec::from_iter(text.split_whitespace()).join(" ") {
+    match flat(text) {
         line if line.is_empty() => Err(invalid(format_args!("{what} is missing"))),
         line if line.chars().count() > 1000 => {
             Err(invalid(format_args!("{what} is over 1000 characters; point to a file instead")))

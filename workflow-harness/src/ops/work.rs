@@ -1,9 +1,9 @@
 //! Delegation: what a track may dispatch, and what became of it.
 
-use super::error::{conflict, denied};
+use super::error::{conflict, denied, invalid};
 use super::state::State;
-use super::{AlertKind, Ops, Presence, Process, Result, Track, TrackState, joined, word};
-use crate::supervise::{Capability, Plan, Publish, Status, statuses};
+use super::{AlertKind, Ops, Presence, Process, Result, Track, TrackState, flat, joined, word};
+use crate::supervise::{Acceptance, Capability, Plan, Publish, Report, statuses};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, fmt, sync::Arc};
 use workflow_runtime::{ErrorKind, RunState, Runner, RuntimeId, Store};
@@ -32,7 +32,7 @@ pub struct Work {
     pub repository: String,
     /// Whether it still holds its track open.
     pub progress: Progress,
-    /// Its state in a word or two.
+    /// Its state in a word or two, with the reason if it is unaccepted.
     pub state: String,
     /// Its latest commit, accepted or not.
     pub commit: Option<String>,
@@ -44,9 +44,9 @@ pub struct Work {
 pub enum Progress {
     /// Its run has not ended.
     Open,
-    /// Its work is accepted.
+    /// Its work is accepted, and published as its task asks.
     Accepted,
-    /// Its run ended without accepting it.
+    /// Its run ended without that.
     Unaccepted,
     /// A person gave it up.
     Dropped,
@@ -103,15 +103,34 @@ impl Dispatch {
         };
         (self.state, self.by) = (Some(state), None);
         let ended = matches!(state, RunState::Completed | RunState::Failed | RunState::Stopped);
+        let plan = Plan::deserialize(&runner.input(&self.run).await?["plan"]).map_err(invalid)?;
+        let report: Option<Report> = match state {
+            RunState::Completed => Some(runner.output(&self.run).await?),
+            _ => None,
+        };
+        // A task can pass its own checks and yet be turned down with others, or at its gate.
+        let fits = plan.integration.is_none()
+            || report.as_ref().map(|it| &it.integration).is_some_and(|checks| {
+                !checks.is_empty() && checks.iter().all(|check| check.passed())
+            });
+        let unreleased = report.and_then(|it| it.unreleased);
         let statuses = statuses(runner, &self.run).await?;
-        for (work, status) in self.work.iter_mut().zip(&statuses) {
-            work.progress = match (ended, Status::is_accepted(status)) {
-                (false, _) => Progress::Open,
-                (true, true) => Progress::Accepted,
-                (true, false) => Progress::Unaccepted,
+        for ((work, status), task) in self.work.iter_mut().zip(statuses).zip(&plan.tasks) {
+            let is_released = fits && status.published.len() >= task.publish.len();
+            let why = match status.acceptance {
+                Acceptance::Accepted if is_released => None,
+                Acceptance::Accepted => unreleased.as_deref().or(Some("it was not released")),
+                Acceptance::Rejected => Some(status.note.as_str()),
+                _ => Some(status.state()),
             };
-            work.state = status.state().into();
-            work.commit = status.work.as_ref().map(|it| it.commit.clone());
+            (work.progress, work.state) = match (ended, why) {
+                (false, _) => (Progress::Open, status.state().into()),
+                (true, None) => (Progress::Accepted, status.state().into()),
+                (true, Some(why)) => {
+                    (Progress::Unaccepted, format!("unaccepted: {:.300}", flat(why)))
+                }
+            };
+            work.commit = status.work.map(|it| it.commit);
         }
         Ok(())
     }

@@ -102,6 +102,16 @@ fn contract_self_report_rejection() {
 }
 
 #[test]
+fn work_that_fails_its_integration_check_is_unaccepted() {
+    let it = Workspace::new();
+    it.take_role("feature");
+    let mut plan = it.plan("api", "touch made; echo ok");
+    plan.integration = serde_json::from_str(r#"{"verify": ["test -f api/other"]}"#).unwrap();
+    assert!(!it.run(it.owner().dispatch("t", plan).unwrap()));
+    refused(it.owner().advance("t", Closing, None), "unaccepted: the integration check failed");
+}
+
+#[test]
 fn an_interrupted_run_is_an_orphan_lease_until_it_is_stopped_and_dropped() {
     let it = Workspace::new();
     let owner = it.owner();
