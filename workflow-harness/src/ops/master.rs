@@ -4,14 +4,14 @@ use super::error::{conflict, invalid, unavailable};
 use super::process::{Table, until};
 use super::state::Edit;
 use super::terminal::Plain;
-use super::{
-    Handle, Launch, Link, MASTER_MARK, Ops, Presence, Process, Result, Terminal, joined, now,
-};
+use super::{Handle, Launch, Link, MASTER_MARK, Ops, Presence, Process, Result, Terminal};
+use super::{flat, joined, now};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::io::{Read, Seek, SeekFrom};
+use std::{fs::File, time::Duration};
 use workflow_runtime::ext::AGENT_MARKER;
 
-/// How long a master must live to count as started. Launchers `exec` within that time.
+/// How long a program must live to count as started. Launchers `exec` within that time.
 const SETTLE: Duration = Duration::from_millis(500);
 
 /// One start of a master agent.
@@ -154,7 +154,9 @@ impl Ops {
         edit.masters.push(master);
         edit.save()?;
 
-        let opened = self.open(terminal, &id, &format!("{MASTER_MARK}{id}"), &words);
+        // An agent can take a second to find fault with its options. A successor has to prove itself.
+        let settle = if standing == Standing::InCharge { SETTLE * 4 } else { SETTLE };
+        let opened = self.open(terminal, &id, &format!("{MASTER_MARK}{id}"), &words, settle);
         match &opened {
             Ok((handle, process)) => {
                 let master = &mut edit.masters[place];
@@ -177,18 +179,30 @@ impl Ops {
         id: &str,
         mark: &str,
         words: &[String],
+        settle: Duration,
     ) -> Result<(Handle, Process)> {
         // Through `env`, so that a window which a person opens beside it is not marked.
         let command = [&["env".into(), format!("{AGENT_MARKER}={mark}")], words].concat();
-        let (name, variables) = (format!("workflow-{}", &id[..8]), &self.variables);
+        let (name, variables) = (format!("workflow-{id:.8}"), &self.variables);
         let launch = Launch { name: &name, command: &command, directory: &self.root, variables };
         let handle = terminal.open(&launch)?;
         let is_launcher = |it: Process| it.command.contains(&command[1]);
         until(SETTLE * 20, || Ok(!Process::of(handle.pid)?.is_some_and(is_launcher)))?;
-        until(SETTLE, || Ok(Process::of(handle.pid)?.is_none()))?;
-        let ended = || unavailable(format!("`{}` ended as soon as it started", words.join(" ")));
-        let process = Process::of(handle.pid)?.ok_or_else(ended)?;
-        Ok((handle, process))
+        until(settle, || Ok(Process::of(handle.pid)?.is_none()))?;
+        if let Some(process) = Process::of(handle.pid)? {
+            return Ok((handle, process));
+        }
+        until(SETTLE * 4, || Ok(self.last_words(id).is_some()))?;
+        let (command, said) = (words.join(" "), self.last_words(id).unwrap_or("nothing".into()));
+        Err(unavailable(format!("`{command}` ended as soon as it started, and said: {said}")))
+    }
+
+    /// The end of what a program that has ended left in its terminal's log.
+    pub(super) fn last_words(&self, id: &str) -> Option<String> {
+        let mut log = File::open(self.root.join(format!(".workflow/workflow-{id:.8}.log"))).ok()?;
+        let (start, mut end) = (log.metadata().ok()?.len().saturating_sub(1500), Vec::new());
+        log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut end)).ok()?;
+        Some(flat(&String::from_utf8_lossy(&end))).filter(|it| !it.is_empty())
     }
 
     /// Ends a master's process, and checks that nothing else runs its session.
@@ -234,7 +248,7 @@ impl Ops {
         let Some(owner) = owner else { return Ok(()) };
         for (name, words) in edit.charter.monitors.clone() {
             if !edit.monitors.iter().any(|it| it.name == name && it.owner == owner) {
-                let opened = self.open(&Plain, &new_id(), "monitor", &words);
+                let opened = self.open(&Plain, &new_id(), "monitor", &words, SETTLE);
                 let failed = format!("the master runs, but the monitor {name} does not");
                 let (_, process) = opened.map_err(|error| error.context(failed))?;
                 edit.monitors.push(Monitor { name, owner: owner.clone(), process });

@@ -89,8 +89,9 @@ impl Ops {
 
         let master = edit.masters[place].clone();
         let is_stored = master.transcript.as_ref().is_some_and(|it| self.root.join(it).is_file());
-        if edit.masters.iter().any(|it| it.resumed && it.session == master.session) {
-            found.push("R4: its session has been resumed once already".into());
+        // A resume that works takes the place of its master, so a later one has failed.
+        if edit.masters[place + 1..].iter().any(|it| it.resumed) {
+            found.push("R4: its session could not be resumed".into());
         } else if !is_stored || edit.charter.master.resume.is_empty() {
             found.push("R4: there is no stored session, or no command to resume one".into());
         } else {
@@ -169,6 +170,7 @@ impl Ops {
             }
             _ => {
                 found.push(format!("R0-R3: {who} has no terminal and no process"));
+                found.extend(self.last_words(&master.id).map(|it| format!("it last said: {it}")));
                 Ok(None)
             }
         }

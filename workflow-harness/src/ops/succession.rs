@@ -158,8 +158,6 @@ impl Ops {
                 ),
                 ("inherited_open_tracks", format!("{} ({})", open.len(), joined(&open))),
                 ("verification", verification.into()),
-                ("repeated_question_count", "not measured".into()),
-                ("reopened_decision_count", "not measured".into()),
                 ("context_loss_summary", format!("wrong answers: {}", joined(&succession.missed))),
                 ("predecessor_retirement_verified", passed.to_string()),
             ];

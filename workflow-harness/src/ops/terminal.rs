@@ -78,7 +78,22 @@ impl Terminal for Tmux {
         // To tmux, a word that ends in `;` ends the command.
         let escape =
             |word: &String| word.strip_suffix(';').map_or(word.clone(), |it| format!("{it}\\;"));
-        let said = call(command.args(launch.command.iter().map(escape)), "")?;
+        command.args(launch.command.iter().map(escape));
+        // The pane stays just long enough to leave its last screen where `Plain` has its log.
+        let log = format!("'#{{session_path}}/.workflow/{}.log'", launch.name);
+        let keep = format!("capture-pane -J -S -20 ; save-buffer {log} ; kill-pane");
+        command.args([
+            ";",
+            "set",
+            "-p",
+            "remain-on-exit",
+            "on",
+            ";",
+            "set-hook",
+            "-p",
+            "pane-died",
+        ]);
+        let said = call(command.arg(keep), "")?;
         let read = || {
             let (pid, rest) = said.text.lines().last()?.split_once(' ')?;
             let (daemon, address) = rest.split_once(' ')?;

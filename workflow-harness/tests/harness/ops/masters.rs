@@ -53,6 +53,19 @@ fn descend(it: &Workspace, first: &Master) {
     refused(it.acting(first).handoff("t", &notes()), "retired");
 
     lose(it, &latest(it));
+    assert_eq!(recover(it), (Resumed, 4), "a second loss costs no context either");
+    has_starts(it, &format!("resume {}", first.session), 2);
+
+    lose(it, &latest(it));
+    it.replace(
+        "ops/charter.md",
+        r#"resume = ["sh", "-c", ""#,
+        r#"resume = ["sh", "-c", "echo Unknown $0; exit; "#,
+    );
+    it.owner().adopt(None).unwrap();
+    let failed = it.owner().recover(false).unwrap();
+    assert_eq!(failed.outcome, HumanRequired);
+    assert!(failed.findings.concat().contains("said: Unknown resume"), "{failed:?}");
     assert_eq!(recover(it), (Reconstructed, 6));
     assert!(it.read("ops/handoffs/t.md").contains("Status: draft"));
     has_starts(it, "start", 1);
@@ -60,7 +73,7 @@ fn descend(it: &Workspace, first: &Master) {
     assert_eq!(recover(it), (SuccessorSpawned, 5));
     assert_eq!(recover(it).0, Reattached);
     has_starts(it, "start", 2);
-    has_starts(it, "resume", 1);
+    has_starts(it, "resume", 2);
     assert_eq!(it.acting(&latest(it)).verify(&answers(it)).unwrap().generation, 2);
     assert_eq!(it.alerts(), []);
 }
@@ -124,6 +137,36 @@ fn a_server_that_outlives_its_master_is_no_double() {
     let window = Command::new("tmux").args(["-S", socket, "new-window", "cat"]).status();
     assert!(window.unwrap().success());
     descend(&it, &first);
+}
+
+fn failing_start(terminal: &str) {
+    let it = Workspace::with(terminal, "");
+    let fails = "[ -f login ] || { echo Please log$0 >&2; exit 1; }; \
+                 until [ -f late ]; do sleep 0.1; done; echo No cr''edit; exit 1; echo";
+    it.replace("ops/charter.md", "\"echo", &format!("\"{fails}"));
+    it.owner().adopt(None).unwrap();
+    refused(it.owner().start(), "said: Please logstart");
+
+    it.write("login", "");
+    let master = it.owner().start().unwrap();
+    it.write("late", "");
+    until(|| !is_alive(&master));
+    // tmux must not linger for a pane that is dead.
+    let daemon = master.handle.unwrap().daemon;
+    until(|| daemon.as_ref().is_none_or(|it| it.presence().unwrap() == Presence::Gone));
+    let findings = it.owner().recover(false).unwrap().findings.concat();
+    assert!(findings.contains("it last said: No credit"), "{findings}");
+}
+
+#[test]
+fn the_error_of_an_agent_that_ends_is_shown() {
+    failing_start("process");
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn the_error_of_an_agent_that_ends_is_shown_on_tmux() {
+    failing_start("tmux");
 }
 
 #[test]
@@ -190,7 +233,8 @@ fn succession(terminal: &str) {
     assert!(!is_alive(&first) && is_alive(&second));
     has_starts(&it, "watch", 2);
     let added = owner.lineage().unwrap().strip_prefix(&failed).unwrap().to_owned();
-    assert_eq!(added.matches("\n- ").count(), 13);
+    assert_eq!(added.matches("\n- ").count(), 11);
+    assert!(!added.contains("not measured"));
     for field in ["verification: PARTIAL", "retirement_verified: true", &first.session, "1 (t)"] {
         assert!(added.contains(field), "no {field} in {added}");
     }
