@@ -1,7 +1,12 @@
 //! `ops`, through a day of a master and its owner.
 
-use crate::support::{Ended, Folder, Started};
+mod outlive;
+
+use crate::support::{Ended, Folder, Started, until};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+use std::path::{Path, PathBuf};
+use workflow_harness::ops::{Caller, Handle, Master, Ops, Presence, Process};
 use workflow_runtime::ext::AGENT_MARKER;
 
 const TASKS: &str = r#"
@@ -21,6 +26,151 @@ fn as_master(folder: &Folder, master: &Value, line: &str) -> Ended {
     let mark = format!("master:{}", master["master"]["id"].as_str().unwrap());
     command.env(AGENT_MARKER, mark).env("WORKFLOW_STORE", folder.path(".workflow/runs.db"));
     Started::new(command.current_dir(folder.path("scratch"))).wait()
+}
+
+/// A master that runs each script that a test leaves in `scratch/GENERATION.sh`, in its terminal.
+const PUPPET: &str = r#"start = ["sh", "-c", """
+mine=scratch/$(echo >> scratch/starts; wc -l < scratch/starts | tr -d ' ')
+while [ -d ops ]; do
+    if [ -f $mine.sh ]; then mv $mine.sh $mine.now; sh $mine.now > $mine.log 2>&1; mv $mine.log $mine.out; fi
+    sleep 0.1
+done"""]"#;
+
+/// A workspace with the repository `api`, an active track `t` with a live handoff, and
+/// `workflow` on the path.
+struct Workspace {
+    folder: Folder,
+    /// Given to the owner's commands, and so to the masters.
+    variables: Vec<(&'static str, String)>,
+}
+
+impl Workspace {
+    fn new(agent: &str) -> Self {
+        let folder = Folder::new();
+        let git = "git init -q -b main api; cd api; git config user.name t; \
+                   git config user.email t@localhost; git commit -qm Begin --allow-empty";
+        folder.paste(&format!("set -e; mkdir scratch .bin; {git}")).exits(0);
+        std::os::unix::fs::symlink(crate::support::FIXTURE, folder.path(".bin/workflow")).unwrap();
+        let path = format!("{}:{}", folder.path(".bin").display(), std::env::var("PATH").unwrap());
+        let it = Self { folder, variables: vec![("PATH", path)] };
+        it.owner(&format!("ops init --agent {agent}")).exits(0);
+        it.owner("ops track propose t Orders --repo api").exits(0);
+        it.owner("ops track activate t").exits(0);
+        it.owner("ops handoff t --objective Paginate --next Release").exits(0);
+        it.folder.write("tasks.toml", TASKS.replace("next", "main"));
+        it
+    }
+
+    /// With a puppet in this terminal as its master.
+    fn started(terminal: &str, role: &str) -> Self {
+        let it = Self::new("claude-code");
+        let settings =
+            format!("repositories = ['api']\n[master]\nterminal = '{terminal}'\n{PUPPET}");
+        it.folder.write("ops/charter.md", format!("+++\n{settings}\n+++\n"));
+        it.owner("ops adopt").exits(0);
+        it.take_role(role);
+        it.start("start");
+        it
+    }
+
+    fn owner(&self, line: &str) -> Ended {
+        let mut shell = self.folder.program("sh", &["-c", &format!("workflow {line} --by ada")]);
+        Started::new(shell.envs(self.variables.clone())).wait()
+    }
+
+    fn take_role(&self, role: &str) {
+        self.owner(&format!("ops role switch {role} --handoff done --track t")).exits(0);
+    }
+
+    /// Starts a master with this command of `ops`.
+    fn start(&self, command: &str) -> Value {
+        self.owner(&format!("ops {command} --json")).json()["master"].take()
+    }
+
+    fn masters(&self) -> Vec<Master> {
+        let store = workflow_runtime::Sqlite::open(self.folder.path(".workflow/runs.db")).unwrap();
+        let ops = Ops::new(self.folder.path(""), store, Default::default(), Caller::Agent);
+        ops.unwrap().masters().unwrap()
+    }
+
+    fn tell(&self, generation: u32, script: &str) {
+        self.folder.write("scratch/draft", script);
+        let to = self.folder.path(&format!("scratch/{generation}.sh"));
+        std::fs::rename(self.folder.path("scratch/draft"), to).unwrap();
+    }
+
+    /// What a puppet's script prints.
+    fn ask(&self, generation: u32, script: &str) -> Ended {
+        self.tell(generation, &format!("{script}\necho exit $?"));
+        let path = self.folder.path(&format!("scratch/{generation}.out"));
+        until(|| path.exists());
+        let out = std::fs::read_to_string(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+        Ended { code: out.split_whitespace().last().unwrap().parse().ok(), err: out.clone(), out }
+    }
+
+    /// Makes the task's worker note its start and wait for a file `go`. Both are in its worktree,
+    /// since it may write nowhere else.
+    fn slow_worker(&self) {
+        let waits = "touch begun; until [ -f go ] || [ ! -f begun ]; do sleep 0.1; done; rm begun go; touch made";
+        let tasks = TASKS.replace("touch made", waits).replace("next", "main");
+        self.folder.write("tasks.toml", tasks);
+    }
+
+    /// Waits for that worker, and gives its worktree.
+    fn worker_begins(&self) -> PathBuf {
+        let mut found = None;
+        until(|| {
+            let list = self.folder.paste("git -C api worktree list --porcelain -z").out;
+            let trees = list.split('\0').filter_map(|it| it.strip_prefix("worktree "));
+            found = trees.map(PathBuf::from).find(|it| it.join("begun").exists());
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Lets that worker end, and checks that its first attempt comes to the gate.
+    fn worker_goes_on(&self, worktree: &Path) {
+        assert_eq!(self.folder.state("ops.t.1"), "running");
+        std::fs::write(worktree.join("go"), "").unwrap();
+        until(|| self.folder.state("ops.t.1") != "running");
+        let shown = self.folder.line("show ops.t.1 --json").json();
+        let (run, task) = (&shown["run"], &shown["tasks"][0]);
+        assert_eq!([&run["state"], &task["acceptance"]], ["waiting", "accepted"], "{shown}");
+        assert_eq!(task["attempts"], 1);
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        self.folder.line("stop ops.t.1");
+        for master in self.masters() {
+            master.process.iter().for_each(|it| signal(it, Signal::TERM));
+            if let Some(Handle { daemon: Some(daemon), address, .. }) = &master.handle {
+                signal(daemon, Signal::TERM);
+                let _ = std::fs::remove_file(address);
+            }
+        }
+    }
+}
+
+fn signal(process: &Process, signal: Signal) {
+    if process.presence().unwrap() == Presence::Alive {
+        let _ = kill_process(Pid::from_raw(process.pid as i32).unwrap(), signal);
+    }
+}
+
+#[test]
+fn a_merge_that_a_person_rejects_is_unaccepted_with_the_reason() {
+    let it = Workspace::started("process", "feature");
+    it.ask(1, "workflow ops dispatch t tasks.toml").exits(3).says("approve ops.t.1");
+    it.owner("reject ops.t.1 --reason 'it breaks old clients'").exits(0);
+    it.ask(1, "workflow resume ops.t.1").exits(1);
+    it.ask(1, "workflow ops track finish t").exits(1).says("unaccepted work: ops.t.1/make");
+    it.ask(1, "workflow ops handoff t").exits(0);
+    let handoff = it.folder.paste("cat ops/handoffs/t.md");
+    let handoff = handoff.prints("## Accepted State None. ## Unaccepted State - ops.t.1/make");
+    handoff.prints("it breaks old clients");
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! `--detach`: the same command line, in a process that has left the terminal.
+//! The same command line in a process that has left the terminal: for `--detach`, and for a master.
 
 use crate::exit::{Exit, Failure, Outcome};
 use crate::{hint::Hints, output, signals::Signals, text::line};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{self, Command, Stdio};
-use std::{env, time::Duration};
+use std::{env, sync::OnceLock, time::Duration};
 use workflow_runtime::{Launch, Runner};
 
 /// It has the id of the process that has started this one to be detached.
@@ -13,14 +13,32 @@ const PARENT: &str = "WORKFLOW_DETACHED_BY";
 /// Begins the line by which that process is told the run's id.
 const STORED: &str = "\0stored ";
 
+/// Whether this is the detached process, which then leaves the terminal. It is settled once,
+/// since the parent may go at any time.
+fn is_detached() -> Outcome<bool> {
+    static KNOWN: OnceLock<bool> = OnceLock::new();
+    if let Some(known) = KNOWN.get() {
+        return Ok(*known);
+    }
+    let has_left = system::leave_terminal(env::var(PARENT).ok().and_then(|id| id.parse().ok()))?;
+    Ok(*KNOWN.get_or_init(|| has_left))
+}
+
+fn again(parent: impl ToString) -> Outcome<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args(env::args_os().skip(1)).env(PARENT, parent.to_string());
+    // The commands that it prints begin with the name that was typed.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, crate::args::program());
+    Ok(command)
+}
+
 /// Starts the detached process and waits until it has stored the run. Gives `None` in that process.
 pub(super) fn spawn(hints: &Hints) -> Outcome<Option<Exit>> {
-    if system::leave_terminal(env::var(PARENT).ok().and_then(|id| id.parse().ok()))? {
+    if is_detached()? {
         return Ok(None);
     }
-    let mut command = Command::new(env::current_exe()?);
-    command.args(env::args_os().skip(1)).env(PARENT, process::id().to_string());
-    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    let mut child = again(process::id())?.stdout(Stdio::piped()).spawn()?;
     for said in child.stdout.take().into_iter().flat_map(|out| BufReader::new(out).lines()) {
         let said = said?;
         let Some(id) = said.strip_prefix(STORED) else {
@@ -40,6 +58,51 @@ pub(super) fn spawn(hints: &Hints) -> Outcome<Option<Exit>> {
     } else {
         Exit::Failed
     }))
+}
+
+/// Has a detached process carry the command out, passes on what that prints, and gives how it
+/// ended. Gives `None` in that process. Ending this one ends neither it nor `afterwards`.
+///
+/// Coding agents end a command's whole tree of processes, so a new session is not enough. A first
+/// child starts a keeper and exits, and the orphaned keeper is the detached process's parent.
+#[cfg(all(unix, feature = "harness"))]
+pub(super) fn follow(afterwards: impl FnOnce() -> Outcome<()>) -> Outcome<Option<Exit>> {
+    const ENDED: &str = "\0ended ";
+    match env::var(PARENT).as_deref() {
+        _ if is_detached()? => return Ok(None),
+        Ok("follower") => {
+            rustix::process::setsid().map_err(Failure::failed)?;
+            again("first child")?.spawn()?;
+            return Ok(Some(Exit::Done));
+        }
+        Ok("first child") => {
+            let code = again(process::id())?.status()?.code();
+            afterwards().unwrap_or_else(|failure| _ = failure.report());
+            return output::print(&format!("{ENDED}{}\n", code.unwrap_or(-1))).map(Some);
+        }
+        _ => {}
+    }
+    // One pipe each, so that the run holds nothing of the terminal or of the agent.
+    let ((out, out_end), (mut err, err_end)) = (std::io::pipe()?, std::io::pipe()?);
+    again("follower")?.stdin(Stdio::null()).stdout(out_end).stderr(err_end).status()?;
+    let relay = std::thread::spawn(move || std::io::copy(&mut err, &mut std::io::stderr()));
+    let mut code = None;
+    for said in BufReader::new(out).lines() {
+        match said?.as_str() {
+            said if said.starts_with(ENDED) => code = said[ENDED.len()..].parse().ok(),
+            said => _ = output::print(&format!("{said}\n"))?,
+        }
+    }
+    let _ = relay.join();
+    let exits = [Exit::Done, Exit::Failed, Exit::Usage, Exit::Waiting, Exit::Interrupted];
+    let exit = exits.into_iter().find(|it| Some(*it as i32) == code);
+    exit.map(Some).ok_or_else(|| Failure::failed("the run's process has died; resume the run"))
+}
+
+/// Only Unix has masters.
+#[cfg(all(not(unix), feature = "harness"))]
+pub(super) fn follow(_: impl FnOnce() -> Outcome<()>) -> Outcome<Option<Exit>> {
+    Ok(None)
 }
 
 /// Stays with the run until it ends, so that a decision or a message wakes it.

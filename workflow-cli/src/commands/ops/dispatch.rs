@@ -1,5 +1,6 @@
 //! `ops dispatch`, and keeping a master from getting round it.
 
+use super::super::detach;
 use super::super::launch::{Options, Run};
 use super::super::supervise::{self, is_supervise};
 use crate::exit::{Failure, Outcome};
@@ -33,6 +34,15 @@ pub(super) struct Dispatch {
 impl Dispatch {
     pub async fn execute(self, ops: &Ops, session: &mut Session) -> Outcome {
         let Self { track, file, mut options } = self;
+        // Before the dispatch is recorded, as the detached process begins the command anew.
+        let handed_over = match std::env::args_os().any(|it| it == "--detach") {
+            true => detach::spawn(&session.hints)?,
+            false if is_master() => detach::follow(|| Ok(()))?,
+            false => None,
+        };
+        if let Some(exit) = handed_over {
+            return Ok(exit);
+        }
         let (id, plan) =
             block_in_place(|| Ok::<_, Failure>(ops.dispatch(&track, supervise::read(&file)?)?))?;
         options.args = Some(json!({ "plan": plan }).to_string());
@@ -67,11 +77,19 @@ pub(crate) async fn guard(
         return Ok(());
     }
     let Some(run) = run else { return refuse_master("supervise tasks outside a track") };
+    let ops = super::open(session, None, IfMissing::Fail)?;
     let input: Value = match input {
         Some(input) => serde_json::from_str(input).map_err(Failure::usage)?,
-        None => session.reader()?.input(run).await?,
+        None => {
+            // A resume outlives the master as a dispatch does.
+            let track = run.strip_prefix("ops.").and_then(|it| Some(it.rsplit_once('.')?.0));
+            let settle = || Ok(block_in_place(|| track.map_or(Ok(()), |it| ops.settle(it)))?);
+            if let Some(exit) = detach::follow(settle)? {
+                std::process::exit(exit as i32);
+            }
+            session.reader()?.input(run).await?
+        }
     };
     let plan = Plan::deserialize(&input["plan"]).map_err(Failure::usage)?;
-    let ops = super::open(session, None, IfMissing::Fail)?;
     Ok(block_in_place(|| ops.check_resume(run, &plan))?)
 }
