@@ -1,6 +1,8 @@
 //! `ops`, through a day of a master and its owner.
 
 mod outlive;
+mod real_cli;
+mod role;
 
 use crate::support::{Ended, Folder, Started, until};
 use rustix::process::{Pid, Signal, kill_process};
@@ -152,6 +154,10 @@ impl Drop for Workspace {
             }
         }
     }
+}
+
+fn is_gone(master: &Master) -> bool {
+    master.process.as_ref().unwrap().presence().unwrap() == Presence::Gone
 }
 
 fn signal(process: &Process, signal: Signal) {

@@ -27,6 +27,9 @@ fn is_detached() -> Outcome<bool> {
 fn again(parent: impl ToString) -> Outcome<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.args(env::args_os().skip(1)).env(PARENT, parent.to_string());
+    // What the run does to a repository is not its master's doing.
+    #[cfg(feature = "harness")]
+    command.env_remove(workflow_harness::ops::REFLOG_MARKER);
     // The commands that it prints begin with the name that was typed.
     #[cfg(unix)]
     std::os::unix::process::CommandExt::arg0(&mut command, crate::args::program());

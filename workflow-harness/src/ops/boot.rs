@@ -4,77 +4,38 @@ use super::error::conflict;
 use super::handoff::path;
 use super::state::State;
 use super::{Alert, AlertKind, Caller, Ops, Result, Standing, TrackState, bullets, joined, word};
-use serde::Deserialize;
 
-/// The probes that need no git, runs or list of processes. `doctor`'s last word stands for the rest.
+/// The probes that need no runs or list of processes. `doctor`'s last word stands for the rest.
 const QUICK: [AlertKind; 4] = {
     use AlertKind::*;
     [StaleHandoff, ArchitectureDrift, ModelDrift, GateBypass]
 };
 
-/// What Claude Code and Codex tell a `SessionStart` hook.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Hook {
-    /// The agent's session.
-    pub session_id: String,
-    /// Where it keeps that.
-    pub transcript_path: Option<String>,
-    /// The model that it runs.
-    pub model: Option<String>,
-    /// `startup`, `resume`, `clear` or `compact`.
-    pub source: Option<String>,
-}
+/// All that a master is told after a compaction, since the rest would give the answers away.
+pub(super) const RECALL: &str = "Your context was compacted. Before you look anything up, run \
+    `workflow ops recall` and answer it from memory. Then run `workflow ops boot`.\n";
 
 impl Ops {
-    /// The charter, role, active tracks, live handoff, pointers and alerts, as Markdown.
-    /// Over the charter's `boot_bytes` it is an error.
+    /// The charter, role, active tracks, live handoff, pointers, alerts and the form of a task file,
+    /// as Markdown. Over the charter's `boot_bytes` it is an error.
     pub fn boot(&self) -> Result<String> {
         let state = self.read()?;
+        if state.master(&self.caller).is_some_and(|it| it.owes_recall) {
+            return Ok(RECALL.into());
+        }
         let mut alerts = Vec::from_iter(QUICK.iter().flat_map(|kind| self.probe(&state, *kind)));
         alerts.extend(state.alerts.iter().filter(|it| !QUICK.contains(&it.kind)).cloned());
         self.briefing(&state, &alerts)
     }
 
-    /// Records what the calling master's agent says of its session, which a resume needs.
-    pub fn report(&self, hook: Hook) -> Result<()> {
-        let Caller::Master(_) = self.caller else { return Ok(()) };
-        let mut edit = self.hold()?;
-        let Some(place) = edit.place(&self.caller) else { return Ok(()) };
-        let master = &mut edit.masters[place];
-        // An agent that the master starts itself inherits its mark, and fires the hook too.
-        if hook.source.as_deref() == Some("startup") && master.transcript.is_some() {
-            return Ok(());
-        }
-        super::check_id(&hook.session_id)?;
-        (master.session, master.transcript) = (hook.session_id, hook.transcript_path);
-        master.model = hook.model.or(master.model.take());
-        if let Some(process) = &mut master.process
-            && let Some(now) = process.renewed()?
-        {
-            *process = now;
-        }
-        edit.save()
-    }
-
     pub(super) fn briefing(&self, state: &State, alerts: &[Alert]) -> Result<String> {
         let State { charter, role, tracks, .. } = state;
-        let you = match (
-            state.place(&self.caller).map(|it| state.masters[it].standing),
-            &self.caller,
-        ) {
-            (Some(Standing::Candidate), _) => {
-                "You are the successor. Read this, then pass `workflow ops verify`."
-            }
-            (Some(Standing::InCharge), _) if state.succession.is_none() => {
-                "You are the master in charge."
-            }
-            (Some(Standing::InCharge), _) => {
-                "You are frozen while a successor is checked. Change nothing."
-            }
-            (_, Caller::Person(_)) => "This is what a master is told.",
-            _ => {
-                "You are not the master, and may only read. A person starts one with `workflow ops start`."
-            }
+        let you = match (state.master(&self.caller).map(|it| it.standing), &state.succession) {
+            _ if matches!(self.caller, Caller::Person(_)) => "This is what a master is told.",
+            (Some(Standing::Candidate), _) => "You are the successor. Pass `workflow ops verify`.",
+            (Some(Standing::InCharge), None) => "You are the master in charge.",
+            (Some(Standing::InCharge), _) => "You are frozen for a succession. Change nothing.",
+            _ => "You are not the master, and may only read. A person runs `workflow ops start`.",
         };
         let lock =
             role.locked_by.as_ref().map_or("unlocked".into(), |by| format!("locked by {by}"));
@@ -128,6 +89,8 @@ impl Ops {
                 "the boot text is {size} bytes and `boot_bytes` is {most}: {sizes}"
             )));
         }
-        Ok(text)
+        // The owner's own text has the first claim on the budget.
+        let tasks = include_str!("tasks.md");
+        Ok(if text.len() + tasks.len() < charter.boot_bytes { text + "\n" + tasks } else { text })
     }
 }

@@ -1,6 +1,6 @@
 //! Questions whose answers can be measured: a successor's challenge, and the recall probe.
 
-use super::error::invalid;
+use super::error::{denied, invalid};
 use super::state::State;
 use super::{Ops, Progress, Result, TrackState, joined, now, word};
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,9 @@ pub struct Recall {
 impl Ops {
     /// Scores answers given from memory against the record.
     pub fn recall(&self, answers: &Answers) -> Result<Recall> {
-        let mut edit = self.edit()?;
+        let mut edit = self.hold()?;
+        edit.place(&self.caller).into_iter().for_each(|it| edit.masters[it].owes_recall = false);
+        edit.refusal(&self.caller).map_or(Ok(()), |why| Err(denied(why)))?;
         let mut wrong = self.wrong(&edit, answers)?;
         wrong.retain(|it| it != "heads");
         let (by, percent) =

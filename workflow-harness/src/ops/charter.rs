@@ -169,9 +169,16 @@ impl Ops {
                     json!(["claude", "--resume", "{session}"]),
                 ),
                 // Its shared daemon would give every later session the first master's mark.
+                // Outside a repository it could not even write a task file, unless told so.
                 Flavor::Codex => (
-                    json!(["codex", "--no-daemon", prompt]),
-                    json!(["codex", "resume", "--no-daemon", "{session}"]),
+                    json!(["codex", "--no-daemon", "--sandbox=workspace-write", prompt]),
+                    json!([
+                        "codex",
+                        "resume",
+                        "--no-daemon",
+                        "--sandbox=workspace-write",
+                        "{session}"
+                    ]),
                 ),
             };
             let text = include_str!("charter.md")

@@ -17,7 +17,7 @@ pub enum AlertKind {
     MemoryBloat,
     /// A track has two live handoffs, or an active track has an old one.
     StaleHandoff,
-    /// An agent tried what takes a person.
+    /// An agent tried what takes a person, or a master moved a branch in a role that only reads.
     GateBypass,
     /// A lease is open, and no process attends to it.
     OrphanLease,
@@ -56,7 +56,7 @@ impl AlertKind {
             }
             Self::MemoryBloat => "promote long text, and forget pointers that are stale",
             Self::StaleHandoff => "mark any other file superseded, then run `ops handoff TRACK`",
-            Self::GateBypass => "a person does it if it is wanted; otherwise it lapses after a day",
+            Self::GateBypass => "a person does or undoes it, as is wanted; it lapses after a day",
             Self::OrphanLease => "resume the run, or stop it",
             Self::ArchitectureDrift => "undo it, or have a person run `ops adopt`",
             Self::ModelDrift => {
@@ -122,7 +122,7 @@ impl Ops {
             UntrackedKnowledge => self.untracked_knowledge(state),
             MemoryBloat => self.memory_bloat(state),
             StaleHandoff => self.stale_handoffs(state),
-            GateBypass => Ok(super::probes::bypasses(state)),
+            GateBypass => self.bypasses(state),
             OrphanLease => self.orphan_leases(state),
             ArchitectureDrift => self.architecture_drift(state),
             ModelDrift => Ok(super::probes::model_drift(state)),

@@ -5,7 +5,7 @@ use super::process::{Table, until};
 use super::state::Edit;
 use super::terminal::Plain;
 use super::{Handle, Launch, Link, MASTER_MARK, Ops, Presence, Process, Result, Terminal};
-use super::{flat, joined, now};
+use super::{REFLOG_MARKER, flat, joined, now};
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Seek, SeekFrom};
 use std::{fs::File, time::Duration};
@@ -42,6 +42,9 @@ pub struct Master {
     pub transcript: Option<String>,
     /// The model that the agent says it runs.
     pub model: Option<String>,
+    /// Whether its context has been compacted since it last answered [`Ops::recall`].
+    #[serde(default)]
+    pub owes_recall: bool,
 }
 
 /// What a master may do.
@@ -146,6 +149,7 @@ impl Ops {
             handle: None,
             process: None,
             model: None,
+            owes_recall: false,
         };
         let words = if master.resumed { &program.resume } else { &program.start };
         let words = Vec::from_iter(words.iter().map(|it| it.replace("{session}", &master.session)));
@@ -182,7 +186,8 @@ impl Ops {
         settle: Duration,
     ) -> Result<(Handle, Process)> {
         // Through `env`, so that a window which a person opens beside it is not marked.
-        let command = [&["env".into(), format!("{AGENT_MARKER}={mark}")], words].concat();
+        let marks = [AGENT_MARKER, REFLOG_MARKER].map(|name| format!("{name}={mark}"));
+        let command = [&["env".into()], &marks[..], words].concat();
         let (name, variables) = (format!("workflow-{id:.8}"), &self.variables);
         let launch = Launch { name: &name, command: &command, directory: &self.root, variables };
         let handle = terminal.open(&launch)?;
@@ -202,7 +207,10 @@ impl Ops {
         let mut log = File::open(self.root.join(format!(".workflow/workflow-{id:.8}.log"))).ok()?;
         let (start, mut end) = (log.metadata().ok()?.len().saturating_sub(1500), Vec::new());
         log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut end)).ok()?;
-        Some(flat(&String::from_utf8_lossy(&end))).filter(|it| !it.is_empty())
+        // Each piece begins with a terminal's control sequence, which ends at its first letter.
+        let end = format!("m{}", String::from_utf8_lossy(&end));
+        let texts = end.split('\x1b').filter_map(|it| Some(it.split_once(char::is_alphabetic)?.1));
+        Some(flat(&Vec::from_iter(texts).join(" "))).filter(|it| !it.is_empty())
     }
 
     /// Ends a master's process, and checks that nothing else runs its session.

@@ -135,11 +135,13 @@ impl Ops {
         }
         Ok(general(found))
     }
-}
 
-pub(super) fn bypasses(state: &State) -> Findings {
-    let recent = state.attempts.iter().filter(|(_, (_, time))| !is_older(time, 1));
-    general(recent.map(|(action, (who, time))| format!("{who} tried to {action} at {time}")))
+    pub(super) fn bypasses(&self, state: &State) -> Result<Findings> {
+        let mut all = self.trespasses(state)?;
+        all.extend(state.attempts.clone());
+        let recent = all.iter().filter(|(_, (_, time))| !is_older(time, 1));
+        Ok(general(recent.map(|(what, (who, time))| format!("at {time}, {who} tried to {what}"))))
+    }
 }
 
 pub(super) fn model_drift(state: &State) -> Findings {

@@ -67,7 +67,9 @@ impl Ops {
         let is_open = |id: &String| edit.tracks.get(id).is_some_and(|it| it.state.is_open());
         let track = switch.track.or(track).filter(is_open);
         returns.extend(switch.temporary.then(|| (old.name.clone(), old.track.clone())));
-        let handoff = Some(note.clone());
+        // They are measured from the start of the role, and must not go with it.
+        let (trespasses, handoff) = (self.trespasses(&edit)?, Some(note.clone()));
+        edit.attempts.extend(trespasses);
         edit.role = Role { name, since: now(), track, returns, handoff, locked_by: old.locked_by };
         if let Some(id) = &old.track {
             self.hand_off(&mut edit, &[id], &Notes { role: Some(note), ..Notes::default() })?;

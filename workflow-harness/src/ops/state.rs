@@ -14,6 +14,9 @@ use workflow_runtime::store::{Change, Lease, RunQuery, Write, Written};
 /// An agent runtime of its own keeps the row out of every list of runs.
 const RUNTIME: &str = "agent:workflow-ops";
 
+/// What agents have tried that was not theirs to do, with who and when.
+pub(super) type Attempts = BTreeMap<String, (String, String)>;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct State {
     /// As a person adopted it. The file has no effect until then.
@@ -29,8 +32,7 @@ pub(super) struct State {
     pub lineage: Option<String>,
     pub recoveries: Vec<Recovery>,
     pub recalls: Vec<Recall>,
-    /// What agents have tried that takes a person, with who and when.
-    pub attempts: BTreeMap<String, (String, String)>,
+    pub attempts: Attempts,
     pub alerts: Vec<Alert>,
 }
 
@@ -46,6 +48,23 @@ impl State {
     /// The place of the caller among the masters.
     pub fn place(&self, caller: &Caller) -> Option<usize> {
         self.masters.iter().position(|it| matches!(caller, Caller::Master(id) if *id == it.id))
+    }
+
+    pub fn master(&self, caller: &Caller) -> Option<&Master> {
+        self.masters.get(self.place(caller)?)
+    }
+
+    /// Why the caller may change nothing, unless it is a person or the master in charge.
+    pub fn refusal(&self, caller: &Caller) -> Option<&'static str> {
+        Some(match self.master(caller).map(|it| (it.standing, it.owes_recall)) {
+            None if matches!(caller, Caller::Person(_)) => return None,
+            None => "this agent is not the master; a person starts one with `ops start`",
+            Some((Standing::Retired, _)) => "this master has been retired",
+            Some((Standing::Candidate, _)) => "pass `ops verify` before you change anything",
+            _ if self.succession.is_some() => "this master is frozen while a successor is checked",
+            Some((_, true)) => "your context was compacted; answer `ops recall` first",
+            Some((_, false)) => return None,
+        })
     }
 }
 
@@ -89,15 +108,7 @@ impl Ops {
     /// Holds the state for a person, or for the master in charge unless it is frozen.
     pub(super) fn edit(&self) -> Result<Edit<'_>> {
         let edit = self.hold()?;
-        let standing = edit.place(&self.caller).map(|place| edit.masters[place].standing);
-        Err(denied(match (&self.caller, standing) {
-            (Caller::Person(_), _) => return Ok(edit),
-            (_, Some(Standing::InCharge)) if edit.succession.is_none() => return Ok(edit),
-            (_, Some(Standing::InCharge)) => "this master is frozen while a successor is checked",
-            (_, Some(Standing::Candidate)) => "pass `ops verify` before you change anything",
-            (_, Some(Standing::Retired)) => "this master has been retired",
-            (_, None) => "this agent is not the master; a person starts one with `ops start`",
-        }))
+        edit.refusal(&self.caller).map_or(Ok(edit), |why| Err(denied(why)))
     }
 
     /// Holds the state for something that takes a person.

@@ -79,21 +79,9 @@ impl Terminal for Tmux {
         let escape =
             |word: &String| word.strip_suffix(';').map_or(word.clone(), |it| format!("{it}\\;"));
         command.args(launch.command.iter().map(escape));
-        // The pane stays just long enough to leave its last screen where `Plain` has its log.
-        let log = format!("'#{{session_path}}/.workflow/{}.log'", launch.name);
-        let keep = format!("capture-pane -J -S -20 ; save-buffer {log} ; kill-pane");
-        command.args([
-            ";",
-            "set",
-            "-p",
-            "remain-on-exit",
-            "on",
-            ";",
-            "set-hook",
-            "-p",
-            "pane-died",
-        ]);
-        let said = call(command.arg(keep), "")?;
+        // Its last words would go with the pane, so they are left where `Plain` has its log.
+        let keep = format!("tail -c 2000 > #{{q:session_path}}/.workflow/{}.log", launch.name);
+        let said = call(command.args([";", "pipe-pane", &keep]), "")?;
         let read = || {
             let (pid, rest) = said.text.lines().last()?.split_once(' ')?;
             let (daemon, address) = rest.split_once(' ')?;

@@ -2,7 +2,8 @@
 
 use super::error::{conflict, denied, invalid};
 use super::state::State;
-use super::{AlertKind, Ops, Presence, Process, Result, Track, TrackState, flat, joined, word};
+use super::{AlertKind, Master, Ops, Presence, Process, Result, Track, TrackState};
+use super::{flat, joined, word};
 use crate::supervise::{Acceptance, Capability, Plan, Publish, Report, statuses};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, fmt, sync::Arc};
@@ -225,6 +226,10 @@ impl Ops {
         }
         if state.succession.is_some() {
             return Err(conflict("nothing is dispatched during a succession"));
+        }
+        // There the run would end with the command, and could start no sandbox for its workers.
+        if state.master(&self.caller).map(Master::presence).transpose()? == Some(Presence::Gone) {
+            return Err(denied("this is in your sandbox; run the `workflow` command on its own"));
         }
         let prohibited = state.charter.prohibited(role);
         for task in &plan.tasks {

@@ -5,10 +5,6 @@ use workflow_harness::supervise::{Plan, supervise};
 
 const DISPATCH: &str = "workflow ops dispatch t tasks.toml";
 
-fn is_gone(master: &Master) -> bool {
-    master.process.as_ref().unwrap().presence().unwrap() == Presence::Gone
-}
-
 #[test]
 #[ignore = "needs tmux"]
 fn a_dispatch_outlives_a_succession() {

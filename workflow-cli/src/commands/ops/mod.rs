@@ -9,13 +9,18 @@ pub(super) use dispatch::{guard, refuse_master};
 
 use super::{Format, decide::Person};
 use crate::exit::{Exit, Failure, Outcome};
+use crate::output;
 use crate::session::{IfMissing, Session};
 use crate::text::{harmless, line};
-use crate::{file, output};
 use clap::Subcommand;
 use serde_json::json;
+use std::fs;
 use tokio::task::block_in_place;
 use workflow_harness::ops::{self, Caller, Flavor, Ops};
+
+/// Codex's sandbox hides processes, protects `.git`, and ends all that a command has started.
+const CODEX_RULE: &str = r#"prefix_rule(pattern = ["workflow", ["ops", "resume", "stop", "show"]], decision = "allow")
+"#;
 
 #[derive(clap::Args)]
 pub(crate) struct Operations {
@@ -31,7 +36,7 @@ pub(crate) struct Operations {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Make this directory a workspace, and print the hook that calls `boot`
+    /// Make this directory a workspace, and give the agent the hooks that call `boot`
     Init {
         /// The coding agent that is to be the master
         #[arg(long, value_parser = ["claude-code", "codex"], default_value = "claude-code")]
@@ -45,7 +50,7 @@ enum Command {
     },
     /// Print the least that a new master needs
     Boot {
-        /// Read a SessionStart hook's JSON from stdin, and record the session
+        /// Answer an agent's hook, whose JSON is on stdin
         #[arg(long)]
         hook: bool,
     },
@@ -86,6 +91,18 @@ fn open(session: &mut Session, by: Option<String>, missing: IfMissing) -> Outcom
     Ok(ops.variable("WORKFLOW_STORE", store))
 }
 
+/// Writes a file of the agent's in the workspace's root, unless the owner has one there.
+fn place(name: &str, text: &str) -> Outcome<()> {
+    let path = Ops::find(&std::env::current_dir()?)?.join(name);
+    if !path.exists() {
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text))?;
+        output::note(format_args!("Wrote {name}."));
+    } else if fs::read(&path)? != text.as_bytes() {
+        output::note(format_args!("{name} is left as it is. See that it has this:\n{text}"));
+    }
+    Ok(())
+}
+
 impl Operations {
     pub async fn execute(self, session: &mut Session) -> Outcome {
         let Self { by, json, command } = self;
@@ -108,20 +125,26 @@ impl Command {
                 };
                 ops.init(flavor)?;
                 let command = session.hints.command("ops boot", &[], "--hook");
-                let hook = json!({ "hooks": [{ "type": "command", "command": command }] });
-                output::note(format_args!("The charter is ops/charter.md. Add this to {file}:"));
-                output::json(&json!({ "hooks": { "SessionStart": [hook] } }))
+                let all = json!([{ "hooks": [{ "type": "command", "command": command }] }]);
+                let hooks =
+                    json!({ "SessionStart": all, "UserPromptSubmit": all, "PreToolUse": all });
+                let hooks = json!({ "hooks": hooks });
+                output::note("The charter is ops/charter.md.");
+                place(file, &format!("{hooks:#}\n"))?;
+                if flavor == Flavor::Codex {
+                    place(".codex/rules/workflow.rules", CODEX_RULE)?;
+                }
+                output::json(&hooks)
             }
             Self::Adopt { decision } => {
                 let revision = ops.adopt(decision.as_deref())?;
                 format.print(&revision, || format!("adopted the charter at {revision:.12}\n"))
             }
             Self::Boot { hook } => {
-                if hook {
-                    let unreadable = |error| Failure::usage(format!("the hook's JSON: {error}"));
-                    ops.report(serde_json::from_str(&file::json("@-")?).map_err(unreadable)?)?;
-                }
-                let text = ops.boot()?;
+                let text = match hook {
+                    true => ops.hook(&super::decide::value("the hook's input", "@-")?)?,
+                    false => ops.boot()?,
+                };
                 format.print(&text, || harmless(&text))
             }
             Self::Doctor => {

@@ -142,7 +142,7 @@ fn a_server_that_outlives_its_master_is_no_double() {
 fn failing_start(terminal: &str) {
     let it = Workspace::with(terminal, "");
     let fails = "[ -f login ] || { echo Please log$0 >&2; exit 1; }; \
-                 until [ -f late ]; do sleep 0.1; done; echo No cr''edit; exit 1; echo";
+                 until [ -f late ]; do sleep 0.1; done; printf '\\\\033[31mNo cr''edit'; exit 1; echo";
     it.replace("ops/charter.md", "\"echo", &format!("\"{fails}"));
     it.owner().adopt(None).unwrap();
     refused(it.owner().start(), "said: Please logstart");
@@ -151,9 +151,7 @@ fn failing_start(terminal: &str) {
     let master = it.owner().start().unwrap();
     it.write("late", "");
     until(|| !is_alive(&master));
-    // tmux must not linger for a pane that is dead.
-    let daemon = master.handle.unwrap().daemon;
-    until(|| daemon.as_ref().is_none_or(|it| it.presence().unwrap() == Presence::Gone));
+    until(|| it.read(&format!(".workflow/workflow-{:.8}.log", master.id)).contains("credit"));
     let findings = it.owner().recover(false).unwrap().findings.concat();
     assert!(findings.contains("it last said: No credit"), "{findings}");
 }
