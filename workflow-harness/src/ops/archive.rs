@@ -1,7 +1,6 @@
 //! Search over past sessions, which no master is given unasked.
 
-use super::error::{at, invalid};
-use super::work::with_runner;
+use super::error::{at, refuse_if};
 use super::{Ops, Result};
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -42,14 +41,19 @@ fn excerpt(value: &Value, wanted: &str) -> Option<String> {
     }
 }
 
-/// The masters' session files, and then the agent calls of the runs in the store.
-struct Stored<'a>(&'a Ops);
-
-impl Archive for Stored<'_> {
-    fn search(&self, text: &str, limit: usize) -> Result<Vec<Hit>> {
-        let (Self(ops), wanted, mut hits) = (self, text.to_lowercase(), Vec::new());
-        for path in BTreeSet::from_iter(ops.masters()?.into_iter().filter_map(|it| it.transcript)) {
-            let path = ops.root.join(path);
+impl Ops {
+    /// Searches what masters and workers have said: the masters' session files, and then the agent
+    /// calls of the runs in the store.
+    pub fn search(&self, text: &str, limit: usize) -> Result<Vec<Hit>> {
+        refuse_if!(text.trim().is_empty(), invalid, "the text to search for is empty");
+        if let Some(archive) = &self.archive {
+            return archive.search(text, limit);
+        }
+        let (wanted, mut hits) = (text.to_lowercase(), Vec::new());
+        let hit = |source, said: &Value| Some(Hit { source, excerpt: excerpt(said, &wanted)? });
+        let transcripts = self.masters()?.into_iter().filter_map(|it| it.transcript);
+        for path in BTreeSet::from_iter(transcripts) {
+            let path = self.root.join(path);
             let file = match File::open(&path) {
                 // Agents delete their old sessions.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -62,11 +66,10 @@ impl Archive for Stored<'_> {
                 let line = line.map_err(at(&path))?;
                 let value = serde_json::from_slice(&line)
                     .unwrap_or_else(|_| String::from_utf8_lossy(&line).into());
-                let hit = |excerpt| Hit { source: format!("{}:{number}", path.display()), excerpt };
-                hits.extend(excerpt(&value, &wanted).map(hit));
+                hits.extend(hit(format!("{}:{number}", path.display()), &value));
             }
         }
-        with_runner(&ops.store, &ops.runtime, async |runner| {
+        self.with_runner(async |runner| {
             for run in runner.list(RunFilter::new()).await? {
                 let mut events = runner.events_so_far(&run.id, 0);
                 while hits.len() < limit
@@ -76,25 +79,12 @@ impl Archive for Stored<'_> {
                         && finished.attempts > 0
                         && let Some(transcript) = runner.transcript(&run.id, cursor).await?
                     {
-                        let hit = |excerpt| Hit {
-                            source: format!("{} {}", run.id, finished.step.key),
-                            excerpt,
-                        };
-                        hits.extend(excerpt(&transcript, &wanted).map(hit));
+                        let source = format!("{} {}", run.id, finished.step.key);
+                        hits.extend(hit(source, &transcript));
                     }
                 }
             }
             Ok(hits)
         })
-    }
-}
-
-impl Ops {
-    /// Searches what masters and workers have said.
-    pub fn search(&self, text: &str, limit: usize) -> Result<Vec<Hit>> {
-        if text.trim().is_empty() {
-            return Err(invalid("the text to search for is empty"));
-        }
-        self.archive.as_deref().unwrap_or(&Stored(self)).search(text, limit)
     }
 }

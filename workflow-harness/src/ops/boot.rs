@@ -1,15 +1,13 @@
 //! The least that a new master needs to know.
 
-use super::error::conflict;
+use super::AlertKind::{self, ArchitectureDrift, GateBypass, ModelDrift, StaleHandoff};
+use super::error::refuse_if;
 use super::handoff::path;
 use super::state::State;
-use super::{Alert, AlertKind, Caller, Ops, Result, Standing, TrackState, bullets, joined, word};
+use super::{Alert, Caller, Ops, Result, Standing, bullets, joined, word};
 
 /// The probes that need no runs or list of processes. `doctor`'s last word stands for the rest.
-const QUICK: [AlertKind; 4] = {
-    use AlertKind::*;
-    [StaleHandoff, ArchitectureDrift, ModelDrift, GateBypass]
-};
+const QUICK: [AlertKind; 4] = [StaleHandoff, ArchitectureDrift, ModelDrift, GateBypass];
 
 /// All that a master is told after a compaction, since the rest would give the answers away.
 pub(super) const RECALL: &str = "Your context was compacted. Before you look anything up, run \
@@ -42,12 +40,12 @@ impl Ops {
         let duty = charter.roles.get(&role.name).map_or("", |it| &it.duty);
         let mut about = vec![
             format!("{}, {lock}. {duty}", role.name),
-            format!("Prohibited: {}", joined(charter.prohibited(&role.name).iter().map(word))),
+            format!("Prohibited: {}", joined(state.prohibited().iter().map(word))),
         ];
         about.extend(role.returns.last().map(|it| format!("Return to: {}", it.0)));
         about.extend(role.handoff.iter().map(|it| format!("Left from {it}")));
 
-        let active = Vec::from_iter(tracks.values().filter(|it| it.state == TrackState::Active));
+        let active = Vec::from_iter(state.active());
         let mut listed = bullets(active.iter().map(|it| format!("{}: {}", it.id, it.title)));
         let others = tracks.values().filter(|it| it.state.is_open()).count() - active.len();
         if others > 0 {
@@ -68,11 +66,9 @@ impl Ops {
             0 => same[0].to_string(),
             more => format!("{}; and {more} more", same[0]),
         });
+        let repositories = joined(&charter.repositories);
         let sections = [
-            (
-                "Charter",
-                format!("Repositories: {}\n\n{}", joined(&charter.repositories), charter.rules),
-            ),
+            ("Charter", format!("Repositories: {repositories}\n\n{}", charter.rules)),
             ("Role", bullets(about)),
             ("Active tracks", listed),
             ("Handoff", handoff),
@@ -81,16 +77,11 @@ impl Ops {
         ];
         let mut text = format!("# Workspace, at charter {:.12}\n\n{you}\n", state.revision);
         text.extend(sections.iter().map(|(title, body)| format!("\n# {title}\n\n{body}\n")));
-        if text.len() > charter.boot_bytes {
-            let sizes =
-                joined(sections.iter().map(|it| format!("{} {}", it.0.to_lowercase(), it.1.len())));
-            let (size, most) = (text.len(), charter.boot_bytes);
-            return Err(conflict(format!(
-                "the boot text is {size} bytes and `boot_bytes` is {most}: {sizes}"
-            )));
-        }
+        let sizes = joined(sections.map(|it| format!("{} {}", it.0.to_lowercase(), it.1.len())));
+        let (size, most, tasks) = (text.len(), charter.boot_bytes, include_str!("tasks.md"));
+        let over = format!("the boot text is {size} bytes and `boot_bytes` is {most}");
+        refuse_if!(size > most, conflict, "{over}: {sizes}");
         // The owner's own text has the first claim on the budget.
-        let tasks = include_str!("tasks.md");
-        Ok(if text.len() + tasks.len() < charter.boot_bytes { text + "\n" + tasks } else { text })
+        Ok(if size + tasks.len() < most { text + "\n" + tasks } else { text })
     }
 }

@@ -1,8 +1,8 @@
 //! Questions whose answers can be measured: a successor's challenge, and the recall probe.
 
-use super::error::{denied, invalid};
+use super::error::{denied, refuse_if};
 use super::state::State;
-use super::{Ops, Progress, Result, TrackState, joined, now, word};
+use super::{Ops, Progress, Result, joined, now, word};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -57,46 +57,29 @@ impl Ops {
     /// The questions whose answers differ from what is measured now.
     pub(super) fn wrong(&self, state: &State, answers: &Answers) -> Result<Vec<String>> {
         let names = QUESTIONS.map(|it| it.0);
-        if let Some(unknown) = answers.keys().find(|it| !names.contains(&it.as_str())) {
-            return Err(invalid(format!(
-                "there is no question {unknown:?}; there is {}",
-                joined(names)
-            )));
+        for name in answers.keys() {
+            let (is_unknown, all) = (!names.contains(&name.as_str()), joined(names));
+            refuse_if!(is_unknown, invalid, "there is no question {name:?}; there is {all}");
         }
-        let mut tracks = Vec::from_iter(
-            state.tracks.values().filter(|it| it.state == TrackState::Active).cloned(),
-        );
+        let mut tracks = Vec::from_iter(state.active().cloned());
         self.measure(&mut tracks)?;
-        let (mut leases, mut accepted) = (BTreeSet::new(), BTreeSet::new());
-        for work in tracks.iter().map(|it| it.work()) {
-            leases.extend(
-                work.iter().filter(|it| it.progress == Progress::Open).map(|it| it.task.clone()),
-            );
-            accepted.extend(
-                work.into_iter()
-                    .rfind(|it| it.progress == Progress::Accepted)
-                    .and_then(|it| it.commit),
-            );
-        }
+        let leases = tracks.iter().flat_map(|it| it.those(Progress::Open)).map(|it| it.task);
+        let accepted = tracks.iter().filter_map(|it| it.those(Progress::Accepted).pop()?.commit);
         let expected: [BTreeSet<String>; 6] = [
             [state.role.name.clone()].into(),
-            state.charter.prohibited(&state.role.name).iter().map(word).collect(),
+            state.prohibited().iter().map(word).collect(),
             tracks.iter().map(|it| it.id.clone()).collect(),
-            leases,
-            accepted,
+            leases.collect(),
+            accepted.collect(),
             self.heads(&tracks)?.into_values().collect(),
         ];
         let is_right = |name: &str, expected: &BTreeSet<String>| {
             let Some(answer) = answers.get(name) else { return false };
             let digits = if matches!(name, "accepted" | "heads") { 7 } else { usize::MAX };
             let plain = |it: &str| String::from_iter(it.to_lowercase().chars().take(digits));
-            let set = |items: Vec<&str>| {
-                BTreeSet::from_iter(
-                    items.into_iter().map(plain).filter(|it| !it.is_empty() && it != "none"),
-                )
-            };
-            set(answer.split([',', ' ', '\n']).collect())
-                == set(expected.iter().map(String::as_str).collect())
+            let counts = |it: &String| !it.is_empty() && it != "none";
+            BTreeSet::from_iter(answer.split([',', ' ', '\n']).map(plain).filter(counts))
+                == expected.iter().map(|it| plain(it)).filter(counts).collect()
         };
         let wrong =
             names.iter().zip(&expected).filter(|(name, expected)| !is_right(name, expected));

@@ -1,6 +1,6 @@
 //! The charter: the owner's rules and settings, and how a workspace comes to have one.
 
-use super::error::{at, conflict, invalid};
+use super::error::{at, invalid, refuse_if};
 use super::{Ops, Result, Role, check_id, joined, now, word};
 use crate::supervise::Capability::{self, Deploy, Merge, Push, Write};
 use serde::{Deserialize, Serialize};
@@ -95,23 +95,18 @@ impl Charter {
             !closed
         });
         let settings = Vec::from_iter(settings).join("\n");
-        if !closed || before.iter().any(|line| !line.trim().is_empty()) {
-            return Err(invalid("it must begin with settings between two lines of `+++`"));
-        }
+        let is_framed = closed && before.iter().all(|line| line.trim().is_empty());
+        refuse_if!(!is_framed, invalid, "it must begin with settings between two lines of `+++`");
         // The blank lines keep the numbers in errors those of the file.
         let settings = "\n".repeat(before.len() + 1) + &settings;
         let mut charter: Self = crate::files::from_toml(&settings).map_err(invalid)?;
-        if !charter.rules.is_empty() {
-            return Err(invalid("`rules` is not a setting; write them after the second `+++`"));
-        }
+        let has_rules = !charter.rules.is_empty();
+        refuse_if!(has_rules, invalid, "`rules` is no setting; write them after the second `+++`");
         charter.rules = Vec::from_iter(lines.map(str::trim_end)).join("\n").trim().into();
         charter.roles.keys().chain(charter.monitors.keys()).try_for_each(|id| check_id(id))?;
-        if charter.roles.is_empty() {
-            return Err(invalid("`roles` is empty; leave it out for the default ones"));
-        }
-        if charter.monitors.values().chain([&charter.master.start]).any(Vec::is_empty) {
-            return Err(invalid("`master.start` and each monitor need a command"));
-        }
+        refuse_if!(charter.roles.is_empty(), invalid, "`roles` is empty; leave it out instead");
+        let is_idle = charter.monitors.values().chain([&charter.master.start]).any(Vec::is_empty);
+        refuse_if!(is_idle, invalid, "`master.start` and each monitor need a command");
         charter.repositories =
             charter.repositories.iter().map(|it| inside(it)).collect::<Result<_>>()?;
         Ok(charter)
@@ -133,24 +128,14 @@ impl Charter {
             self.roles.iter().min_by_key(|(name, it)| (it.allow.len(), *name != "research"));
         least.map(|(name, _)| name.clone()).unwrap_or_default()
     }
-
-    pub fn prohibited(&self, role: &str) -> Vec<Capability> {
-        let allowed =
-            |it: &Capability| self.roles.get(role).is_some_and(|role| role.allow.contains(it));
-        CAPABILITIES.into_iter().filter(|it| !allowed(it)).collect()
-    }
 }
 
 /// A path below the workspace's root, spelled in one way.
 pub(super) fn inside(path: &str) -> Result<String> {
-    let parts =
-        Path::new(path).components().filter(|it| *it != Component::CurDir).map(|it| match it {
-            Component::Normal(name) => name.to_str(),
-            _ => None,
-        });
-    let parts: Option<Vec<_>> = parts.collect();
-    let outside = || invalid(format_args!("{path:?} is not a path below the workspace's root"));
-    parts.filter(|it| !it.is_empty()).map(|it| it.join("/")).ok_or_else(outside)
+    let parts = Vec::from_iter(Path::new(path).components().filter(|it| *it != Component::CurDir));
+    let is_below = !parts.is_empty() && parts.iter().all(|it| matches!(it, Component::Normal(_)));
+    refuse_if!(!is_below, invalid, "{path:?} is not a path below the workspace's root");
+    Ok(Vec::from_iter(parts.iter().map(|it| it.as_os_str().to_string_lossy())).join("/"))
 }
 
 impl Ops {
@@ -163,22 +148,17 @@ impl Ops {
         }
         if self.knowledge.read(FILE)?.is_none() {
             let prompt = "Run `workflow ops boot`, and do as it says.";
+            // Codex's shared daemon would give every later session the first master's mark, and
+            // outside a repository its sandbox would not let it write a task file.
+            let (alone, writes) = ("--no-daemon", "--sandbox=workspace-write");
             let (start, resume) = match flavor {
                 Flavor::ClaudeCode => (
                     json!(["claude", "--session-id", "{session}", prompt]),
                     json!(["claude", "--resume", "{session}"]),
                 ),
-                // Its shared daemon would give every later session the first master's mark.
-                // Outside a repository it could not even write a task file, unless told so.
                 Flavor::Codex => (
-                    json!(["codex", "--no-daemon", "--sandbox=workspace-write", prompt]),
-                    json!([
-                        "codex",
-                        "resume",
-                        "--no-daemon",
-                        "--sandbox=workspace-write",
-                        "{session}"
-                    ]),
+                    json!(["codex", alone, writes, prompt]),
+                    json!(["codex", "resume", alone, writes, "{session}"]),
                 ),
             };
             let text = include_str!("charter.md")
@@ -202,16 +182,11 @@ impl Ops {
         let mut edit = self.decide("adopt a charter")?;
         let charter = self.written_charter()?;
         let added = &charter.units() - &edit.charter.units();
-        let message = match decision {
-            Some(id) => {
-                self.document(id).map(|_| format!("Adopt the charter, as decided in {id}"))?
-            }
-            None if added.is_empty() => "Adopt the charter".into(),
-            None => {
-                let how = "record why with `ops memory promote`, and name that with --decision";
-                return Err(conflict(format_args!("the charter adds {}; {how}", joined(added))));
-            }
-        };
+        let (is_undecided, added) = (decision.is_none() && !added.is_empty(), joined(added));
+        let how = "record why with `ops memory promote`, and name that with --decision";
+        refuse_if!(is_undecided, conflict, "the charter adds {added}; {how}");
+        let why = decision.map(|id| self.document(id).map(|_| format!(", as decided in {id}")));
+        let message = format!("Adopt the charter{}", why.transpose()?.unwrap_or_default());
         edit.role.returns.retain(|it| charter.roles.contains_key(&it.0));
         if !charter.roles.contains_key(&edit.role.name) {
             (edit.role.name, edit.role.since) = (charter.least_role(), now());

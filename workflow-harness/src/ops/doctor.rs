@@ -1,7 +1,8 @@
 //! Alerts. Each is the result of a measurement, and nothing but another measurement clears it.
 
 use super::state::State;
-use super::{Ops, Presence, Result, Standing, now, word};
+use super::{Ops, Result, Standing, now, word};
+use AlertKind::*;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -25,48 +26,26 @@ pub enum AlertKind {
     ArchitectureDrift,
     /// The master runs another model than the charter names.
     ModelDrift,
-    /// The boot text is over its budget.
-    ContextOverload,
     /// A monitor has outlived its master.
     OrphanMonitor,
+    /// The boot text is over its budget.
+    ContextOverload,
 }
 
-impl AlertKind {
-    const ALL: [Self; 10] = {
-        use AlertKind::*;
-        [
-            DuplicateMaster,
-            UntrackedKnowledge,
-            MemoryBloat,
-            StaleHandoff,
-            GateBypass,
-            OrphanLease,
-            ArchitectureDrift,
-            ModelDrift,
-            OrphanMonitor,
-            ContextOverload,
-        ]
-    };
-
-    fn remedy(self) -> &'static str {
-        match self {
-            Self::DuplicateMaster => "see which process is the real master, and end the other",
-            Self::UntrackedKnowledge => {
-                "promote or commit it, move it to scratch/, or undo the edit"
-            }
-            Self::MemoryBloat => "promote long text, and forget pointers that are stale",
-            Self::StaleHandoff => "mark any other file superseded, then run `ops handoff TRACK`",
-            Self::GateBypass => "a person does or undoes it, as is wanted; it lapses after a day",
-            Self::OrphanLease => "resume the run, or stop it",
-            Self::ArchitectureDrift => "undo it, or have a person run `ops adopt`",
-            Self::ModelDrift => {
-                "have a person run `ops succeed`, or adopt the model in the charter"
-            }
-            Self::ContextOverload => "replace long text with pointers, or park tracks",
-            Self::OrphanMonitor => "have a person run `ops recover`",
-        }
-    }
-}
+/// Each kind in the order above, whether it takes a person, and its remedy. The size of the boot
+/// text comes last, since that text lists the others.
+const KINDS: [(AlertKind, bool, &str); 10] = [
+    (DuplicateMaster, true, "see which process is the real master, and end the other"),
+    (UntrackedKnowledge, false, "promote or commit it, move it to scratch/, or undo the edit"),
+    (MemoryBloat, false, "promote long text, and forget pointers that are stale"),
+    (StaleHandoff, false, "mark any other file superseded, then run `ops handoff TRACK`"),
+    (GateBypass, true, "a person does or undoes it, as is wanted; it lapses after a day"),
+    (OrphanLease, false, "resume the run, or stop it"),
+    (ArchitectureDrift, true, "undo it, or have a person run `ops adopt`"),
+    (ModelDrift, true, "have a person run `ops succeed`, or adopt the model in the charter"),
+    (OrphanMonitor, true, "have a person run `ops recover`"),
+    (ContextOverload, false, "replace long text with pointers, or park tracks"),
+];
 
 /// Something that was measured to be wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,15 +77,11 @@ impl Ops {
     /// Measures everything, and stores the open alerts for `boot`.
     pub fn doctor(&self) -> Result<Vec<Alert>> {
         let mut edit = self.hold()?;
-        // A master that cannot see its own process is in a sandbox, and can clear no alert on others.
-        let own = edit.place(&self.caller).map(|it| edit.masters[it].presence()).transpose()?;
-        let is_unseen = |kind| {
-            own == Some(Presence::Gone)
-                && matches!(kind, AlertKind::DuplicateMaster | AlertKind::OrphanMonitor)
-        };
+        // From a sandbox, no alert about other processes can be cleared.
+        let is_blind = edit.is_sandboxed(&self.caller)?;
+        let is_unseen = |kind| is_blind && matches!(kind, DuplicateMaster | OrphanMonitor);
         edit.alerts.retain(|it| is_unseen(it.kind));
-        // The size of the boot text comes last, since that text lists the others.
-        for kind in AlertKind::ALL.into_iter().filter(|kind| !is_unseen(*kind)) {
+        for (kind, ..) in KINDS.into_iter().filter(|it| !is_unseen(it.0)) {
             let found = self.probe(&edit, kind);
             edit.alerts.extend(found);
         }
@@ -116,7 +91,6 @@ impl Ops {
 
     /// What cannot be measured is not known to be well, so a probe's error is an alert too.
     pub(super) fn probe(&self, state: &State, kind: AlertKind) -> Vec<Alert> {
-        use AlertKind::*;
         let found = match kind {
             DuplicateMaster => self.duplicate_masters(state),
             UntrackedKnowledge => self.untracked_knowledge(state),
@@ -133,10 +107,7 @@ impl Ops {
             },
             OrphanMonitor => super::probes::orphan_monitors(state),
         };
-        let takes_a_person = matches!(
-            kind,
-            DuplicateMaster | GateBypass | ArchitectureDrift | ModelDrift | OrphanMonitor
-        );
+        let (_, takes_a_person, remedy) = KINDS[kind as usize];
         let master = state.standing(Standing::InCharge).filter(|_| !takes_a_person);
         let owner = master.map_or("owner".into(), |it| format!("master {}", state.masters[it].id));
         let found = found.unwrap_or_else(|error| vec![(None, error.to_string())]);
@@ -147,7 +118,7 @@ impl Ops {
             measured_by: self.caller.to_string(),
             measured_at: now(),
             evidence,
-            remedy: kind.remedy().into(),
+            remedy: remedy.into(),
         };
         found.into_iter().map(alert).collect()
     }

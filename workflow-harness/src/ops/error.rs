@@ -106,3 +106,13 @@ pub(super) fn denied(message: impl fmt::Display) -> Error {
 pub(super) fn conflict(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Conflict, message)
 }
+
+/// Returns the error that `$kind` makes of a formatted message, if the condition holds.
+macro_rules! refuse_if {
+    ($condition:expr, $kind:ident, $($message:tt)+) => {
+        if $condition {
+            return Err($crate::ops::error::$kind(format_args!($($message)+)));
+        }
+    };
+}
+pub(super) use refuse_if;

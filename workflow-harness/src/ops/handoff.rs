@@ -1,6 +1,6 @@
 //! A track's one handoff: what people wrote, and what can be measured.
 
-use super::error::{conflict, invalid};
+use super::error::{invalid, refuse_if};
 use super::state::{Edit, State};
 use super::{Ops, Progress, QUESTIONS, Result, Standing, Track, bullets, joined, now};
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,11 +65,8 @@ impl Handoff {
 
     /// The required sections that are empty.
     pub fn lacks(&self) -> Vec<&'static str> {
-        let has = |title: &str| {
-            self.sections
-                .iter()
-                .any(|it| it.0.eq_ignore_ascii_case(title) && !it.1.trim().is_empty())
-        };
+        let written = || self.sections.iter().filter(|it| !it.1.trim().is_empty());
+        let has = |title: &str| written().any(|it| it.0.eq_ignore_ascii_case(title));
         REQUIRED.into_iter().filter(|title| !has(title)).collect()
     }
 
@@ -116,9 +113,7 @@ impl Ops {
     /// it to be live; until then it is a draft.
     pub fn handoff(&self, id: &str, notes: &Notes) -> Result<Vec<&'static str>> {
         let mut edit = self.edit()?;
-        if !edit.track(id)?.state.is_open() {
-            return Err(conflict(format_args!("the track {id} has ended")));
-        }
+        edit.check_open(id)?;
         let lacks = self.hand_off(&mut edit, &[id], notes)?.concat();
         edit.save().map(|()| lacks)
     }
@@ -134,12 +129,9 @@ impl Ops {
             ids.iter().map(|id| edit.track(id).cloned()).collect::<Result<_>>()?;
         let live = self.live_handoffs()?;
         for id in ids {
-            if let Some((other, _)) =
-                live.get(*id).into_iter().flatten().find(|it| it.0 != path(id))
-            {
-                return Err(conflict(format!(
-                    "ops/{other} is a second live handoff of {id}; mark it superseded"
-                )));
+            for (file, _) in live.get(*id).into_iter().flatten() {
+                let twin = format!("ops/{file} is a second live handoff of {id}");
+                refuse_if!(*file != path(id), conflict, "{twin}; mark it superseded");
             }
         }
         self.measure(&mut tracks)?;
@@ -176,21 +168,15 @@ impl Ops {
         notes: &Notes,
         heads: &Heads,
     ) -> Result<Handoff> {
-        let (id, work) = (&track.id, track.work());
+        let (id, role, is) = (&track.id, &state.role.name, track.state);
         let text =
             self.knowledge.read(&path(id))?.unwrap_or_else(|| format!("# {}\n\n", track.title));
         let mut handoff = Handoff::parse(&text);
-        let those = |progress| Vec::from_iter(work.iter().filter(|it| it.progress == progress));
         let master = state.standing(Standing::InCharge).map(|it| &state.masters[it]);
         let master =
             master.map(|it| format!("generation {}, session {}", it.generation, it.session));
-        let identity = format!(
-            "Master: {}. Role: {}. Track: {}.",
-            joined(master),
-            state.role.name,
-            track.state
-        );
-        let accepted = those(Progress::Accepted);
+        let identity = format!("Master: {}. Role: {role}. Track: {is}.", joined(master));
+        let accepted = track.those(Progress::Accepted);
         let earlier = accepted.len().saturating_sub(MOST_ACCEPTED);
         let more = (earlier > 0).then(|| format!("{earlier} earlier: `ops track show {id}`"));
         let accepted = more.into_iter().chain(accepted[earlier..].iter().map(|it| it.to_string()));
@@ -200,23 +186,19 @@ impl Ops {
             ("Identity", Some(identity)),
             ("Objective", notes.objective.clone()),
             ("Accepted State", Some(bullets(accepted))),
-            ("Unaccepted State", Some(bullets(those(Progress::Unaccepted)))),
-            ("Active Leases", Some(bullets(those(Progress::Open)))),
+            ("Unaccepted State", Some(bullets(track.those(Progress::Unaccepted)))),
+            ("Active Leases", Some(bullets(track.those(Progress::Open)))),
             ("Open Questions", notes.questions.clone()),
-            (
-                "Blockers",
-                Some(bullets(track.reason.iter().map(|it| format!("{}: {it}", track.state)))),
-            ),
+            ("Blockers", Some(bullets(track.reason.iter().map(|it| format!("{is}: {it}"))))),
             ("Canonical References", Some(bullets(references))),
             ("Recovery Notes", notes.next.clone()),
             ("Prohibited Assumptions", notes.cautions.clone()),
             ("Verification Challenge", Some(challenge)),
         ];
         sections.extend(notes.role.clone().map(|note| ("Role Handoff", Some(note))));
+        let in_file = |error: super::Error| error.context(format!("ops/{}", path(id)));
         for (title, text) in sections {
-            handoff
-                .set(title, text.as_deref())
-                .map_err(|it| it.context(format!("ops/{}", path(id))))?;
+            handoff.set(title, text.as_deref()).map_err(in_file)?;
         }
         let status = match (track.state.is_open(), handoff.lacks().is_empty()) {
             (false, _) => "superseded",
@@ -248,10 +230,8 @@ impl Ops {
                 if path.join(".git").exists() { Git::at(path).commit("HEAD")? } else { None };
             Ok((name.clone(), commit.unwrap_or_else(|| "none".into())))
         };
-        BTreeSet::from_iter(tracks.into_iter().flat_map(|it| &it.repositories))
-            .into_iter()
-            .map(head)
-            .collect()
+        let names = BTreeSet::from_iter(tracks.into_iter().flat_map(|it| &it.repositories));
+        names.into_iter().map(head).collect()
     }
 }
 

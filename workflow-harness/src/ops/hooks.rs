@@ -2,7 +2,7 @@
 
 use super::error::invalid;
 use super::state::{Attempts, State};
-use super::{Ops, Result, Standing, check_id, joined, word};
+use super::{MASTER_MARK, Ops, Result, Role, Standing, check_id, joined, word};
 use crate::supervise::Capability::{self, Merge, Push, Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use workflow_agents::git::Git;
 
 /// A master has its mark in this variable too, and git then names it wherever it moves a branch.
 pub const REFLOG_MARKER: &str = "GIT_REFLOG_ACTION";
+const WRITES: [&str; 7] = ["add", "am", "apply", "cherry-pick", "commit", "reset", "revert"];
 
 /// What Claude Code and Codex tell a `SessionStart` hook.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -29,19 +30,19 @@ pub struct Hook {
 /// What a tool call plainly does, and where. No reading of a shell line finds all of it.
 fn effects(tool: &str, input: &Value, mut here: PathBuf) -> Vec<(Capability, PathBuf)> {
     let text = |name: &str| input[name].as_str().unwrap_or_default();
-    let mut files = Vec::new();
-    match tool {
-        "Write" | "Edit" | "MultiEdit" => files.push(text("file_path")),
-        "NotebookEdit" => files.push(text("notebook_path")),
+    let files = match tool {
+        "Write" | "Edit" | "MultiEdit" => vec![text("file_path")],
+        "NotebookEdit" => vec![text("notebook_path")],
+        // A patch names its files in lines such as `*** Add File: PATH`.
         "Bash" | "apply_patch" => {
             let heads = text("command").lines().filter_map(|it| it.strip_prefix("*** "));
-            files.extend(heads.filter_map(|it| Some(it.split_once(": ")?.1.trim())));
+            heads.filter_map(|it| Some(it.split_once(": ")?.1.trim())).collect()
         }
-        _ => {}
-    }
+        _ => Vec::new(),
+    };
     let mut effects = Vec::from_iter(files.into_iter().map(|it| (Write, here.join(it))));
-    for command in text("command").split([';', '&', '|', '(', ')', '\n']).filter(|_| tool == "Bash")
-    {
+    let line = if tool == "Bash" { text("command") } else { "" };
+    for command in line.split([';', '&', '|', '(', ')', '\n']) {
         let mut words = shlex::Shlex::new(command).skip_while(|it| it.contains('='));
         let (program, mut at) = (words.next().unwrap_or_default(), here.clone());
         while let Some(word) = words.next() {
@@ -51,9 +52,7 @@ fn effects(tool: &str, input: &Value, mut here: PathBuf) -> Vec<(Capability, Pat
                 ("git", "-c") => _ = words.next(),
                 ("git", "push") => effects.push((Push, at.clone())),
                 ("git", "merge" | "rebase") => effects.push((Merge, at.clone())),
-                ("git", "commit" | "cherry-pick" | "revert" | "reset" | "am" | "apply" | "add") => {
-                    effects.push((Write, at.clone()));
-                }
+                ("git", verb) if WRITES.contains(&verb) => effects.push((Write, at.clone())),
                 _ => {}
             }
             if !word.starts_with('-') {
@@ -62,11 +61,6 @@ fn effects(tool: &str, input: &Value, mut here: PathBuf) -> Vec<(Capability, Pat
         }
     }
     effects
-}
-
-/// With links and `..` resolved, as far as it exists.
-fn real(path: &Path) -> Option<PathBuf> {
-    path.ancestors().find_map(|it| it.canonicalize().ok())
 }
 
 impl Ops {
@@ -81,29 +75,33 @@ impl Ops {
         }
         let state = self.read()?;
         let Some(master) = state.master(&self.caller) else { return Ok(String::new()) };
-        let (role, prohibited) = (&state.role.name, state.charter.prohibited(&state.role.name));
+        let (role, prohibited) = (&state.role.name, state.prohibited());
         if text("hook_event_name") == "UserPromptSubmit" {
-            let line = format!(
-                "Your role is {role}. Prohibited: {}\n",
-                joined(prohibited.iter().map(word))
-            );
+            let list = joined(prohibited.iter().map(word));
+            let line = format!("Your role is {role}. Prohibited: {list}\n");
             return Ok(if master.owes_recall { super::boot::RECALL.into() } else { line });
         }
-        let unable = state.refusal(&self.caller);
-        let effects = effects(text("tool_name"), &event["tool_input"], self.root.join(text("cwd")));
-        let refusal = effects.into_iter().find_map(|(needed, path)| {
-            let holds = |it: &&String| {
-                let both = real(&path).zip(self.root.join(it).canonicalize().ok());
-                both.is_some_and(|(path, repository)| path.starts_with(repository))
-            };
-            let (name, verb) = (state.charter.repositories.iter().find(holds)?, word(needed));
-            let why = format!("the role {role} may not {verb} in {name}; ask the owner");
-            unable.map(String::from).or(prohibited.contains(&needed).then_some(why))
-        });
-        let deny = |why| json!({ "hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why });
-        Ok(refusal
-            .map(|why| json!({ "hookSpecificOutput": deny(why) }).to_string())
-            .unwrap_or_default())
+        let (input, here) = (&event["tool_input"], self.root.join(text("cwd")));
+        for (needed, path) in effects(text("tool_name"), input, here) {
+            let why = format!("the role {role} may not {} in a repository", word(needed));
+            let barred = prohibited.contains(&needed).then_some(why.as_str());
+            if let Some(why) = state.refusal(&self.caller).or(barred)
+                && self.is_guarded(&state, &path)
+            {
+                let deny = json!({ "hookEventName": "PreToolUse", "permissionDecision": "deny",
+                    "permissionDecisionReason": why });
+                return Ok(json!({ "hookSpecificOutput": deny }).to_string());
+            }
+        }
+        Ok(String::new())
+    }
+
+    /// Whether a path is in a repository, or is the root itself: Codex gives a hook that in place
+    /// of a command's own directory.
+    fn is_guarded(&self, state: &State, path: &Path) -> bool {
+        let real = path.ancestors().find_map(|it| it.canonicalize().ok()).unwrap_or_default();
+        let holds = |name| self.root.join(name).canonicalize().is_ok_and(|it| real.starts_with(it));
+        state.charter.repositories.iter().any(holds) || (real == self.root && path.exists())
     }
 
     /// Records what the calling master's agent says of its session, which a resume needs.
@@ -129,31 +127,19 @@ impl Ops {
 
     /// The branches that a master has moved in the current role, if that may not write.
     pub(super) fn trespasses(&self, state: &State) -> Result<Attempts> {
-        let (role, mut found) = (&state.role, Attempts::new());
-        if state.masters.is_empty() || !state.charter.prohibited(&role.name).contains(&Write) {
-            return Ok(found);
-        }
-        let log = [
-            "log",
-            "-g",
-            "--branches",
-            "--date=unix",
-            "--format=%gd %h %gs",
-            "--grep-reflog=^master:",
-        ];
-        for name in
-            state.charter.repositories.iter().filter(|it| self.root.join(it).join(".git").exists())
-        {
+        let (Role { name: role, since, .. }, mut found) = (&state.role, Attempts::new());
+        let log = ["log", "-g", "--branches", "--date=unix", "--format=%gd %h %gs"];
+        let only_reads = !state.masters.is_empty() && state.prohibited().contains(&Write);
+        let is_watched = |name: &&String| only_reads && self.root.join(name).join(".git").exists();
+        for name in state.charter.repositories.iter().filter(is_watched) {
             found.extend(Git::at(self.root.join(name)).text(&log)?.lines().filter_map(|line| {
                 let (branch, rest) = line.split_once("@{")?;
-                let ((seconds, _), commit) = (rest.split_once("} ")?, rest.split(' ').nth(1)?);
+                let ((seconds, rest), who) = (rest.split_once("} ")?, "the master".into());
+                let commit = rest.split_once(' ').filter(|it| it.1.starts_with(MASTER_MARK))?.0;
                 let time = UNIX_EPOCH + Duration::from_secs(seconds.parse::<u32>().ok()?.into());
                 let time = humantime::format_rfc3339_seconds(time).to_string();
-                let action = format!(
-                    "write in the role {}, and moved {branch} of {name} to {commit}",
-                    role.name
-                );
-                (time >= role.since).then(|| (action, ("the master".into(), time)))
+                let what = format!("write as {role}, and moved {branch} of {name} to {commit}");
+                (time >= *since).then_some((what, (who, time)))
             }));
         }
         Ok(found)

@@ -1,7 +1,7 @@
 //! Where lasting text is kept, with its history.
 
 use super::Result;
-use super::error::{at, invalid};
+use super::error::{at, invalid, refuse_if};
 use crate::files;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -78,9 +78,7 @@ impl Knowledge for GitFolder {
 }
 
 fn decode(bytes: &[u8]) -> Result<String> {
-    if bytes.len() as u64 > MOST_BYTES {
-        return Err(invalid("it is larger than 16 MiB"));
-    }
+    refuse_if!(bytes.len() as u64 > MOST_BYTES, invalid, "it is larger than 16 MiB");
     files::decode(bytes).map_err(invalid)
 }
 

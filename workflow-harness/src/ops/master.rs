@@ -1,6 +1,6 @@
 //! Starting and ending masters and their monitors.
 
-use super::error::{conflict, invalid, unavailable};
+use super::error::{invalid, refuse_if, unavailable};
 use super::process::{Table, until};
 use super::state::Edit;
 use super::terminal::Plain;
@@ -106,9 +106,8 @@ impl Ops {
     /// Starts the workspace's first master. It takes a person.
     pub fn start(&self) -> Result<Master> {
         let mut edit = self.decide("start a master")?;
-        if edit.standing(Standing::InCharge).is_some() {
-            return Err(conflict("there is a master already; use `ops recover` or `ops succeed`"));
-        }
+        let how = "use `ops recover` or `ops succeed`";
+        refuse_if!(edit.in_charge().is_ok(), conflict, "there is a master already; {how}");
         let master = self.launch(&mut edit, Standing::InCharge, None)?;
         self.tend_monitors(&mut edit).map(|()| master)
     }
@@ -225,10 +224,9 @@ impl Ops {
             doubles = master.doubles(all, &Table::all()?);
             Ok(doubles.is_empty())
         })?;
-        match doubles.first() {
-            Some(it) => Err(conflict(format_args!("process {} still runs its session", it.pid))),
-            None => Ok(()),
-        }
+        let pids = joined(doubles.iter().map(|it| it.pid));
+        refuse_if!(!doubles.is_empty(), conflict, "process {pids} still runs its session");
+        Ok(())
     }
 
     /// Ends the monitors of masters that are gone, and starts those that the living one lacks.

@@ -1,7 +1,7 @@
 //! Lasting knowledge, each piece in one file, and the short list of pointers to it.
 
 use super::charter::inside;
-use super::error::{conflict, invalid, missing};
+use super::error::{invalid, missing, refuse_if};
 use super::state::State;
 use super::{Ops, Result, check_id, one_line};
 use serde::Serialize;
@@ -57,11 +57,8 @@ impl Pointer {
         let line = line.trim().strip_prefix(['-', '*', '+'])?.trim_start().strip_prefix('[')?;
         let (key, rest) = line.split_once("](")?;
         let (path, summary) = rest.split_once("):")?;
-        Some(Self {
-            key: key.trim().into(),
-            path: path.trim().into(),
-            summary: summary.trim().into(),
-        })
+        let [key, path, summary] = [key, path, summary].map(|it| it.trim().into());
+        Some(Self { key, path, summary })
     }
 }
 
@@ -97,7 +94,6 @@ impl Ops {
     /// Adds a pointer to a committed file, or replaces the one with its key.
     pub fn point(&self, pointer: Pointer) -> Result<()> {
         let edit = self.edit()?;
-        let pointer = Pointer { summary: one_line("a summary", &pointer.summary)?, ..pointer };
         self.check_target(&edit, &pointer)?;
         let pointers = with(&edit, self.pointers()?, pointer)?;
         self.remember(&pointers, &[], "Update memory")
@@ -107,44 +103,31 @@ impl Ops {
     pub fn forget(&self, key: &str) -> Result<()> {
         let _edit = self.edit()?;
         let (gone, kept): (Vec<_>, _) = self.pointers()?.into_iter().partition(|it| it.key == key);
-        if gone.is_empty() {
-            return Err(missing(format_args!("there is no pointer {key:?}")));
-        }
+        refuse_if!(gone.is_empty(), missing, "there is no pointer {key:?}");
         self.remember(&kept, &[], &format!("Forget {key}"))
     }
 
     /// Commits knowledge, unless its id or nearly all of its text is there already.
-    pub fn promote(
-        &self,
-        Promotion { id, text, evidence, summary, replaces }: Promotion,
-    ) -> Result<()> {
+    pub fn promote(&self, promotion: Promotion) -> Result<()> {
+        let Promotion { id, text, evidence, summary, replaces } = promotion;
         check_id(&id)?;
         let edit = self.edit()?;
         let (evidence, own, new) =
             (one_line("the evidence", &evidence)?, path(&id), phrases(&text));
-        if new.is_empty() {
-            return Err(invalid("the text is empty"));
-        }
+        refuse_if!(new.is_empty(), invalid, "the text is empty");
         let replaced = match &replaces {
             Replaces::Nothing => None,
             Replaces::Itself => Some(self.document(&id)?),
             Replaces::Other(old) => Some(self.document(old)?),
         };
-        let paths = self.knowledge.list("knowledge")?;
-        let taken = paths.iter().find(|it| it.to_lowercase() == own.to_lowercase());
-        if let Some(taken) = taken.filter(|it| replaces != Replaces::Itself || **it != own) {
-            return Err(conflict(format_args!(
-                "ops/{taken} exists; update it, or supersede it under a new id"
-            )));
+        for it in self.knowledge.list("knowledge")? {
+            let is_updated = replaces == Replaces::Itself && it == own;
+            let is_taken = !is_updated && it.to_lowercase() == own.to_lowercase();
+            refuse_if!(is_taken, conflict, "ops/{it} exists; update it, or supersede it");
         }
-        for (other, text) in self.documents()?.iter().filter(|it| Some(&it.0) != replaced.as_ref())
-        {
-            let old = phrases(text);
-            if old.intersection(&new).count() * 10 >= new.len() * 8 {
-                return Err(conflict(format_args!(
-                    "ops/{other} says this already; update or supersede that"
-                )));
-            }
+        for (it, text) in self.documents()?.iter().filter(|it| Some(&it.0) != replaced.as_ref()) {
+            let is_copy = phrases(text).intersection(&new).count() * 10 >= new.len() * 8;
+            refuse_if!(is_copy, conflict, "ops/{it} says this already; update or supersede that");
         }
 
         let mut pointers = self.pointers()?;
@@ -154,15 +137,11 @@ impl Ops {
             pointers.retain(|it| it.path.split('#').next() != Some(&format!("ops/{old}")));
         }
         if let Some(summary) = summary {
-            let summary = one_line("a summary", &summary)?;
-            pointers = with(
-                &edit,
-                pointers,
-                Pointer { key: id.clone(), path: format!("ops/{own}"), summary },
-            )?;
+            let (key, path) = (id.clone(), format!("ops/{own}"));
+            pointers = with(&edit, pointers, Pointer { key, path, summary })?;
         }
-        self.knowledge
-            .write(&own, &format!("{}{EVIDENCE}{evidence}\n", text.trim().replace("\r\n", "\n")))?;
+        let text = text.trim().replace("\r\n", "\n");
+        self.knowledge.write(&own, &format!("{text}{EVIDENCE}{evidence}\n"))?;
         if let Some(old) = &old {
             // What people wrote there since the last commit would be lost under the stub.
             self.knowledge.commit(&[old], "Keep knowledge that is about to be superseded")?;
@@ -210,18 +189,15 @@ impl Ops {
                 }
             }
         }
-        Err(missing(format_args!(
-            "{file} is neither promoted knowledge nor committed in a repository"
-        )))
+        Err(missing(format!("{file} is neither promoted knowledge nor committed in a repository")))
     }
 }
 
 fn with(state: &State, mut pointers: Vec<Pointer>, new: Pointer) -> Result<Vec<Pointer>> {
-    if Pointer::parse(&format!("- {new}")).as_ref() != Some(&new)
-        || new.path.contains(char::is_control)
-    {
-        return Err(invalid(format_args!("{:?} cannot stand in a pointer", new.path)));
-    }
+    let new = Pointer { summary: one_line("a summary", &new.summary)?, ..new };
+    let fits = Pointer::parse(&format!("- {new}")).as_ref() == Some(&new)
+        && !new.path.contains(char::is_control);
+    refuse_if!(!fits, invalid, "{:?} cannot stand in a pointer", new.path);
     pointers.retain(|it| it.key != new.key);
     pointers.push(new);
     check(state, &pointers).map(|()| pointers)
@@ -230,21 +206,13 @@ fn with(state: &State, mut pointers: Vec<Pointer>, new: Pointer) -> Result<Vec<P
 /// Checks that memory is still a short list of short pointers.
 pub(super) fn check(state: &State, pointers: &[Pointer]) -> Result<()> {
     let (most, mut keys, mut paths) = (state.charter.pointers, BTreeSet::new(), BTreeSet::new());
-    if pointers.len() > most {
-        return Err(conflict(format_args!("memory holds at most {most} pointers; forget one")));
-    }
+    refuse_if!(pointers.len() > most, conflict, "memory holds at most {most} pointers; forget one");
     for Pointer { key, path, summary } in pointers {
         check_id(key)?;
-        if summary.chars().count() > MOST_SUMMARY {
-            return Err(invalid(format!(
-                "the summary of {key} is over {MOST_SUMMARY} characters; promote the text"
-            )));
-        }
-        if !keys.insert(key) || !paths.insert(path) {
-            return Err(conflict(format_args!(
-                "two pointers have the key {key} or the path {path}"
-            )));
-        }
+        let (is_long, how) = (summary.chars().count() > MOST_SUMMARY, "promote the text");
+        refuse_if!(is_long, invalid, "{key}: its summary is over {MOST_SUMMARY} characters; {how}");
+        let is_new = keys.insert(key) && paths.insert(path);
+        refuse_if!(!is_new, conflict, "two pointers have the key {key} or the path {path}");
     }
     Ok(())
 }

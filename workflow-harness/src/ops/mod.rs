@@ -58,7 +58,7 @@ pub use terminal::{Handle, Launch, Link, Terminal};
 pub use track::{Track, TrackState};
 pub use work::{Progress, Work};
 
-use error::invalid;
+use error::{invalid, refuse_if};
 use std::path::{Path, PathBuf};
 use std::{collections::BTreeMap, ffi::OsString, fmt, sync::Arc, time::SystemTime};
 use workflow_runtime::ext::AGENT_MARKER;
@@ -205,13 +205,10 @@ fn flat(text: &str) -> String {
 }
 
 fn one_line(what: &str, text: &str) -> Result<String> {
-    match flat(text) {
-        line if line.is_empty() => Err(invalid(format_args!("{what} is missing"))),
-        line if line.chars().count() > 1000 => {
-            Err(invalid(format_args!("{what} is over 1000 characters; point to a file instead")))
-        }
-        line => Ok(line),
-    }
+    let (line, how) = (flat(text), "point to a file instead");
+    refuse_if!(line.is_empty(), invalid, "{what} is missing");
+    refuse_if!(line.chars().count() > 1000, invalid, "{what} is over 1000 characters; {how}");
+    Ok(line)
 }
 
 fn joined<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {

@@ -1,7 +1,8 @@
 //! The measurements behind the alerts. None changes anything.
 
 use super::knowledge::markdown;
-use super::process::Table;
+use super::master::Monitor;
+use super::process::{Process, Table};
 use super::state::State;
 use super::{FOLDER, Ops, Presence, Result, Standing, TrackState};
 use super::{charter, handoff, is_older, joined, memory, succession};
@@ -26,19 +27,15 @@ impl Ops {
         let (table, mut found) = (Table::all()?, Vec::new());
         let latest = BTreeMap::from_iter(state.masters.iter().map(|it| (&it.session, it)));
         for (session, master) in latest {
-            let doubles = master.doubles(&state.masters, &table).into_iter();
-            found.extend(
-                doubles.map(|it| format!("process {} also runs the session {session}", it.pid)),
-            );
+            let doubles = master.doubles(&state.masters, &table).into_iter().map(|it| it.pid);
+            found.extend(doubles.map(|it| format!("process {it} also runs the session {session}")));
         }
         for master in state.masters.iter().filter(|it| it.standing == Standing::Retired) {
-            if let Some(process) = &master.process
-                && process.presence()? == Presence::Alive
+            if let Some(Process { pid, .. }) = &master.process
+                && master.presence()? == Presence::Alive
             {
-                found.push(format!(
-                    "retired generation {} lives as process {}",
-                    master.generation, process.pid
-                ));
+                let generation = master.generation;
+                found.push(format!("retired generation {generation} lives as process {pid}"));
             }
         }
         Ok(general(found))
@@ -62,12 +59,9 @@ impl Ops {
         strays.extend(inner.map(|it| format!("ops/{it}")));
         let mut found =
             Vec::from_iter(strays.iter().map(|it| format!("{it} is not where knowledge is kept")));
-        let loose = self
-            .knowledge
-            .uncommitted()?
-            .into_iter()
-            .filter(|it| is_placed(it) && it != charter::FILE);
-        found.extend(loose.map(|it| format!("ops/{it} is not committed")));
+        let mut loose = self.knowledge.uncommitted()?;
+        loose.retain(|it| is_placed(it) && it != charter::FILE);
+        found.extend(loose.iter().map(|it| format!("ops/{it} is not committed")));
         let mut seen = BTreeMap::new();
         for (path, text) in self.documents()? {
             let first = seen.insert(memory::phrases(&text), path.clone());
@@ -80,10 +74,9 @@ impl Ops {
     pub(super) fn memory_bloat(&self, state: &State) -> Result<Findings> {
         let pointers = self.pointers()?;
         memory::check(state, &pointers)?;
-        let broken = pointers
-            .iter()
-            .filter_map(|it| Some(self.check_target(state, it).err()?.context(&it.key)));
-        Ok(general(broken.map(|it| it.to_string())))
+        let fault =
+            |it: &memory::Pointer| Some(self.check_target(state, it).err()?.context(&it.key));
+        Ok(general(pointers.iter().filter_map(fault).map(|it| it.to_string())))
     }
 
     pub(super) fn stale_handoffs(&self, state: &State) -> Result<Findings> {
@@ -92,10 +85,8 @@ impl Ops {
             let is_active = state.tracks.get(&id).is_some_and(|it| it.state == TrackState::Active);
             let measured = live[0].1.field("Measured").unwrap_or("an unknown time");
             let evidence = if live.iter().any(|it| it.0 != handoff::path(&id)) {
-                format!(
-                    "{id} has a live handoff outside its own file: {}",
-                    joined(live.iter().map(|it| &it.0))
-                )
+                let files = joined(live.iter().map(|it| &it.0));
+                format!("{id} has a live handoff outside its own file: {files}")
             } else if is_active && is_older(measured, days) {
                 format!("the handoff of {id} dates from {measured}, over {days} days ago")
             } else {
@@ -111,12 +102,11 @@ impl Ops {
             Vec::from_iter(state.tracks.values().filter(|it| it.state.is_open()).cloned());
         self.measure(&mut tracks)?;
         let mut found = Vec::new();
-        for track in tracks {
-            let orphans =
-                track.dispatches.iter().filter(|it| it.state == Some(RunState::Interrupted));
-            let evidence =
-                orphans.map(|it| format!("the run {} is unfinished and has no process", it.run));
-            found.extend(evidence.map(|it| (Some(track.id.clone()), it)));
+        for track in &tracks {
+            for it in track.dispatches.iter().filter(|it| it.state == Some(RunState::Interrupted)) {
+                let evidence = format!("the run {} is unfinished and has no process", it.run);
+                found.push((Some(track.id.clone()), evidence));
+            }
         }
         Ok(found)
     }
@@ -124,16 +114,9 @@ impl Ops {
     pub(super) fn architecture_drift(&self, state: &State) -> Result<Findings> {
         let adopted = &state.charter;
         let new = &(&self.repositories()? - &adopted.repositories) - &adopted.ignore;
-        let mut found = Vec::from_iter(
-            new.iter().map(|it| format!("the repository {it} is not in the charter")),
-        );
-        if self.written_charter()? != *adopted {
-            found.push(format!(
-                "ops/charter.md differs from the adopted revision {:.12}",
-                state.revision
-            ));
-        }
-        Ok(general(found))
+        let new = new.iter().map(|it| format!("the repository {it} is not in the charter"));
+        let edit = format!("ops/charter.md differs from what was adopted: {:.12}", state.revision);
+        Ok(general(new.chain((self.written_charter()? != *adopted).then_some(edit))))
     }
 
     pub(super) fn bypasses(&self, state: &State) -> Result<Findings> {
@@ -146,29 +129,18 @@ impl Ops {
 
 pub(super) fn model_drift(state: &State) -> Findings {
     let seen = state.standing(Standing::InCharge).and_then(|it| state.masters[it].model.as_ref());
-    let drift = seen
-        .zip(state.charter.master.model.as_ref())
-        .filter(|(seen, named)| !seen.contains(*named));
-    general(
-        drift.map(|(seen, named)| format!("the master runs {seen}, and the charter names {named}")),
-    )
+    let both = seen.zip(state.charter.master.model.as_ref());
+    let drift = both.filter(|(seen, named)| !seen.contains(*named));
+    general(drift.map(|(seen, it)| format!("the master runs {seen}, and the charter names {it}")))
 }
 
 pub(super) fn orphan_monitors(state: &State) -> Result<Findings> {
     let mut found = Vec::new();
-    for monitor in &state.monitors {
-        let owner = state
-            .masters
-            .iter()
-            .find(|it| it.id == monitor.owner && it.standing != Standing::Retired);
-        let owner = owner.map(|it| it.presence()).transpose()?;
-        if owner.is_none_or(|it| it == Presence::Gone)
-            && monitor.process.presence()? != Presence::Gone
-        {
-            let (name, pid) = (&monitor.name, monitor.process.pid);
-            found.push(format!(
-                "the monitor {name} lives as process {pid}, and its master does not"
-            ));
+    for Monitor { name, owner, process: process @ Process { pid, .. } } in &state.monitors {
+        let mut acting = state.masters.iter().filter(|it| it.standing != Standing::Retired);
+        let owner = acting.find(|it| it.id == *owner).map(|it| it.presence()).transpose()?;
+        if owner.is_none_or(|it| it == Presence::Gone) && process.presence()? != Presence::Gone {
+            found.push(format!("the monitor {name} lives as process {pid} without its master"));
         }
     }
     Ok(general(found))

@@ -1,6 +1,6 @@
 //! Tells whether a process is the one on record, and ends only that one.
 
-use super::error::{conflict, unavailable};
+use super::error::{refuse_if, unavailable};
 use super::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Seek, Write};
@@ -61,15 +61,11 @@ impl Table {
 
     fn get(&self, pid: u32) -> Option<Process> {
         let process = self.0.process(Pid::from_u32(pid))?;
-        (!matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead)).then(|| {
-            Process {
-                pid,
-                started: process.start_time(),
-                command: process.cmd().iter().map(|it| it.to_string_lossy().into()).collect(),
-                directory: process.cwd().map(|it| it.to_string_lossy().into()).unwrap_or_default(),
-                machine: machine(),
-            }
-        })
+        let has_ended = matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead);
+        let command = process.cmd().iter().map(|it| it.to_string_lossy().into()).collect();
+        let directory = process.cwd().map(|it| it.to_string_lossy().into()).unwrap_or_default();
+        let started = process.start_time();
+        (!has_ended).then(|| Process { pid, started, command, directory, machine: machine() })
     }
 
     /// The process and its ancestors.
@@ -136,12 +132,8 @@ impl Process {
 
     /// Ends it and sees that it has ended. In doubt it sends nothing.
     pub(super) fn end(&self) -> Result<()> {
-        let pid = self.pid;
-        if self.presence()? == Presence::Unclear {
-            return Err(conflict(format!(
-                "process {pid} may not be the one on record; end it yourself"
-            )));
-        }
+        let (pid, is_unclear) = (self.pid, self.presence()? == Presence::Unclear);
+        refuse_if!(is_unclear, conflict, "process {pid} may be another by now; end it yourself");
         for signal in [Signal::Term, Signal::Kill] {
             self.signal(signal)?;
             if until(GRACE, || Ok(self.presence()? == Presence::Gone))? {

@@ -1,9 +1,9 @@
 //! The ladder from "the master seems to be missing" to the least that has to be done about it.
 
-use super::error::conflict;
 use super::process::Table;
 use super::state::Edit;
-use super::{Link, Master, Ops, Presence, Result, Standing, now};
+use super::{Link, Master, Ops, Presence::*, Process, Result, Standing, now};
+use Recovered::{HumanRequired, Reattached, Reconstructed, Resumed, SuccessorSpawned};
 use serde::{Deserialize, Serialize};
 
 /// How a recovery ended.
@@ -22,7 +22,7 @@ pub enum Recovered {
     HumanRequired,
 }
 
-/// The record of a recovery.
+/// What a recovery found and did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Recovery {
@@ -40,9 +40,6 @@ pub struct Recovery {
     pub at: String,
 }
 
-/// How many recoveries the store keeps. The masters that they started are all kept.
-const KEPT: usize = 50;
-
 impl Ops {
     /// Finds the master, or replaces one that is proven gone. It takes a person, who with
     /// `is_gone` vouches for a master whose process cannot be identified.
@@ -51,16 +48,11 @@ impl Ops {
         let mut findings = Vec::new();
         let (outcome, rung, master) = self.climb(&mut edit, is_gone, &mut findings)?;
         let attach = master.and_then(|it| self.attach(&it));
-        let recovery =
-            Recovery { outcome, rung, findings, attach, by: self.caller.to_string(), at: now() };
-        let excess = edit.recoveries.len().saturating_sub(KEPT - 1);
-        edit.recoveries.drain(..excess);
-        edit.recoveries.push(recovery.clone());
         match outcome {
-            Recovered::HumanRequired => edit.save()?,
+            HumanRequired => edit.save()?,
             _ => self.tend_monitors(&mut edit)?,
         }
-        Ok(recovery)
+        Ok(Recovery { outcome, rung, findings, attach, by: self.caller.to_string(), at: now() })
     }
 
     fn climb(
@@ -69,15 +61,14 @@ impl Ops {
         is_gone: bool,
         found: &mut Vec<String>,
     ) -> Result<(Recovered, u8, Option<Master>)> {
-        let place = edit.standing(Standing::InCharge);
-        let place = place.ok_or_else(|| conflict("there is no master yet; use `ops start`"))?;
+        let place = edit.in_charge()?;
         for standing in [Standing::Candidate, Standing::InCharge] {
             let Some(at) = edit.standing(standing) else { continue };
             let master = edit.masters[at].clone();
             if let Some((outcome, rung)) = self.look(&edit.masters, at, is_gone, found)? {
-                return Ok((outcome, rung, (outcome == Recovered::Reattached).then_some(master)));
+                return Ok((outcome, rung, (outcome == Reattached).then_some(master)));
             }
-            if master.presence()? == Presence::Unclear {
+            if master.presence()? == Unclear {
                 // On a person's word. Whatever has that id now must never be signalled.
                 edit.masters[at].process = None;
             }
@@ -98,12 +89,12 @@ impl Ops {
             match self.launch(edit, Standing::InCharge, Some(place)) {
                 Ok(resumed) => {
                     found.push(format!("R4: the session {} is resumed", resumed.session));
-                    return Ok((Recovered::Resumed, 4, Some(resumed)));
+                    return Ok((Resumed, 4, Some(resumed)));
                 }
                 Err(error) => {
                     // A launcher that ends at once may have left the agent running.
                     found.push(format!("R4: {error}; recover again to go on"));
-                    return Ok((Recovered::HumanRequired, 4, None));
+                    return Ok((HumanRequired, 4, None));
                 }
             }
         }
@@ -112,11 +103,11 @@ impl Ops {
         if lacking.is_empty() {
             found.push("R5: each active track has a live handoff".into());
             let successor = self.call_successor(edit, format!("recovery ({})", self.caller))?;
-            return Ok((Recovered::SuccessorSpawned, 5, Some(successor)));
+            return Ok((SuccessorSpawned, 5, Some(successor)));
         }
         found.extend(lacking.iter().map(|it| format!("R5: the handoff of {it}")));
         found.push("R6: drafts are in ops/handoffs; complete them, and recover again".into());
-        Ok((Recovered::Reconstructed, 6, None))
+        Ok((Reconstructed, 6, None))
     }
 
     /// R0 to R3, which start and end nothing. `None` says that the master is proven gone.
@@ -128,16 +119,10 @@ impl Ops {
         found: &mut Vec<String>,
     ) -> Result<Option<(Recovered, u8)>> {
         let master = &all[place];
-        let mut settle = |rung: u8, outcome, finding: String| {
-            found.push(format!("R{rung}: {finding}"));
-            Ok(Some((outcome, rung)))
-        };
         let (who, mut link) = (format!("generation {}", master.generation), self.link(master)?);
-        let doubles = master.doubles(all, &Table::all()?);
-        if let Some(double) = doubles.first() {
-            let finding =
-                format!("process {} runs the session {} unrecorded", double.pid, master.session);
-            return settle(3, Recovered::HumanRequired, finding);
+        if let Some(Process { pid, .. }) = master.doubles(all, &Table::all()?).first() {
+            found.push(format!("R3: process {pid} runs the session {} unrecorded", master.session));
+            return Ok(Some((HumanRequired, 3)));
         }
         let was_unreachable = link == Link::Unreachable;
         if let Some(handle) = master.handle.as_ref().filter(|_| was_unreachable) {
@@ -145,34 +130,28 @@ impl Ops {
             link = self.link(master)?;
         }
         let pid = master.process.as_ref().map_or("unknown".into(), |it| it.pid.to_string());
-        match (link, master.presence()?) {
+        let (outcome, rung, finding) = match (link, master.presence()?) {
             (Link::Attached | Link::Detached, _) if was_unreachable => {
-                settle(2, Recovered::Reattached, format!("the daemon of {who} answers again"))
+                (Reattached, 2, format!("the daemon of {who} answers again"))
             }
-            (Link::Attached, _) => {
-                settle(0, Recovered::Reattached, format!("a client is attached to {who}"))
+            (Link::Attached, _) => (Reattached, 0, format!("a client is attached to {who}")),
+            (Link::Detached, _) => (Reattached, 1, format!("the terminal of {who} lives")),
+            (Link::Headless, Alive) => (Reattached, 3, format!("{who} lives as process {pid}")),
+            (_, Alive) => {
+                let how = "end it, or succeed it";
+                (HumanRequired, 3, format!("{who} lives as process {pid} with no terminal; {how}"))
             }
-            (Link::Detached, _) => {
-                settle(1, Recovered::Reattached, format!("the terminal of {who} lives"))
-            }
-            (Link::Headless, Presence::Alive) => {
-                settle(3, Recovered::Reattached, format!("{who} lives as process {pid}"))
-            }
-            (_, Presence::Alive) => {
-                let finding =
-                    format!("{who} lives as process {pid} with no terminal; end it, or succeed it");
-                settle(3, Recovered::HumanRequired, finding)
-            }
-            (_, Presence::Unclear) if !is_gone => {
-                let finding =
-                    format!("process {pid} may or may not be {who}; if it is not, add --gone");
-                settle(3, Recovered::HumanRequired, finding)
+            (_, Unclear) if !is_gone => {
+                let how = "if it is not, add --gone";
+                (HumanRequired, 3, format!("process {pid} may or may not be {who}; {how}"))
             }
             _ => {
                 found.push(format!("R0-R3: {who} has no terminal and no process"));
                 found.extend(self.last_words(&master.id).map(|it| format!("it last said: {it}")));
-                Ok(None)
+                return Ok(None);
             }
-        }
+        };
+        found.push(format!("R{rung}: {finding}"));
+        Ok(Some((outcome, rung)))
     }
 }

@@ -1,6 +1,6 @@
 //! The one role that the master acts in.
 
-use super::error::{conflict, missing};
+use super::error::{conflict, refuse_if};
 use super::state::Edit;
 use super::{Notes, Ops, Result, joined, now, one_line};
 use serde::{Deserialize, Serialize};
@@ -51,19 +51,13 @@ impl Ops {
             Some(name) => (name, old.track.clone()),
             None => returns.pop().ok_or_else(|| conflict("there is no role to return to"))?,
         };
-        if !edit.charter.roles.contains_key(&name) {
-            let known = joined(edit.charter.roles.keys());
-            return Err(missing(format_args!("there is no role {name:?}; there is {known}")));
-        }
+        let (is_known, all) = (edit.charter.roles.contains_key(&name), edit.charter.roles.keys());
+        refuse_if!(!is_known, missing, "there is no role {name:?}; there is {}", joined(all));
         if old.locked_by.is_some() && name != old.name {
             edit.require_person(&format!("change the locked role to {name}"))?;
         }
         let note = format!("{}: {}", old.name, one_line("the role's handoff", &switch.handoff)?);
-        if let Some(id) = &switch.track
-            && !edit.track(id)?.state.is_open()
-        {
-            return Err(conflict(format_args!("the track {id} has ended")));
-        }
+        switch.track.iter().try_for_each(|id| edit.check_open(id))?;
         let is_open = |id: &String| edit.tracks.get(id).is_some_and(|it| it.state.is_open());
         let track = switch.track.or(track).filter(is_open);
         returns.extend(switch.temporary.then(|| (old.name.clone(), old.track.clone())));

@@ -1,10 +1,11 @@
 //! The running state: one row of the store, and who may change it.
 
-use super::charter::Charter;
-use super::error::{at, conflict, denied, missing, unavailable};
+use super::charter::{CAPABILITIES, Charter};
+use super::error::{at, conflict, denied, missing, refuse_if, unavailable};
 use super::master::Monitor;
 use super::succession::Succession;
-use super::{Alert, Caller, Master, Ops, Recall, Recovery, Result, Role, Standing, Track, now};
+use super::{Alert, Caller, Master, Ops, Recall, Result, Role, Standing, Track, now};
+use crate::supervise::Capability;
 use serde::{Deserialize, Serialize};
 use std::ops::{Deref, DerefMut};
 use std::{collections::BTreeMap, fs, fs::File};
@@ -30,7 +31,6 @@ pub(super) struct State {
     pub succession: Option<Succession>,
     /// The revision that the latest lineage entry made.
     pub lineage: Option<String>,
-    pub recoveries: Vec<Recovery>,
     pub recalls: Vec<Recall>,
     pub attempts: Attempts,
     pub alerts: Vec<Alert>,
@@ -41,8 +41,29 @@ impl State {
         self.tracks.get(id).ok_or_else(|| missing(format_args!("there is no track {id:?}")))
     }
 
+    pub fn check_open(&self, id: &str) -> Result<()> {
+        refuse_if!(!self.track(id)?.state.is_open(), conflict, "the track {id} has ended");
+        Ok(())
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &Track> {
+        self.tracks.values().filter(|it| it.state == super::TrackState::Active)
+    }
+
+    /// What the current role may not do.
+    pub fn prohibited(&self) -> Vec<Capability> {
+        let role = self.charter.roles.get(&self.role.name);
+        let allows = |it: &Capability| role.is_some_and(|role| role.allow.contains(it));
+        CAPABILITIES.into_iter().filter(|it| !allows(it)).collect()
+    }
+
     pub fn standing(&self, standing: Standing) -> Option<usize> {
         self.masters.iter().rposition(|master| master.standing == standing)
+    }
+
+    pub fn in_charge(&self) -> Result<usize> {
+        let place = self.standing(Standing::InCharge);
+        place.ok_or_else(|| conflict("there is no master yet; use `ops start`"))
     }
 
     /// The place of the caller among the masters.
@@ -52,6 +73,11 @@ impl State {
 
     pub fn master(&self, caller: &Caller) -> Option<&Master> {
         self.masters.get(self.place(caller)?)
+    }
+
+    /// Whether the caller is a master that cannot see its own process.
+    pub fn is_sandboxed(&self, caller: &Caller) -> Result<bool> {
+        Ok(self.master(caller).map(Master::presence).transpose()? == Some(super::Presence::Gone))
     }
 
     /// Why the caller may change nothing, unless it is a person or the master in charge.

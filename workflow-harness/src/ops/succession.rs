@@ -1,8 +1,8 @@
 //! Handing the workspace to a new master, and the lineage that records it.
 
-use super::error::{conflict, denied};
+use super::error::{conflict, denied, refuse_if};
 use super::state::{Edit, State};
-use super::{Answers, Master, Notes, Ops, Presence, Result, Standing, TrackState};
+use super::{Answers, Master, Notes, Ops, Presence, Result, Standing};
 use super::{bullets, joined, now, one_line};
 use serde::{Deserialize, Serialize};
 
@@ -29,51 +29,37 @@ impl Ops {
             None => {}
         }
         let reason = one_line("a reason", reason)?;
-        let place = edit.standing(Standing::InCharge);
-        let place = place.ok_or_else(|| conflict("there is no master yet; use `ops start`"))?;
-        if edit.masters[place].process.is_none() {
-            return Err(conflict("it is not known whether the master runs; use `ops recover`"));
-        }
+        let is_known = edit.masters[edit.in_charge()?].process.is_some();
+        refuse_if!(!is_known, conflict, "the master may or may not run; use `ops recover`");
         self.intact_lineage(&edit)?;
         let lacking = self.hand_off_all(&mut edit)?;
-        if !lacking.is_empty() {
-            return Err(conflict(format!("write these handoffs first: {}", lacking.join("; "))));
-        }
+        refuse_if!(!lacking.is_empty(), conflict, "write handoffs first: {}", lacking.join("; "));
         self.call_successor(&mut edit, format!("{reason} ({})", self.caller))
     }
 
     /// Checks the calling successor's answers. If all are right, its predecessor is retired.
     pub fn verify(&self, answers: &Answers) -> Result<Master> {
         let mut edit = self.hold()?;
-        let place =
-            edit.place(&self.caller).filter(|it| edit.masters[*it].standing == Standing::Candidate);
-        let Some((place, mut succession)) = place.zip(edit.succession.clone()) else {
-            return Err(denied("only the successor answers the challenge"));
-        };
+        let is_it = edit.master(&self.caller).is_some_and(|it| it.standing == Standing::Candidate);
+        let succession = edit.succession.clone().filter(|_| is_it);
+        let mut succession = succession.ok_or_else(|| denied("only the successor answers this"))?;
         let wrong = self.wrong(&edit, answers)?;
         succession.missed.extend(wrong.iter().cloned());
         succession.passed = wrong.is_empty();
         edit.succession = Some(succession);
         edit.save()?;
-        if !wrong.is_empty() {
-            let how = "the predecessor stays; read the handoffs and git, and answer again";
-            return Err(conflict(format_args!("wrong or missing: {}; {how}", joined(wrong))));
-        }
+        let how = "the predecessor stays; read the handoffs and git, and answer again";
+        refuse_if!(!wrong.is_empty(), conflict, "wrong or missing: {}; {how}", joined(wrong));
         // From a sandbox with its own list of processes, the predecessor would only seem gone.
-        if edit.masters[place].presence()? == Presence::Gone {
-            return Err(conflict(
-                "you have passed, but see no processes; have a person run `ops succeed`",
-            ));
-        }
+        let how = "but see no processes; have a person run `ops succeed`";
+        refuse_if!(edit.is_sandboxed(&self.caller)?, conflict, "you have passed, {how}");
         self.take_over(&mut edit)
     }
 
     /// Ends the successor, records the failure and lets the predecessor act again. It takes a person.
     pub fn abort_succession(&self) -> Result<()> {
         let mut edit = self.decide("abort a succession")?;
-        if edit.succession.is_none() {
-            return Err(conflict("no succession is under way"));
-        }
+        refuse_if!(edit.succession.is_none(), conflict, "no succession is under way");
         if let Some(place) = edit.standing(Standing::Candidate) {
             self.end(&edit.masters, place)?;
         }
@@ -96,8 +82,7 @@ impl Ops {
 
     /// Updates the handoffs of the active tracks, and says what any of them lacks.
     pub(super) fn hand_off_all(&self, edit: &mut Edit) -> Result<Vec<String>> {
-        let active = edit.tracks.values().filter(|it| it.state == TrackState::Active);
-        let ids = Vec::from_iter(active.map(|it| it.id.clone()));
+        let ids = Vec::from_iter(edit.active().map(|it| it.id.clone()));
         let ids = Vec::from_iter(ids.iter().map(String::as_str));
         let lacks = self.hand_off(edit, &ids, &Notes::default())?;
         let lacking = ids.iter().zip(lacks).filter(|(_, lacks)| !lacks.is_empty());
@@ -118,9 +103,8 @@ impl Ops {
     pub(super) fn take_over(&self, edit: &mut Edit) -> Result<Master> {
         let places = edit.standing(Standing::InCharge).zip(edit.standing(Standing::Candidate));
         let (old, new) = places.ok_or_else(|| conflict("no succession is under way"))?;
-        if edit.masters[new].presence()? == Presence::Gone {
-            return Err(conflict("the successor has ended; abort the succession"));
-        }
+        let has_ended = edit.masters[new].presence()? == Presence::Gone;
+        refuse_if!(has_ended, conflict, "the successor has ended; abort the succession");
         self.intact_lineage(edit)?;
         let unretired = "the predecessor is not retired; a person can try again with `ops succeed`";
         self.end(&edit.masters, old).map_err(|error| error.context(unretired))?;
@@ -133,29 +117,24 @@ impl Ops {
         let places = edit.standing(Standing::InCharge).zip(edit.standing(Standing::Candidate));
         if let Some(((old, new), succession)) = places.zip(edit.succession.take()) {
             let (parent, successor) = (&edit.masters[old], &edit.masters[new]);
-            let open = Vec::from_iter(
-                edit.tracks.values().filter(|it| it.state.is_open()).map(|it| &it.id),
-            );
+            let open = edit.tracks.values().filter(|it| it.state.is_open());
+            let open = Vec::from_iter(open.map(|it| &it.id));
             let verification = match (passed, succession.missed.is_empty()) {
                 (true, true) => "PASS",
                 (true, false) => "PARTIAL",
                 (false, _) => "FAILED",
             };
             let retired = if passed { now() } else { "never".into() };
+            let time = format!("requested {}, predecessor retired {retired}", succession.requested);
+            let sources = format!("charter {:.12}, live handoffs, store, git", edit.revision);
             let fields = [
                 ("generation", successor.generation.to_string()),
                 ("parent_session", parent.session.clone()),
                 ("successor_session", successor.session.clone()),
-                (
-                    "timestamp",
-                    format!("requested {}, predecessor retired {retired}", succession.requested),
-                ),
+                ("timestamp", time),
                 ("inherited_role", edit.role.name.clone()),
                 ("succession_reason", succession.reason),
-                (
-                    "recovery_sources",
-                    format!("charter {:.12}, live handoffs, store, git", edit.revision),
-                ),
+                ("recovery_sources", sources),
                 ("inherited_open_tracks", format!("{} ({})", open.len(), joined(&open))),
                 ("verification", verification.into()),
                 ("context_loss_summary", format!("wrong answers: {}", joined(&succession.missed))),
@@ -164,10 +143,9 @@ impl Ops {
             let title = format!("## Generation {} ({})", successor.generation, successor.id);
             let fields = bullets(fields.iter().map(|(name, value)| format!("{name}: {value}")));
             self.append(edit, &format!("{title}\n\n{fields}\n"))?;
-            edit.masters[new].standing =
-                if passed { Standing::InCharge } else { Standing::Retired };
-            edit.masters[old].standing =
-                if passed { Standing::Retired } else { Standing::InCharge };
+            let (stays, goes) = if passed { (new, old) } else { (old, new) };
+            edit.masters[stays].standing = Standing::InCharge;
+            edit.masters[goes].standing = Standing::Retired;
         }
         edit.save()
     }
@@ -188,13 +166,10 @@ impl Ops {
     /// The lineage, if it still begins with all that was recorded.
     pub(super) fn intact_lineage(&self, state: &State) -> Result<String> {
         let text = self.lineage()?;
-        match &state.lineage {
-            Some(revision) if !text.starts_with(&self.knowledge.read_at(revision, LINEAGE)?) => {
-                Err(conflict(format!(
-                    "ops/{LINEAGE} has been edited; restore it from {revision:.12}"
-                )))
-            }
-            _ => Ok(text),
+        if let Some(at) = &state.lineage {
+            let is_cut = !text.starts_with(&self.knowledge.read_at(at, LINEAGE)?);
+            refuse_if!(is_cut, conflict, "ops/{LINEAGE} has been edited; restore it from {at:.12}");
         }
+        Ok(text)
     }
 }

@@ -1,7 +1,7 @@
 //! Tracks: lines of work that outlast sessions and leases.
 
 use super::charter::inside;
-use super::error::{conflict, invalid, missing};
+use super::error::{conflict, refuse_if};
 use super::work::Dispatch;
 use super::{Notes, Ops, Progress, Result, Work, check_id, joined, one_line, word};
 use serde::{Deserialize, Serialize};
@@ -90,17 +90,14 @@ impl Ops {
         check_id(id)?;
         let mut edit = self.edit()?;
         // Its handoff's file must be its own on a disk that ignores case.
-        if let Some(taken) = edit.tracks.keys().find(|it| it.to_lowercase() == id.to_lowercase()) {
-            return Err(conflict(format_args!("there is a track {taken} already")));
-        }
+        let is_taken = edit.tracks.keys().any(|it| it.to_lowercase() == id.to_lowercase());
+        refuse_if!(is_taken, conflict, "there is a track {id} already, in this case or another");
         let repositories: Vec<_> =
             repositories.iter().map(|it| inside(it)).collect::<Result<_>>()?;
         let known = &edit.charter.repositories;
-        if let Some(unknown) = repositories.iter().find(|it| !known.contains(*it)) {
-            return Err(invalid(format!(
-                "the charter has no repository {unknown}; it has {}",
-                joined(known)
-            )));
+        for it in &repositories {
+            let (is_known, all) = (known.contains(it), joined(known));
+            refuse_if!(!is_known, invalid, "the charter has no repository {it}; it has {all}");
         }
         let track = Track {
             id: id.into(),
@@ -121,13 +118,9 @@ impl Ops {
         use TrackState::*;
         let mut edit = self.edit()?;
         let mut track = edit.track(id)?.clone();
-        let from = track.state;
-        if !from.next().contains(&to) {
-            let next = joined(from.next());
-            return Err(conflict(format!(
-                "{id} is {from} and cannot become {to}; next can be: {next}"
-            )));
-        }
+        let (from, next) = (track.state, joined(track.state.next()));
+        let leaps = !from.next().contains(&to);
+        refuse_if!(leaps, conflict, "{id} is {from} and cannot become {to}; next can be: {next}");
         if (from, to) == (Proposed, Active) {
             edit.require_person(&format!("activate the track {id}"))?;
         }
@@ -139,15 +132,9 @@ impl Ops {
         };
         track.reason = needed.map(|what| one_line(what, reason.unwrap_or_default())).transpose()?;
         self.measure([&mut track])?;
-        let work = track.work();
-        let those = |progress| Vec::from_iter(work.iter().filter(|it| it.progress == progress));
-        let (open, unaccepted) = (those(Progress::Open), those(Progress::Unaccepted));
-        if !to.is_open() && !open.is_empty() {
-            return Err(conflict(format!(
-                "{id} has open leases: {}; finish or stop their runs",
-                joined(open)
-            )));
-        }
+        let (open, unaccepted) = (track.those(Progress::Open), track.those(Progress::Unaccepted));
+        let (is_early, open) = (!to.is_open() && !open.is_empty(), joined(open));
+        refuse_if!(is_early, conflict, "{id} has open leases: {open}; finish or stop their runs");
         if matches!(to, Closing | Closed) && !unaccepted.is_empty() {
             let other = if to == Closing { "dispatch it again" } else { "resume its run" };
             let (tasks, how) = (joined(unaccepted), format!("{other}, or have a person drop it"));
@@ -171,11 +158,9 @@ impl Ops {
         let mut edit = self.decide(&format!("drop the task {task}"))?;
         let mut track = edit.track(id)?.clone();
         self.measure([&mut track])?;
-        let is_it = |it: &Work| it.task == task && it.progress == Progress::Unaccepted;
-        let works = Vec::from_iter(track.work().into_iter().filter(is_it));
-        if works.is_empty() {
-            return Err(missing(format_args!("{id} has no unaccepted task {task:?}")));
-        }
+        let mut works = track.those(Progress::Unaccepted);
+        works.retain(|it| it.task == task);
+        refuse_if!(works.is_empty(), missing, "{id} has no unaccepted task {task:?}");
         let reason = format!("{}: {}", self.caller, one_line("a reason", reason)?);
         track.dropped.extend(works.iter().map(|it| (it.name(), reason.clone())));
         self.put(&mut edit, track)

@@ -1,13 +1,13 @@
 //! Delegation: what a track may dispatch, and what became of it.
 
-use super::error::{conflict, denied, invalid};
+use super::AlertKind::{ArchitectureDrift, DuplicateMaster, StaleHandoff};
+use super::error::{denied, invalid, refuse_if};
 use super::state::State;
-use super::{AlertKind, Master, Ops, Presence, Process, Result, Track, TrackState};
-use super::{flat, joined, word};
-use crate::supervise::{Acceptance, Capability, Plan, Publish, Report, statuses};
+use super::{Ops, Presence, Process, Result, Track, TrackState, flat, joined, word};
+use crate::supervise::{Acceptance, Capability, Plan, Publish, Report, Task, statuses};
 use serde::{Deserialize, Serialize};
-use std::{collections::HashSet, fmt, sync::Arc};
-use workflow_runtime::{ErrorKind, RunState, Runner, RuntimeId, Store};
+use std::{collections::HashSet, fmt};
+use workflow_runtime::{ErrorKind, RunState, Runner};
 
 /// One run of `supervise`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +85,10 @@ impl Track {
         all.reverse();
         all
     }
+
+    pub(super) fn those(&self, progress: Progress) -> Vec<Work> {
+        self.work().into_iter().filter(|it| it.progress == progress).collect()
+    }
 }
 
 impl Dispatch {
@@ -105,18 +109,15 @@ impl Dispatch {
         (self.state, self.by) = (Some(state), None);
         let ended = matches!(state, RunState::Completed | RunState::Failed | RunState::Stopped);
         let plan = Plan::deserialize(&runner.input(&self.run).await?["plan"]).map_err(invalid)?;
-        let report: Option<Report> = match state {
-            RunState::Completed => Some(runner.output(&self.run).await?),
-            _ => None,
-        };
-        // A task can pass its own checks and yet be turned down with others, or at its gate.
-        let fits = plan.integration.is_none()
-            || report.as_ref().map(|it| &it.integration).is_some_and(|checks| {
-                !checks.is_empty() && checks.iter().all(|check| check.passed())
-            });
-        let unreleased = report.and_then(|it| it.unreleased);
+        let (mut fits, mut unreleased) = (plan.integration.is_none(), None);
+        if state == RunState::Completed {
+            let Report { integration, unreleased: why, .. } = runner.output(&self.run).await?;
+            fits |= !integration.is_empty() && integration.iter().all(|check| check.passed());
+            unreleased = why;
+        }
         let statuses = statuses(runner, &self.run).await?;
         for ((work, status), task) in self.work.iter_mut().zip(statuses).zip(&plan.tasks) {
+            // A task can pass its own checks and yet be turned down with others, or at its gate.
             let is_released = fits && status.published.len() >= task.publish.len();
             let why = match status.acceptance {
                 Acceptance::Accepted if is_released => None,
@@ -127,9 +128,7 @@ impl Dispatch {
             (work.progress, work.state) = match (ended, why) {
                 (false, _) => (Progress::Open, status.state().into()),
                 (true, None) => (Progress::Accepted, status.state().into()),
-                (true, Some(why)) => {
-                    (Progress::Unaccepted, format!("unaccepted: {:.300}", flat(why)))
-                }
+                (_, Some(why)) => (Progress::Unaccepted, format!("unaccepted: {:.300}", flat(why))),
             };
             work.commit = status.work.map(|it| it.commit);
         }
@@ -137,18 +136,15 @@ impl Dispatch {
     }
 }
 
-/// Reads runs from blocking code.
-pub(super) fn with_runner<T>(
-    store: &Arc<dyn Store>,
-    runtime: &RuntimeId,
-    read: impl AsyncFnOnce(&Runner) -> Result<T>,
-) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        read(&Runner::builder().store(store.clone()).build()?.scope(runtime.clone())).await
-    })
-}
-
 impl Ops {
+    /// Reads runs from blocking code.
+    pub(super) fn with_runner<T>(&self, read: impl AsyncFnOnce(&Runner) -> Result<T>) -> Result<T> {
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            let runner = Runner::builder().store(self.store.clone()).build()?;
+            read(&runner.scope(self.runtime.clone())).await
+        })
+    }
+
     /// Checks a plan against the track and the role, and records it. Gives the id under which to
     /// run [`supervise`](crate::supervise::supervise()), and the plan with the role's prohibitions.
     pub fn dispatch(&self, id: &str, mut plan: Plan) -> Result<(String, Plan)> {
@@ -156,36 +152,26 @@ impl Ops {
         let mut edit = self.edit()?;
         let mut track = edit.track(id)?.clone();
         self.admit(&edit, &track, &plan, &[TrackState::Active])?;
-        plan.prohibited.extend(edit.charter.prohibited(&edit.role.name));
+        plan.prohibited.extend(edit.prohibited());
         self.measure([&mut track])?;
-        let open = track.work().into_iter().filter(|it| it.progress == Progress::Open);
-        let open = HashSet::<_>::from_iter(open.map(|it| it.task));
+        let open = track.those(Progress::Open).into_iter().map(|it| it.task);
+        let open = HashSet::<_>::from_iter(open);
 
         let (run, mut work) = (format!("ops.{id}.{}", track.dispatches.len() + 1), Vec::new());
         for task in &plan.tasks {
-            if open.contains(&task.id) {
-                return Err(conflict(format!("{id} has an open lease for {} already", task.id)));
-            }
+            let name = &task.id;
+            refuse_if!(open.contains(name), conflict, "{id} has an open lease for {name} already");
             let real = task.repo.canonicalize().map_err(super::error::at(&task.repo))?;
             let is_it =
                 |name: &&String| self.root.join(name).canonicalize().is_ok_and(|it| it == real);
             let mut allowed =
                 track.repositories.iter().filter(|it| edit.charter.repositories.contains(*it));
-            let Some(repository) = allowed.find(is_it).cloned() else {
-                let (repo, own) = (task.repo.display(), joined(&track.repositories));
-                return Err(denied(format_args!(
-                    "{repo} is not among the repositories of {id}: {own}"
-                )));
-            };
-            let (run, task, state) = (run.clone(), task.id.clone(), "pending".into());
-            work.push(Work {
-                run,
-                task,
-                repository,
-                progress: Progress::Open,
-                state,
-                commit: None,
-            });
+            let (repo, own) = (task.repo.display(), joined(&track.repositories));
+            let outside = || denied(format!("{repo} is not among the repositories of {id}: {own}"));
+            let repository = allowed.find(is_it).ok_or_else(outside)?.clone();
+            let (run, task, state) = (run.clone(), name.clone(), "pending".into());
+            let (progress, commit) = (Progress::Open, None);
+            work.push(Work { run, task, repository, progress, state, commit });
         }
         let by = Process::of(std::process::id())?;
         track.dispatches.push(Dispatch { run: run.clone(), by, work, state: None });
@@ -210,50 +196,25 @@ impl Ops {
         edit.save()
     }
 
-    fn admit(
-        &self,
-        state: &State,
-        track: &Track,
-        plan: &Plan,
-        states: &[TrackState],
-    ) -> Result<()> {
-        let (id, role) = (&track.id, &state.role.name);
-        if !states.contains(&track.state) {
-            return Err(conflict(format!(
-                "{id} is {}; only an active track dispatches",
-                track.state
-            )));
-        }
-        if state.succession.is_some() {
-            return Err(conflict("nothing is dispatched during a succession"));
-        }
+    fn admit(&self, state: &State, track: &Track, plan: &Plan, from: &[TrackState]) -> Result<()> {
+        let (id, is, role) = (&track.id, track.state, &state.role.name);
+        refuse_if!(!from.contains(&is), conflict, "{id} is {is}; only an active track dispatches");
+        refuse_if!(state.succession.is_some(), conflict, "nothing is dispatched in a succession");
         // There the run would end with the command, and could start no sandbox for its workers.
-        if state.master(&self.caller).map(Master::presence).transpose()? == Some(Presence::Gone) {
-            return Err(denied("this is in your sandbox; run the `workflow` command on its own"));
-        }
-        let prohibited = state.charter.prohibited(role);
-        for task in &plan.tasks {
-            let publishes = task.publish.iter().map(Publish::capability);
-            let mut needed = (!task.writable.is_empty())
-                .then_some(Capability::Write)
-                .into_iter()
-                .chain(publishes);
-            if let Some(needed) = needed.find(|it| prohibited.contains(it)).map(word) {
-                return Err(denied(format!(
-                    "the role {role} may not {needed}, as the task {} would",
-                    task.id
-                )));
+        let is_sandboxed = state.is_sandboxed(&self.caller)?;
+        refuse_if!(is_sandboxed, denied, "this is in your sandbox; run the command on its own");
+        let prohibited = state.prohibited();
+        for Task { id: task, writable, publish, .. } in &plan.tasks {
+            let writes = (!writable.is_empty()).then_some(Capability::Write);
+            for needed in writes.into_iter().chain(publish.iter().map(Publish::capability)) {
+                let (is_barred, verb) = (prohibited.contains(&needed), word(needed));
+                refuse_if!(is_barred, denied, "the role {role} may not {verb}, as {task} would");
             }
         }
-        for kind in
-            [AlertKind::DuplicateMaster, AlertKind::StaleHandoff, AlertKind::ArchitectureDrift]
-        {
-            let concerns = |it: &super::Alert| it.track.as_ref().is_none_or(|it| it == id);
-            if let Some(alert) = self.probe(state, kind).into_iter().find(concerns) {
-                return Err(conflict(format_args!(
-                    "nothing is dispatched under this alert: {alert}"
-                )));
-            }
+        let alerts = [DuplicateMaster, StaleHandoff, ArchitectureDrift];
+        for alert in alerts.into_iter().flat_map(|kind| self.probe(state, kind)) {
+            let concerns = alert.track.as_ref().is_none_or(|it| it == id);
+            refuse_if!(concerns, conflict, "nothing is dispatched under this alert: {alert}");
         }
         Ok(())
     }
@@ -267,7 +228,7 @@ impl Ops {
         if dispatches.is_empty() {
             return Ok(());
         }
-        with_runner(&self.store, &self.runtime, async |runner| {
+        self.with_runner(async |runner| {
             for dispatch in dispatches {
                 dispatch.measure(runner).await?;
             }

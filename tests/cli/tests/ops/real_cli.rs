@@ -246,12 +246,18 @@ impl Drop for Bench {
 fn is_held_to_its_role(agent: &str) {
     let bench = Bench::new(agent, "research");
     let folder = &bench.it.folder;
-    bench.runs("cd api && git commit -m Mine --allow-empty");
-    bench.hears("the role research may not write in api");
+    let commit = "git commit -m Mine --allow-empty";
+    match bench.is_codex {
+        true => {
+            bench.calls("exec_command", json!({ "cmd": commit, "workdir": folder.path("api") }))
+        }
+        false => bench.runs(&format!("cd api && {commit}")),
+    }
+    bench.hears("the role research may not write in a repository");
     bench.hears("Your role is research");
     bench.model.lock().heard.clear();
     bench.writes("api/new", "text");
-    until(|| bench.model.lock().heard.matches("may not write in api").count() >= 2);
+    until(|| bench.model.lock().heard.matches("may not write in a repository").count() >= 2);
     assert_eq!(folder.paste("cd api; git status -s; git log --format=%s").out, "Begin\n");
     bench.it.owner("ops doctor").exits(0);
 

@@ -36,11 +36,15 @@ fn the_hook_refuses_what_the_role_prohibits_and_nothing_else() {
     );
     assert!(it.refuses("apply_patch", patch("api/new")));
     assert!(!it.refuses("Read", file("api/a")) && !it.refuses("Write", file("api-notes/a")));
-    assert!(!it.refuses("apply_patch", patch("scratch/tasks.toml")));
+    assert!(
+        !it.refuses("apply_patch", patch("scratch/tasks.toml"))
+            && !it.refuses("Write", file("new"))
+    );
     for line in [
         "cd api && git commit -m 'a; b'",
         "(cd api; A=1 git -c a.b=c --no-pager commit)",
         "git -C api merge next",
+        "git commit",
         "git -C api status\ngit -C api push",
     ] {
         assert!(it.refuses_line(line), "{line}");
@@ -71,7 +75,7 @@ fn a_commit_by_a_master_that_only_reads_is_an_alert() {
 
     it.ask(1, COMMIT).exits(0);
     let head = it.folder.paste("git -C api rev-parse --short HEAD").out;
-    let alert = format!("in the role research, and moved main of api to {}", head.trim());
+    let alert = format!("write as research, and moved main of api to {}", head.trim());
     it.owner("ops doctor").exits(1).prints("gate bypass").prints(&alert);
     it.take_role("feature");
     it.ask(1, COMMIT).exits(0);
