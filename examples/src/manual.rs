@@ -10,6 +10,9 @@ mod messages {}
 #[doc = include_str!("../../docs/waiting.md")]
 mod waiting {}
 
+#[doc = include_str!("../../docs/sandbox.md")]
+mod sandbox {}
+
 #[doc = include_str!("../../docs/serve.md")]
 mod serve {}
 

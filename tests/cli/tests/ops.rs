@@ -50,7 +50,7 @@ impl Workspace {
     fn new(agent: &str) -> Self {
         let folder = Folder::new();
         let git = "git init -q -b main api; cd api; git config user.name t; \
-                   git config user.email t@localhost; git commit -qm Begin --allow-empty";
+                   git config user.email t@localhost; git commit -qm Begin --allow-empty; git branch next";
         folder.paste(&format!("set -e; mkdir scratch .bin; {git}")).exits(0);
         std::os::unix::fs::symlink(crate::support::FIXTURE, folder.path(".bin/workflow")).unwrap();
         let path = format!("{}:{}", folder.path(".bin").display(), std::env::var("PATH").unwrap());
@@ -183,8 +183,9 @@ fn a_merge_that_a_person_rejects_is_unaccepted_with_the_reason() {
 fn a_master_boots_delegates_within_its_role_and_hands_over() {
     let folder = Folder::new();
     let commit = "git -c user.name=t -c user.email=t@localhost commit -qm Begin --allow-empty";
-    let head =
-        folder.paste(&format!("git init -q api && cd api && {commit} && git rev-parse HEAD"));
+    let head = folder.paste(&format!(
+        "git init -q api && cd api && {commit} && git branch next && git rev-parse HEAD"
+    ));
     folder.line("ops boot").exits(2).says("ops init");
     let hooks = folder.line("ops init --by ada").says(".claude/settings.json").json();
     let hook = hooks["hooks"]["SessionStart"][0]["hooks"][0]["command"].as_str().unwrap();

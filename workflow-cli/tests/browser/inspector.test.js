@@ -384,3 +384,34 @@ test("a pause of days takes little of the axis", () => {
   assert.deepEqual(shares, shares.toSorted());
   assert.ok(shares[1] > 0.45 && shares[3] < 0.55 && shares[5] === 1, `${shares}`);
 });
+
+scenario("a supervised task is reviewed beside its diff, and sent back", async (folder) => {
+  folder.makeRepository();
+  const task = `[[task]]
+    id = "note"
+    repo = "."
+    goal = "Write <b>a note</b>"
+    worker = "sim/instant"
+    writable = ["NOTE.md"]
+    verify = ["test -s NOTE.md"]
+    publish.merge = "master"`;
+  writeFileSync(`${folder.path}/tasks.toml`, task);
+  assert.equal((await folder.start("supervise", "tasks.toml", "--id", "r").ended).code, 3);
+  const page = await folder.open(browser);
+  await page.locator(".question .added", { hasText: "+Write <b>a note</b>" }).waitFor();
+  assert.match(await page.locator(".question .patch summary").innerText(), /^NOTE.md new file/);
+
+  await tab(page, "Tasks");
+  await page.locator(".tasks summary").click();
+  await page.locator(".tasks .added").first().waitFor();
+  assert.match(await page.locator(".tasks tbody tr").innerText(), /^note\s+accepted\s+1\s/);
+  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT });
+
+  await button(page, "Request changes").click();
+  await page.locator(".question .why", { hasText: "Say what" }).waitFor();
+  await page.locator(".question textarea").fill("Be kinder");
+  await button(page, "Request changes").click();
+  await page.locator(".question").waitFor({ state: "detached" });
+  assert.equal((await folder.start("resume", "r").ended).code, 3);
+  await page.locator(".question .added", { hasText: "tester asks for changes: Be kinder" }).waitFor();
+});

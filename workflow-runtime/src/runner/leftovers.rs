@@ -12,7 +12,8 @@ impl Leftovers {
         run.runtime.isolation()?;
         let (open, remembered) = run.with_replay(|replay| {
             let open = replay.history.open_sessions();
-            let may_have_any = run.began > 1 || !open.is_empty();
+            let may_have_any =
+                run.began > 1 || !open.is_empty() || !replay.history.remembered.is_empty();
             may_have_any.then(|| (open, replay.history.remembered.clone().into_iter().collect()))
         })?;
         let open_sessions = open.into_iter().map(|id| session_id(run, id)).collect();
