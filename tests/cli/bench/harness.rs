@@ -41,6 +41,12 @@ pub fn supervise(bench: &Bench) -> Result<()> {
         sh(bench, &format!("for _ in 1 2; do {checkout}; {remove}; done")).map(|()| began.elapsed())
     })?;
 
+    let lines = format!("verify = {:?}", Vec::from_iter((0..200).map(|n| format!(": {n}"))));
+    let file = fs::read_to_string(bench.folder.path().join("tasks.toml"))?;
+    bench.write("tasks.toml", file.replace("verify = ['true']", &lines))?;
+    bench.time_fresh("that task with 200 commands", RUN)?;
+    bench.time_fresh("the same with no sandbox", &format!("{RUN} --no-sandbox"))?;
+
     (0..50).try_for_each(|n| repository(bench, &format!("r{n}"), 10))?;
     tasks(bench, 10_000, |n| format!("r{}", n % 50))?;
     bench.measure("checking 10,000 tasks", || bench.run("supervise tasks.toml --dry-run"))?;

@@ -15,7 +15,9 @@ function file(lines) {
   const [added, removed] = ["+", "-"].map((sign) => body.filter((line) => line.startsWith(sign)).length);
   const about = [...facts.map((line) => line.trim()), `+${added} −${removed}`].join(" · ");
   const title = h("summary", "", from === to ? (to ?? head[0]) : `${from} → ${to}`, " ", h("span", "muted", about));
-  const spans = body.map((line) => h("span", { "+": "added", "-": "removed", "@": "hunk" }[line.charAt(0)] ?? "", line));
+  const spans = body.map((line) =>
+    h("span", { "+": "added", "-": "removed", "@": "hunk" }[line.charAt(0)] ?? "", line),
+  );
   return h("details", { class: "patch", open: true }, title, body.length > 0 && h("pre", "diff", ...spans));
 }
 
