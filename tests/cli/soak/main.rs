@@ -65,6 +65,7 @@ async fn soak(seconds: u64, seed: u64) -> Result<()> {
     println!("seed {seed}, in {}", folder.display());
     std::env::set_current_dir(&folder)?;
     ["ledger", "scratch"].into_iter().try_for_each(std::fs::create_dir)?;
+    std::fs::write("descendants", "")?;
 
     let (mut keeper, mut rounds) = (Keeper::new(work::runner(seed)?), Vec::<Gauges>::new());
     let (began, length) = (Instant::now(), Duration::from_secs(seconds));

@@ -198,7 +198,7 @@ impl Store for Faulty {
 pub fn runner(seed: u64) -> Result<Runner> {
     DICE.lock().seed(seed);
     // It leaves a child behind. Both hold a lock, by which the keeper knows if any still lives.
-    let line = "exec 9>>descendants; flock -s 9; sleep 600 >/dev/null 2>&1 & sleep 0.1";
+    let line = "exec 9<descendants; flock -s 9; sleep 600 >/dev/null 2>&1 & sleep 0.1";
     let models = Models::new().command("sh", Program::new("sh", ["-c", line]).read_only());
     let builder = Runner::builder()
         .store(Faulty(Sqlite::open("store/runs.db")?, 200))
