@@ -3,6 +3,8 @@ use std::{fs, process::Command};
 
 /// Gets `good` and `edited` right at once, `slow` once it has seen its tests fail, and `bad` never.
 const CONFIG: &str = r#"
+sandbox.writable = ["calls"]
+
 [commands.worker]
 command = "sh"
 args = ["-c", '''
@@ -36,6 +38,7 @@ fn only_the_packages_that_pass_are_merged() {
     let commit = "git -c user.name=Test -c user.email=test@example.com commit -m Begin";
     run("sh", &["-c", &format!("cd shop && git init && git add . && {commit}")]);
     fs::write(version("it's edited"), "mine\n").unwrap();
+    fs::write(folder.path().join("calls"), "").unwrap();
     fs::write(folder.path().join("workflow.toml"), CONFIG).unwrap();
 
     let (task, test) = ("Move to version 2.", "grep 2 version");

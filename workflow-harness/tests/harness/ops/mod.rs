@@ -151,7 +151,8 @@ impl Workspace {
     fn with_runner<T>(&self, work: impl AsyncFnOnce(Runner) -> T) -> T {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let runner = Runner::builder().store(self.store()).executor(equip(Models::from_env()));
-            work(runner.build().unwrap()).await
+            let sandbox = workflow_agents::Sandbox::new().writable(self.root.join("out"));
+            work(runner.provide(sandbox).build().unwrap()).await
         })
     }
 

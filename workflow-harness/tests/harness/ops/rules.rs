@@ -116,7 +116,8 @@ fn an_interrupted_run_is_an_orphan_lease_until_it_is_stopped_and_dropped() {
     let it = Workspace::new();
     let owner = it.owner();
     it.take_role("feature");
-    let begun = it.root.join("begun");
+    fs::create_dir(it.root.join("out")).unwrap();
+    let begun = it.root.join("out/begun");
     let script = format!("touch '{}'; sleep 600", begun.display());
     let (id, plan) = owner.dispatch("t", it.plan("api", &script)).unwrap();
     it.with_runner(async |runner| {
