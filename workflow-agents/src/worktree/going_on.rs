@@ -61,6 +61,11 @@ pub(super) fn plan_anew(
         let taken = unsaved.and_then(|note| Snapshot::take(site, &note, Fate::Kept).ok().flatten());
         saved = taken.map_or_else(|| git.commit(&reference), |it| Ok(Some(it.commit)))?;
     }
+    if let Some(path) = lost.filter(|_| saved.is_none()) {
+        // The process may have been killed between removing the worktree and storing the result.
+        let results = site.results(path, &session.id)?;
+        saved = results.first().map(|it| git.require_commit(it)).transpose()?;
+    }
     let saved = match saved {
         Some(it) if it != start.commit && git.is_ancestor(&start.commit, &it)? => Some(it),
         _ => None,

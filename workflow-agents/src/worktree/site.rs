@@ -126,6 +126,25 @@ impl Site {
         format!("{}/{}", self.refs(), note.name)
     }
 
+    /// Saves a finished step's work. Until the store has the result, only the ref's log says whose it is.
+    pub fn save_result(&self, note: &Note, commit: &str) -> Result<String> {
+        // With the commit in its name, a step that runs again never overwrites its work.
+        let reference = format!("{}/{}-{}", self.refs(), slug(&note.key), &commit[..12]);
+        let whose = format!("{} {}", note.name, note.session.as_deref().unwrap_or_default());
+        let update = ["update-ref", "--create-reflog", "-m", whose.trim_end(), &reference, commit];
+        self.git().bytes(&update).map(|_| reference)
+    }
+
+    /// The refs of the results that a session has had in the worktree at this path, the latest first.
+    pub fn results(&self, path: &Path, session: &str) -> Result<Vec<String>> {
+        let Some((site, name)) = names(path) else { return Ok(Vec::new()) };
+        let glob = format!("--glob=refs/workflow/{site}");
+        let log = ["log", "--walk-reflogs", "--no-show-signature", "--format=%gD %gs", &glob];
+        let (lines, whose) = (self.git().text(&log)?, format!("}} {name} {session}"));
+        let own = lines.lines().filter(|line| line.ends_with(&whose));
+        Ok(own.filter_map(|line| Some(line.split_once("@{")?.0.to_owned())).collect())
+    }
+
     /// Plans a worktree for the step of `ctx`.
     /// It takes the place of a `lost` one, if that was this run's.
     pub fn note(&self, start: Changes, lost: Option<&Path>, ctx: &StepCtx) -> Result<Note> {

@@ -1,6 +1,6 @@
 //! Turns whatever is in a worktree into a commit on a ref.
 
-use super::site::{Note, Site, slug};
+use super::site::{Note, Site};
 use crate::git::{self, Git};
 use crate::sandbox::{repository, untrusted_git};
 use std::{fs, path::Path};
@@ -62,17 +62,24 @@ pub(super) fn save(
         let is_changed = commit != note.start.commit;
         if is_changed {
             let reference = match fate {
-                // With the commit in its name, a step that runs again never overwrites its work.
-                Fate::Final => format!("{}/{}-{}", site.refs(), slug(&note.key), &commit[..12]),
-                Fate::Kept | Fate::Abandoned => unfinished.clone(),
+                Fate::Final => site.save_result(note, &commit)?,
+                Fate::Kept | Fate::Abandoned => {
+                    git.bytes(&["update-ref", &unfinished, &commit])?;
+                    unfinished.clone()
+                }
             };
-            git.bytes(&["update-ref", &reference, &commit])?;
             changes.files = git.changed_files(&note.start.base, &commit)?;
             (changes.commit, changes.reference) = (commit, Some(reference));
         }
         // What it has outgrown would count as unmerged work for ever.
         if note.has_gone_on && (fate == Fate::Final || !is_changed) {
-            git.bytes(&["update-ref", "-d", &unfinished])?;
+            let session = note.session.as_deref().unwrap_or_default();
+            let unrecorded = site.results(Path::new(&note.path), session)?;
+            for old in unrecorded.iter().chain([&unfinished]) {
+                if changes.reference.as_ref() != Some(old) {
+                    git.bytes(&["update-ref", "-d", old])?;
+                }
+            }
         }
         if fate == Fate::Kept {
             return site.write(&Note { is_at_rest: true, ..note.clone() }).map(|()| changes);

@@ -89,12 +89,17 @@ fn cap() -> Budget {
     Budget::new().usd(1.2)
 }
 
-/// Starts the run `r` in a copy of this test program, and kills that in the command `hang`.
-async fn kill(repo: &Repo, runner: &Runner) {
+/// A copy of this test program that starts the run `r`.
+fn victim(repo: &Repo) -> std::process::Command {
     let test = "interrupted::a_killed_agent_goes_on_alone_and_within_its_cap";
     let mut victim = std::process::Command::new(std::env::current_exe().unwrap());
     victim.args(["--exact", test]).stdout(Stdio::null()).env(VICTIM, &repo.path);
-    let mut victim = victim.spawn().unwrap();
+    victim
+}
+
+/// Kills one in the command `hang`.
+async fn kill(repo: &Repo, runner: &Runner) {
+    let mut victim = victim(repo).spawn().unwrap();
     written(&repo.beside("hangs")).await;
     has_begun(runner, "hang").await;
     victim.kill().unwrap();

@@ -37,6 +37,29 @@ async fn a_lost_worktree_is_made_from_the_saved_work_and_the_agent_is_told() {
 }
 
 #[tokio::test]
+async fn finished_work_outlives_a_kill_before_its_result_is_stored() {
+    for after in ["write-tree", "update-ref", "diff", "worktree remove"] {
+        let again = "turn 'echo last > last.txt'; answer done";
+        let (repo, runner) = fake(&[&format!("{WORK}; answer done"), again]);
+        let git = format!(
+            "#!/bin/sh\n{} \"$@\"; code=$?\n\
+             case \" $* \" in *' {after}'*) kill -9 $PPID;; esac; exit $code",
+            repo.sh("command -v git")
+        );
+        fs::create_dir(repo.beside("bin")).unwrap();
+        fs::write(repo.beside("git"), git).unwrap();
+        repo.sh("install ../git ../bin");
+        let path = format!("{}:{}", repo.beside("bin").display(), std::env::var("PATH").unwrap());
+        assert_eq!(victim(&repo).env("PATH", path).status().unwrap().code(), None, "{after}");
+
+        let changes: Changes = runner.resume("r").output().await.unwrap();
+        assert_eq!(changes.files, ["a.txt", "b.txt", "last.txt", "new.txt"], "{after}");
+        assert_eq!(repo.refs(), [changes.reference.unwrap()], "{after}");
+        repo.assert_no_worktree_is_left();
+    }
+}
+
+#[tokio::test]
 async fn a_fork_starts_from_its_parents_work_and_leaves_its_session_and_files_alone() {
     let hang = r#"hang() { echo > "$OUT/hangs"; sleep 600; }"#;
     let (repo, runner) = fake(&[
