@@ -46,7 +46,10 @@ impl Call<'_> {
 
     pub fn access(&self, role: Role, found: &Path, directory: &Path) -> Result<Access> {
         let program = self.coder.program;
+        // What follows a command's name in the model's may be a command line.
+        let model = self.request.agent.model.as_deref().and_then(shlex::split).unwrap_or_default();
         let mut keeps = Keeps {
+            words: program.args.iter().chain(program.env.values()).cloned().chain(model).collect(),
             home: program.variable("HOME").map(Into::into),
             path: program.variable("PATH"),
             program: Some(found.into()),

@@ -68,10 +68,8 @@ pub(crate) struct Access {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
-    /// A command line that a model wrote, or that tests what one wrote.
+    /// A command line, or a program that is an agent.
     #[default]
-    Shell,
-    /// A program that the user has named as an agent. It may be a file of their checkout.
     Command,
     /// A coding agent, which must reach its model.
     Agent,
@@ -87,6 +85,8 @@ pub(crate) struct Keeps {
     pub path: Option<String>,
     /// It and the packages that it is installed with.
     pub program: Option<PathBuf>,
+    /// Its arguments and the values of its own variables, which may name files.
+    pub words: Vec<String>,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     /// Files and folders within those that it may not change.
@@ -100,6 +100,15 @@ pub(crate) struct Keeps {
 impl Keeps {
     pub(super) fn has_variable(&self, name: &str) -> bool {
         self.variables.iter().any(|start| name.starts_with(start))
+    }
+
+    /// Whether the program is a file within this real folder, or is told of one.
+    fn needs(&self, folder: &Path) -> bool {
+        let inner = format!("{}/", folder.display());
+        let paths = self.words.iter().map(Path::new).filter(|it| it.is_absolute());
+        let mut real = paths.chain(self.program.as_deref()).filter_map(|it| it.canonicalize().ok());
+        self.words.iter().any(|word| word.contains(&inner))
+            || real.any(|it| it != folder && it.starts_with(folder))
     }
 }
 
@@ -204,7 +213,7 @@ impl<'a> Layout<'a> {
         sandbox.writable.iter().for_each(|path| it.mounts.open(&expand(path), true));
 
         projects.extend([top, it.directory.clone()]);
-        projects.iter().try_for_each(|project| it.protect_settings(project, !is_isolated))?;
+        projects.iter().try_for_each(|project| it.protect_settings(project))?;
         search_path(keeps.path.as_ref()).iter().for_each(|folder| it.mounts.protect(folder));
         if let Some(store) = store.and_then(|it| it.canonicalize().ok()) {
             let is_its =
@@ -287,20 +296,20 @@ impl<'a> Layout<'a> {
 
     fn enter_worktree(&mut self, root: &Path, worktree: &Worktree) -> Result<()> {
         let Worktree { git_dir, common, checkout } = worktree;
-        let is_own = |it: &PathBuf| it.canonicalize().is_ok_and(|it| it.starts_with(checkout));
-        let needs_checkout = self.access.role == Role::Command
-            || self.access.keeps.program.as_ref().is_some_and(is_own);
-        if !needs_checkout && self.mounts.has(checkout) {
+        if !self.access.keeps.needs(checkout) && self.mounts.has(checkout) {
             // An editable install or a linked package leads to the checkout, and would have the
             // user's code tested in place of the step's. So that path shows the step's files.
             let side = Path::new("/run/workflow").join(root.file_name().unwrap_or_default());
             self.mounts.set(checkout, Mount::Empty);
             self.mounts.set(&side, Mount::Read(root.into()));
+            // By this time of access, `setup` is known to have listed the folder or not.
+            let accessed = fs::FileTimes::new().set_accessed(root.metadata()?.accessed()?);
             for name in entries(root).filter_map(|it| Some(it.file_name()?.to_owned())) {
                 if name != ".git" {
                     self.mounts.set(&checkout.join(&name), Mount::Link(side.join(name)));
                 }
             }
+            fs::File::open(root)?.set_times(accessed)?;
         }
         self.mounts.show(common);
         self.filter(&common.join("config"))?;
@@ -362,10 +371,10 @@ impl<'a> Layout<'a> {
         ["config", "config.toml"].iter().try_for_each(|name| self.filter(&cargo.join(name)))
     }
 
-    /// A worktree's settings take effect only once they are merged, so new ones may stay there.
-    fn protect_settings(&mut self, project: &Path, is_shared: bool) -> Result<()> {
+    fn protect_settings(&mut self, project: &Path) -> Result<()> {
         self.mounts.hide(&project.join(".workflow"));
-        if self.access.writes && is_shared && project == self.directory {
+        let is_worktree = repository::around(project).is_some();
+        if self.access.writes && (is_worktree || project == self.directory) {
             if project.join(".git").is_dir() {
                 fs::create_dir_all(project.join(".git/hooks"))?;
             }

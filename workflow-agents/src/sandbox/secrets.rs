@@ -37,6 +37,7 @@ fn is_secret_variable(name: &str, value: &str) -> bool {
     const STARTS: &[&str] = &["GIT_CONFIG_COUNT", "GIT_CONFIG_VALUE_", "DOCKER_HOST", "DBUS_"];
     PARTS.iter().any(|part| name.contains(part))
         || name.split('_').any(|word| WORDS.contains(&word))
+        || name.ends_with("_PWD")
         || STARTS.iter().any(|start| name.starts_with(start))
         // Without its proxy a program has no network.
         || (LOGIN.is_match(value) && !name.ends_with("_PROXY"))
@@ -106,8 +107,14 @@ mod tests {
 
     #[test]
     fn secrets_are_known_by_their_names_and_logins() {
-        for name in ["GH_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "SSH_AUTH_SOCK", "DB_PASS"]
-        {
+        for name in [
+            "GH_TOKEN",
+            "AWS_SECRET_ACCESS_KEY",
+            "PGPASSWORD",
+            "SSH_AUTH_SOCK",
+            "DB_PASS",
+            "MYSQL_PWD",
+        ] {
             assert!(is_secret_variable(name, "x"), "{name}");
         }
         for name in ["PATH", "PWD", "GIT_AUTHOR_NAME", "KEYBOARD", "SSL_CERT_FILE"] {

@@ -81,7 +81,7 @@ impl Fresh {
         if to.exists() || inner.ancestors().any(|it| root.join(it).is_symlink() && it != "") {
             return Ok(());
         }
-        setup_cache::copy(&from.canonicalize()?, &to)
+        setup_cache::copy(self, &from.canonicalize()?, &to)
     }
 
     /// Keeps all that is untracked now out of the worktree's commits, and lists it.

@@ -1,6 +1,7 @@
 //! What `setup` has made of a commit, kept while a run lasts so that its other worktrees can copy it.
 
 use super::{DESCRIPTOR, setup::Fresh, site::Site};
+use crate::process::Mark;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::BTreeSet,
@@ -87,7 +88,7 @@ pub(super) fn store(fresh: &Fresh, copied: &[String], Inputs(inputs): Inputs) ->
     let _ = fs::remove_dir_all(&folder);
     let files = folder.join("files");
     fs::create_dir_all(&files)?;
-    copy_all(Path::new(&fresh.path), &files, &outputs)?;
+    copy_all(fresh, Path::new(&fresh.path), &files, &outputs)?;
     let is_bound = |path: &Path| match path.read_link() {
         Ok(target) => target.starts_with(&fresh.path),
         Err(_) => text(path).is_some_and(|text| text.contains(&fresh.path)),
@@ -121,7 +122,7 @@ pub(super) fn restore(fresh: &Fresh, commit: &str) -> Result<bool> {
     if changes.as_chunks().0.iter().any(|change| !is_known || matters(change)) {
         return Ok(false);
     }
-    copy_all(&folder.join("files"), root, &outputs)?;
+    copy_all(fresh, &folder.join("files"), root, &outputs)?;
     for path in bound.iter().map(|it| root.join(it)) {
         if let Ok(target) = path.read_link() {
             fs::remove_file(&path)?;
@@ -152,15 +153,17 @@ fn text(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().filter(|it| !it.contains('\0'))
 }
 
-fn copy_all(from: &Path, to: &Path, paths: &[String]) -> Result<()> {
+fn copy_all(fresh: &Fresh, from: &Path, to: &Path, paths: &[String]) -> Result<()> {
     let mut paths = paths.iter().map(|it| it.trim_end_matches('/'));
-    paths.try_for_each(|path| copy(&from.join(path), &to.join(path)))
+    paths.try_for_each(|path| copy(fresh, &from.join(path), &to.join(path)))
 }
 
 /// `cp` keeps links, modes and times, and shares the blocks where the file system can.
-pub(super) fn copy(from: &Path, to: &Path) -> Result<()> {
+pub(super) fn copy(fresh: &Fresh, from: &Path, to: &Path) -> Result<()> {
     to.parent().map(fs::create_dir_all).transpose()?;
-    let copied = Command::new("cp").arg("-a").arg(from).arg(to).output()?;
+    // It outlives this process if that is killed. A resume ends one that is marked.
+    let Mark { name, value } = fresh.site.mark();
+    let copied = Command::new("cp").arg("-a").arg(from).arg(to).env(name, value).output()?;
     let said = String::from_utf8_lossy(&copied.stderr);
     Ok(copied.status.success().then_some(()).ok_or(said.trim())?)
 }

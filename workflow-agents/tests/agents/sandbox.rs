@@ -68,6 +68,9 @@ async fn settings_that_a_step_creates_have_no_effect() {
     allowed(&repo, Sandbox::new(), true, &lines).await;
     let found = repo.sh("git ls-files --others");
     assert_eq!(found, ".claude/settings.json.refused\nworkflow.toml.refused");
+
+    let changes = repo.runner().run(repo.steps(&[&lines.join("; ")])).await.unwrap().remove(0);
+    assert_eq!(changes.unwrap().files.join("\n"), found);
 }
 
 #[tokio::test]

@@ -32,7 +32,9 @@ struct Target {
 /// The latest work of a step or a task.
 pub(crate) struct Part {
     name: String,
-    pub work: Changes,
+    work: Changes,
+    /// What a diff covers: the work, and at a gate all else that it would publish.
+    pub shown: Changes,
     is_task: bool,
     /// Whether its step has succeeded, or its task is accepted.
     is_good: bool,
@@ -58,6 +60,7 @@ impl Target {
             let work = *row.changes.filter(|it| !it.is_empty())?;
             Some(Part {
                 name: row.key.to_string(),
+                shown: work.clone(),
                 work,
                 is_task: false,
                 is_good: row.error.is_none(),
@@ -89,7 +92,7 @@ impl Diff {
         if parts.is_empty() {
             output::note("Nothing has been changed.");
         }
-        for Part { name, work, .. } in &parts {
+        for Part { name, shown: work, .. } in &parts {
             if parts.len() > 1 {
                 output::print(&format!(
                     "# {} in {}\n",
@@ -118,7 +121,7 @@ impl Merge {
             output::note("Nothing has been changed.");
         }
         let mut exit = Exit::Done;
-        for Part { name, work, is_task, is_good } in parts {
+        for Part { name, work, is_task, is_good, .. } in parts {
             let merged = match (is_task, is_good) {
                 (true, false) => Err("it is not accepted".into()),
                 (false, false) => Err("its step has failed".into()),
@@ -177,11 +180,16 @@ pub(crate) mod tasks {
         }
         let order = plan.order().map_err(Error::into_std)?;
         tasks.sort_by_cached_key(|task| order.iter().position(|it| it.id == task.task));
+        let published = match &gate {
+            Some(gate) => Some(gate.published().await.map_err(Error::into_std)?),
+            None => None,
+        };
         let parts = tasks.into_iter().filter_map(|task| {
             let is_good = task.is_accepted();
             let work = gate.as_ref().map(|it| it.work.clone()).or(task.work)?;
             (work.base != work.commit).then_some(Part {
                 name: task.task,
+                shown: published.as_ref().unwrap_or(&work).clone(),
                 work,
                 is_task: true,
                 is_good,

@@ -7,7 +7,9 @@ use crate::text::{count, line, number};
 use crate::{file, output, session::Session};
 use futures_util::future::join_all;
 use workflow_runtime::ext::AGENT_MARKER;
-use workflow_runtime::{Decision, ErrorKind, Key, QuestionKind, RunInfo, RunState, Runner};
+use workflow_runtime::{
+    Decision, ErrorKind, Key, Question, QuestionKind, RunInfo, RunState, Runner,
+};
 
 /// Decisions that are sent together, so that they share commits.
 const BATCH: usize = 256;
@@ -16,7 +18,7 @@ const BATCH: usize = 256;
 pub(crate) struct Approve {
     #[command(flatten)]
     target: Target,
-    /// The gate, if the run asks more than one thing
+    /// The gate or its task, if the run asks more than one thing
     key: Option<String>,
     /// Approve every action that waits, or those under KEY; with --question N, those up to N
     #[arg(long)]
@@ -27,7 +29,7 @@ pub(crate) struct Approve {
 pub(crate) struct Reject {
     #[command(flatten)]
     target: Target,
-    /// The gate or the step in doubt, if the run asks more than one thing
+    /// The gate, its task or the step in doubt, if the run asks more than one thing
     key: Option<String>,
     /// Tell the workflow why
     #[arg(long)]
@@ -101,6 +103,15 @@ pub(crate) fn require_person() -> Outcome<()> {
         Some(_) => Err(Failure::usage("this shell belongs to an agent; only a person may decide")),
         None => Ok(()),
     }
+}
+
+/// Whether a gate is about the work of the supervised task with this id.
+fn is_of_task(_gate: &Question, _id: Option<&str>) -> bool {
+    #[cfg(feature = "harness")]
+    return workflow_harness::supervise::Submission::of(_gate)
+        .is_some_and(|it| Some(&*it.task) == _id);
+    #[cfg(not(feature = "harness"))]
+    false
 }
 
 /// JSON from an argument, a file or stdin.
@@ -179,7 +190,14 @@ impl Target {
         done: &str,
     ) -> Outcome {
         let (id, by, runner) = (&self.id, self.person.name()?, session.reader()?);
-        let question = runner.question(id, key.as_deref().map(|key| session.key(id, key))).await?;
+        let key = key.as_deref().map(|key| session.key(id, key));
+        let question = match runner.question(id, key).await {
+            Err(unknown) if key.is_some() => {
+                let open = runner.questions(id).await?;
+                open.into_iter().find(|it| is_of_task(it, key)).ok_or(unknown)?
+            }
+            found => found?,
+        };
         let hints = &session.hints;
         if self.question.is_some_and(|number| number != question.id) {
             let now = hints.questions(&[question]);
@@ -197,7 +215,7 @@ impl Target {
         open.retain(|it| {
             matches!(it.kind, QuestionKind::Approval { .. })
                 && self.question.is_none_or(|last| it.id <= last)
-                && key.is_none_or(|key| Key::new(&it.key).is_under(key))
+                && (key.is_none_or(|key| Key::new(&it.key).is_under(key)) || is_of_task(it, key))
         });
         if open.is_empty() {
             return Err(Failure::usage(format_args!("run {id} waits for no such approval")));

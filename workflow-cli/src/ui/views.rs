@@ -161,7 +161,7 @@ async fn diff(app: State, Query(Target { run, key, .. }): Query<Target>) -> Repl
         Ok(Some(changes)) => Ok(Some(changes)),
         none => {
             match crate::commands::changes::tasks::parts(&app.runner, &run, Some(&key)).await? {
-                Some(mut parts) => Ok(parts.pop().map(|part| part.work.into())),
+                Some(mut parts) => Ok(parts.pop().map(|part| part.shown.into())),
                 None => none,
             }
         }

@@ -405,7 +405,6 @@ scenario("a supervised task is reviewed beside its diff, and sent back", async (
   await page.locator(".tasks summary").click();
   await page.locator(".tasks .added").first().waitFor();
   assert.match(await page.locator(".tasks tbody tr").innerText(), /^note\s+accepted\s+1\s/);
-  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT });
 
   await button(page, "Request changes").click();
   await page.locator(".question .why", { hasText: "Say what" }).waitFor();

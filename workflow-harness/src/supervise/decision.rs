@@ -4,7 +4,7 @@ use super::acceptance::{Failure, Objection};
 use super::context::{Origin, describe};
 use super::plan::Task;
 use super::publish::{Trial, fast_forward, try_merge};
-use workflow_agents::git::blocking;
+use workflow_agents::git::{Git, blocking};
 use workflow_runtime::prelude::*;
 use workflow_runtime::{Changes, Decision, Question, QuestionKind};
 
@@ -19,6 +19,8 @@ pub struct Submission {
     pub task: String,
     /// Its repository, base and commit.
     pub work: Changes,
+    /// The remote that it would be pushed to.
+    remote: Option<String>,
 }
 
 impl Submission {
@@ -29,7 +31,29 @@ impl Submission {
         let task = field("accept").or(field("task").filter(|_| action.get("publish").is_some()))?;
         let mut work = Changes::none(field("repository")?, field("commit")?);
         work.base = field("base")?.into();
-        Some(Self { task: task.into(), work })
+        let remote = action["publish"]["push"].as_str().map(Into::into);
+        Some(Self { task: task.into(), work, remote })
+    }
+
+    /// All that approving would publish. A push also sends the commits beneath the work that the
+    /// remote lacks, as far as the checkout knows the remote's branches.
+    ///
+    /// # Errors
+    ///
+    /// If git cannot read the repository.
+    pub async fn published(&self) -> Result<Changes> {
+        let Self { mut work, remote, .. } = self.clone();
+        let Some(remote) = remote else { return Ok(work) };
+        blocking(move || {
+            let (git, known) = (Git::at(&work.repository), format!("--remotes={remote}"));
+            let unpushed = ["rev-list", "--boundary", "--topo-order", &work.base, "--not", &known];
+            let unpushed = git.text(&unpushed)?;
+            if let Some(pushed) = unpushed.lines().find_map(|line| line.strip_prefix('-')) {
+                work.base = pushed.into();
+            }
+            Ok(work)
+        })
+        .await
     }
 
     /// The decision on that question which sends the task back to its worker, with this text.

@@ -27,6 +27,18 @@ fn one_setup_serves_every_worktree_until_what_it_reads_changes() {
 }
 
 #[test]
+fn a_setup_serves_new_files_that_it_does_not_look_for_and_outlasts_a_gate() {
+    let shop = Shop::strict();
+    shop.commit("echo first > needs");
+    shop.describe(INSTALL);
+    let rest = "verify = ['test -d deps']\nwritable = ['new']\npublish.merge = 'main'";
+    shop.supervise(&[task("t", "one", "echo > new", rest)]).exits(3);
+    shop.commit("echo > notes");
+    shop.approve().exits(0).says("verify the merge");
+    assert_eq!(shop.0.log("out/setup"), ["first"]);
+}
+
+#[test]
 fn a_base_that_cannot_be_set_up_costs_nothing_and_a_worker_that_breaks_it_is_told() {
     let shop = Shop::strict();
     shop.describe("setup = ['cat keep \"$OUT/registry\"']");
@@ -48,6 +60,16 @@ fn only_what_is_in_the_checkout_can_be_copied() {
         shop.describe(&format!("copy = ['{copy}']"));
         shop.supervise(&[task("t", "one", GOOD, VERIFY)]).exits(1).says(why);
     }
+}
+
+#[test]
+fn a_worker_may_be_an_untracked_file_of_the_checkout() {
+    let shop = Shop::strict();
+    shop.0.write("one/my worker", format!("#!/bin/sh\n{GOOD}"));
+    shop.sh("chmod +x one/my*; ln -s one link");
+    let worker = "worker.command = ['link/my worker']\nwritable = ['src']";
+    shop.supervise(&[format!("[[task]]\nid = 't'\nrepo = 'one'\ngoal = 'Do'\n{worker}\n{VERIFY}")])
+        .exits(0);
 }
 
 #[test]
@@ -75,9 +97,10 @@ fn an_editable_install_does_not_lead_a_check_to_the_checkout() {
     shop.sh(r#"python3 -m venv --without-pip venv; echo "$PWD/one/src" > "$(echo venv/lib/*/site-packages)/pkg.pth""#);
     let check = r#""$OUT/../venv/bin/python" -c 'import pkg; assert pkg.OK'"#;
     let rest = format!("verify = [{}]\nattempts = 1", json!(check));
+    let own = check.replace("pkg.OK", "pkg.NEW");
     shop.supervise(&[
         task("breaks", "one", "echo 'OK = False' > src/pkg.py", &rest),
-        task("keeps", "one", "echo 'OK = 1' > src/pkg.py", &rest),
+        task("keeps", "one", &format!("echo 'OK = 1; NEW = 1' > src/pkg.py; {own}"), &rest),
     ])
     .exits(1);
     assert_eq!(column(&shop.tasks(), "failure"), json!(["implementation", null]));

@@ -110,6 +110,7 @@ fn a_rejection_holds_up_only_related_tasks() {
     let work = |id, rest| task(id, "one", "echo > src/$WORKFLOW_TASK", &format!("{MERGE}\n{rest}"));
     let waiting = shop.supervise(&[
         work("no", ""),
+        work("named", ""),
         work("after", "after = ['no']"),
         work("yes", ""),
         work("half", ""),
@@ -117,12 +118,25 @@ fn a_rejection_holds_up_only_related_tasks() {
     ]);
     let reject = waiting.exits(3).hint("reject r p1/no");
     shop.0.paste(&format!("{reject} --by kim --reason ugly")).exits(0);
+    shop.line("reject r named").exits(0);
     approve_all(&shop).exits(1).says("after is not published: no is not");
     assert_eq!(shop.sh("ls one/src"), "a\nyes");
     let tasks = shop.tasks();
     assert_eq!([&tasks[0]["acceptance"], &tasks[0]["note"]], ["rejected", "rejected by kim: ugly"]);
     shop.line("resume r").exits(1);
-    assert_eq!(shop.0.log("out/calls").len(), 5);
+    assert_eq!(shop.0.log("out/calls").len(), 6);
+}
+
+#[test]
+fn the_diff_of_a_push_has_the_commits_beneath_the_work_that_would_go_with_it() {
+    let shop = shop();
+    shop.sh("git init -q --bare remote; cd one; git remote add origin ../remote; git push -q origin main");
+    shop.commit("echo > draft");
+    let push = format!("{VERIFY}\npublish = {{ push = 'origin', branch = 'next' }}");
+    let diff = shop.supervise(&[task("t", "one", GOOD, &push)]).exits(3).hint("diff r p1/t");
+    let patch = shop.0.paste(&diff).exits(0).out;
+    let files = Vec::from_iter(patch.lines().filter_map(|line| line.strip_prefix("+++ b/")));
+    assert_eq!(files, ["draft", "src/a"]);
 }
 
 #[test]
