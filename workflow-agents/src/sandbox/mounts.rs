@@ -112,7 +112,8 @@ impl Mounts {
     }
 
     pub fn arguments(&self) -> Vec<OsString> {
-        let mut words = Vec::from_iter(["--ro-bind", "/", "/"].map(OsString::from));
+        let machine = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"];
+        let mut words = Vec::from_iter(machine.map(OsString::from));
         for (path, mount) in &self.0 {
             // A file may be deleted between two commands of a step.
             let (option, source) = match mount {
@@ -129,7 +130,6 @@ impl Mounts {
         for (path, _) in self.0.iter().filter(|it| *it.1 == Mount::Empty) {
             words.extend(["--remount-ro".into(), path.into()]);
         }
-        words.extend(["--dev", "/dev", "--proc", "/proc"].map(Into::into));
         words
     }
 }

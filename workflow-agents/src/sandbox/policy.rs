@@ -139,6 +139,10 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute())
 }
 
+fn temporary_folders() -> [PathBuf; 3] {
+    ["/tmp".into(), "/dev/shm".into(), env::temp_dir()]
+}
+
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path())
 }
@@ -268,9 +272,7 @@ impl<'a> Layout<'a> {
         self.mounts.hide(Path::new("/run"));
         self.mounts.show(&Path::new("/etc/resolv.conf").canonicalize().unwrap_or_default());
         let sockets = ["SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"].into_iter().filter_map(variable);
-        for folder in [Path::new("/tmp"), &env::temp_dir()] {
-            self.make_private(folder)?;
-        }
+        temporary_folders().iter().try_for_each(|folder| self.make_private(folder))?;
         sockets.for_each(|socket| self.mounts.hide(&socket));
         for home in
             env::home_dir().and_then(|it| it.canonicalize().ok()).as_deref().into_iter().chain(home)
@@ -287,7 +289,7 @@ impl<'a> Layout<'a> {
 
     /// Of a project in a temporary folder, that is all that was put there with it.
     fn show_project(&mut self, path: &Path) {
-        let is_temporary = |it: &&Path| *it == Path::new("/tmp") || *it == env::temp_dir();
+        let is_temporary = |it: &&Path| temporary_folders().iter().any(|folder| folder == it);
         let folder = self.mounts.hider(path).filter(is_temporary);
         let first =
             folder.and_then(|folder| path.ancestors().find(|it| it.parent() == Some(folder)));

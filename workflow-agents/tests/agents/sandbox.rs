@@ -62,6 +62,15 @@ async fn each_kind_of_step_reaches_what_it_needs_and_no_more() {
 }
 
 #[tokio::test]
+async fn a_project_may_be_in_shared_memory() {
+    let (folder, repo) = (tempfile::tempdir_in("/dev/shm").unwrap(), Repo::new());
+    fs::write(folder.path().join("note"), "found").unwrap();
+    let goal = "cat note; touch /dev/shm/own".into();
+    let job = Job { goal, cwd: Some(folder.path().into()), ..Job::by(script()) };
+    assert_eq!(repo.runner().run(one::with(job)).await.unwrap().value, "found");
+}
+
+#[tokio::test]
 async fn settings_that_a_step_creates_have_no_effect() {
     let repo = Repo::new();
     let lines = ["echo x > workflow.toml", "mkdir .claude; echo x > .claude/settings.json"];
