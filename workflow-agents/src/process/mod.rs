@@ -62,9 +62,9 @@ impl Job {
         scratch: Option<&Scratch>,
         sandbox: Option<Arc<Confinement>>,
     ) -> Result<Self> {
-        let words = sandbox.iter().flat_map(|it| &it.words).map(Path::new);
-        let words = Vec::from_iter(words.chain([program]));
-        let mut command = reaper::command(words[0], scratch)?;
+        let words = sandbox.iter().flat_map(|it| it.words());
+        let words = Vec::from_iter(words.chain([program.into()]));
+        let mut command = reaper::command(Path::new(&words[0]), scratch)?;
         command.args(&words[1..]);
         GIT_VARIABLES.iter().chain(STORE_VARIABLES).for_each(|name| _ = command.env_remove(name));
         sandbox.iter().flat_map(|it| &it.hidden).for_each(|name| _ = command.env_remove(name));

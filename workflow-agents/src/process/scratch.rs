@@ -4,7 +4,9 @@
 //! attempt at the run, if the reaper is killed too.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
 };
 use tempfile::TempDir;
@@ -38,12 +40,17 @@ impl Scratch {
         Ok(path)
     }
 
+    /// The attempt at a run that a folder of this name belongs to, if it is a scratch folder.
+    pub fn attempt(name: &OsStr) -> Option<&str> {
+        let (attempt, _) = name.to_str()?.strip_prefix(PREFIX)?.split_once('-')?;
+        let (run, _epoch) = attempt.split_once('.')?;
+        (run.len() == 32 && run.bytes().all(|it| it.is_ascii_hexdigit())).then_some(attempt)
+    }
+
     /// Removes the folders of the attempts that `is_over`, each given as in a [`Mark`](super::Mark).
     pub(super) fn sweep(is_over: impl Fn(&str) -> bool) {
         for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {
-            let name = entry.file_name();
-            let attempt = name.to_str().and_then(|it| it.strip_prefix(PREFIX)?.split_once('-'));
-            if attempt.is_some_and(|(attempt, _)| is_over(attempt)) {
+            if Self::attempt(&entry.file_name()).is_some_and(&is_over) {
                 // A sibling step may be removing it too.
                 let _ = fs::remove_dir_all(entry.path());
             }

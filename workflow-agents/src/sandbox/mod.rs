@@ -154,22 +154,18 @@ impl Sandbox {
         let lay_out = move || {
             sandbox.require()?;
             let layout = policy::Layout::new(&sandbox, &access, temp.path(), store.as_deref())?;
-            let mut words = bubblewrap(BUBBLEWRAP.as_deref().unwrap_or(Path::new("")), &access);
+            let mut start = bubblewrap(BUBBLEWRAP.as_deref().unwrap_or(Path::new("")), &access);
             if !layout.has_network {
-                words.push("--unshare-net".into());
+                start.push("--unshare-net".into());
             }
-            words.extend(layout.mounts.arguments());
-            words.extend(["--chdir".into(), layout.directory.into()]);
-            // `env` would take a program with `=` in its path for a variable.
-            words.extend(
-                ["--", ENV, "--default-signal=TERM", "/bin/sh", "-c", EXEC].map(Into::into),
-            );
+            start.extend(["--chdir".into(), layout.directory.into()]);
             let is_kept = |name: &str| {
                 sandbox.env.iter().any(|it| it == name) || access.keeps.has_variable(name)
             };
             let hidden = secrets::variables().filter(|name| !is_kept(&name.to_string_lossy()));
-            let (hidden, absent) = (hidden.collect(), layout.absent);
-            Ok(Some(Arc::new(Confinement { words, hidden, absent, sandbox, ctx, _temp: temp })))
+            let (hidden, mounts, absent) = (hidden.collect(), layout.mounts, layout.absent);
+            let it = Confinement { start, mounts, hidden, absent, sandbox, ctx, _temp: temp };
+            Ok(Some(Arc::new(it)))
         };
         tokio::task::spawn_blocking(lay_out).await?
     }
@@ -242,8 +238,9 @@ pub(crate) fn untrusted_git(git_dir: &Path) -> Command {
 
 /// The sandbox of one step.
 pub(crate) struct Confinement {
-    /// They go before a program and its arguments.
-    pub words: Vec<OsString>,
+    /// Bubblewrap and its options, apart from the mounts.
+    start: Vec<OsString>,
+    mounts: mounts::Mounts,
     /// The variables that a program must not inherit.
     pub hidden: Vec<OsString>,
     /// Settings files that the step could create. Only a file that exists can be made read-only.
@@ -254,6 +251,13 @@ pub(crate) struct Confinement {
 }
 
 impl Confinement {
+    /// What goes before a program and its arguments.
+    pub fn words(&self) -> Vec<OsString> {
+        // `env` would take a program with `=` in its path for a variable.
+        let end = ["--", ENV, "--default-signal=TERM", "/bin/sh", "-c", EXEC].map(Into::into);
+        [&self.start[..], &self.mounts.arguments(), &end].concat()
+    }
+
     pub fn passes(&self, variable: &str) -> bool {
         self.sandbox.env.iter().any(|it| it == variable)
     }

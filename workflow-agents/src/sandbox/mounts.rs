@@ -1,7 +1,7 @@
 //! A sandbox's file system, as a table that becomes bubblewrap's arguments.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -91,15 +91,11 @@ impl Mounts {
         }
     }
 
-    /// Makes a path read-only if it is inside a writable folder. A mount cannot be renamed, so each
-    /// folder on the way becomes one, or it could be swapped for a copy.
+    /// Makes a path read-only if it is inside a writable folder.
     pub fn protect(&mut self, path: &Path) {
         let Ok(real) = path.canonicalize() else { return };
         let Some((folder, Mount::Write(source))) = self.around(&real) else { return };
         if folder == source && folder != real {
-            for between in real.ancestors().skip(1).take_while(|it| *it != folder) {
-                self.set(between, Mount::Write(between.into()));
-            }
             self.set(&real, Mount::Read(real.clone()));
         }
     }
@@ -111,11 +107,35 @@ impl Mounts {
         }
     }
 
+    /// The folders between a writable one and a mount inside it. A program that renamed one could
+    /// put a copy in place of a protected file, or have its next command find a hidden one in view.
+    fn folders_to_pin(&self) -> BTreeSet<&Path> {
+        let mut folders = BTreeSet::new();
+        for parent in self.0.keys().filter_map(|it| it.parent()) {
+            if let Some((outer, Mount::Write(source))) = self.around(parent)
+                && outer == source
+            {
+                folders.extend(parent.ancestors().take_while(|it| *it != outer));
+            }
+        }
+        folders
+    }
+
+    /// They are for one command, as a file may be deleted between two commands of a step.
     pub fn arguments(&self) -> Vec<OsString> {
-        let machine = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"];
-        let mut words = Vec::from_iter(machine.map(OsString::from));
-        for (path, mount) in &self.0 {
-            // A file may be deleted between two commands of a step.
+        let mut words = Vec::from_iter(["--ro-bind", "/", "/"].map(OsString::from));
+        // Linux refuses to rename a mount point, even one that later mounts cover. Left uncovered,
+        // these would also keep files from being moved in and out of them.
+        for folder in self.folders_to_pin().into_iter().rev() {
+            words.extend(["--ro-bind-try".into(), folder.into(), folder.into()]);
+        }
+        words.extend(["--dev", "/dev", "--proc", "/proc"].map(OsString::from));
+        // Bubblewrap would create a missing file in order to hide it, or fail to.
+        let is_needed = |(path, mount): &(&PathBuf, &Mount)| {
+            !matches!(mount, Mount::Empty | Mount::Closed) || path.exists()
+        };
+        let mounts = Vec::from_iter(self.0.iter().filter(is_needed));
+        for &(path, mount) in &mounts {
             let (option, source) = match mount {
                 Mount::Read(source) => ("--ro-bind-try", Some(&**source)),
                 Mount::Write(source) | Mount::Private(source) => ("--bind-try", Some(&**source)),
@@ -127,7 +147,7 @@ impl Mounts {
             words.extend(source.into_iter().chain([&**path]).map(Into::into));
         }
         // Only now do they have the places that others are mounted at.
-        for (path, _) in self.0.iter().filter(|it| *it.1 == Mount::Empty) {
+        for (path, _) in mounts.into_iter().filter(|it| *it.1 == Mount::Empty) {
             words.extend(["--remount-ro".into(), path.into()]);
         }
         words

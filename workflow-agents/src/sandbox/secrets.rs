@@ -1,6 +1,6 @@
 //! Which files and variables hold credentials.
 
-use crate::git::Git;
+use crate::{git::Git, process::Scratch};
 use regex::Regex;
 use std::{
     ffi::{OsStr, OsString},
@@ -85,7 +85,9 @@ pub(super) fn files(folder: &Path) -> Vec<PathBuf> {
     let is_searched = |entry: &ignore::DirEntry| {
         let name = entry.file_name().to_string_lossy();
         let is_folder = entry.file_type().is_some_and(|it| it.is_dir());
-        !(is_folder && (name.starts_with('.') || GENERATED.contains(&&*name)))
+        // Another process's `TMPDIR` may be here, whose steps end before their files can be hidden.
+        let is_scratch = Scratch::attempt(entry.file_name()).is_some();
+        !(is_folder && (name.starts_with('.') || GENERATED.contains(&&*name) || is_scratch))
     };
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false).max_depth(Some(DEPTH)).filter_entry(is_searched);

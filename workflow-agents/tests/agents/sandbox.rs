@@ -1,6 +1,7 @@
 //! What the sandbox keeps from programs and from the file tools, outside any worktree.
 
 use crate::{
+    mock::{Mock, calls, says},
     repo::{Repo, logs, script},
     support::{Job, agent, builder, one, use_tools},
 };
@@ -59,6 +60,36 @@ async fn each_kind_of_step_reaches_what_it_needs_and_no_more() {
         opened
     );
     assert_eq!(allowed(&repo, Sandbox::new().network(false), true, &[&network]).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_secret_cannot_be_moved_into_view() {
+    let repo = Repo::new();
+    repo.sh("mkdir -p apps/web apps/api; echo A=1 > apps/web/.env; touch apps/web/page; git add apps/web/page");
+    let fine = ["git mv apps/web/page apps/api", "mv apps/api apps/server"];
+    let all = [&["mv apps/web .web", "mv apps .apps"], &fine[..]].concat();
+    assert_eq!(allowed(&repo, Sandbox::new(), true, &all).await, fine);
+}
+
+#[tokio::test]
+async fn a_secret_may_be_deleted_between_two_commands() {
+    let repo = Repo::new();
+    repo.sh("mkdir keys; touch .env keys/test.pem");
+    let path = repo.path.clone();
+    let mock = Mock::new(move |seen| {
+        if seen.number == 1 {
+            fs::remove_file(path.join(".env")).unwrap();
+            fs::remove_dir_all(path.join("keys")).unwrap();
+        }
+        let list = [("shell", json!({ "command": "ls -A" }))];
+        if seen.number < 2 { calls(&list) } else { says("done") }
+    })
+    .await;
+    let job = Job { cwd: Some(repo.path.clone()), ..Job::by(agent().tools(["shell"])) };
+    builder(mock.models()).build().unwrap().run(one::with(job)).await.unwrap();
+    let listed = mock.seen()[2].results().last().unwrap().to_string();
+    assert!(listed.contains("a.txt") && !listed.contains("keys"), "{listed}");
+    assert!(!repo.path.join(".env").exists());
 }
 
 #[tokio::test]
