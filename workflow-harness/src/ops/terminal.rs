@@ -75,13 +75,16 @@ impl Terminal for Tmux {
         command.current_dir(launch.directory).envs(launch.variables.iter().cloned());
         command.args(["-u", "-L", launch.name, "new-session", "-d", "-s", "master", "-P", "-F"]);
         command.args(["#{pane_pid} #{pid} #{socket_path}", "--"]);
+        // Tmux can lose the output of a program that ends while the server is still starting.
+        command.args(["sh", "-c", r#"tmux wait-for ready; exec "$0" "$@""#]);
         // To tmux, a word that ends in `;` ends the command.
         let escape =
             |word: &String| word.strip_suffix(';').map_or(word.clone(), |it| format!("{it}\\;"));
         command.args(launch.command.iter().map(escape));
         // Its last words would go with the pane, so they are left where `Plain` has its log.
         let keep = format!("tail -c 2000 > #{{q:session_path}}/.workflow/{}.log", launch.name);
-        let said = call(command.args([";", "pipe-pane", &keep]), "")?;
+        let said =
+            call(command.args([";", "pipe-pane", &keep, ";", "wait-for", "-S", "ready"]), "")?;
         let read = || {
             let (pid, rest) = said.text.lines().last()?.split_once(' ')?;
             let (daemon, address) = rest.split_once(' ')?;
