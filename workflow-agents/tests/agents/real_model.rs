@@ -97,7 +97,7 @@ async fn a_real_model_calls_a_tool() {
     /// Gets the current weather in a city.
     #[tool(read_only)]
     async fn get_weather(city: String) -> Result<&'static str> {
-        CALLS.fetch_add(city.contains("Paris").into(), SeqCst);
+        CALLS.fetch_add(city.to_lowercase().contains("paris").into(), SeqCst);
         Ok("Sunny, 21 degrees.")
     }
 
