@@ -11,7 +11,8 @@ use std::{mem, sync::Arc};
 enum Reach {
     /// It is `no_cache`, and so has left nothing.
     Nothing,
-    /// It has lost a race and may never have begun, or its entry may be a damaged one.
+    /// It has turns to go on from, has lost a race and may never have begun, or its entry may be a
+    /// damaged one.
     OwnKey,
     /// It is being retried, and the failure of a step like it stands.
     Answers,
@@ -66,7 +67,9 @@ impl Replay {
             Some(it) if step.no_cache && self.is_current(it) && it.is_forgotten(step) => {
                 Reach::Nothing
             }
-            _ if wanted.has_lost || is_damaged() => Reach::OwnKey,
+            _ if wanted.has_lost || is_damaged() || self.has_session_in_place(wanted) => {
+                Reach::OwnKey
+            }
             Some(it) if it.retried && it.has_arguments_of(step) => Reach::Answers,
             _ => Reach::All,
         }

@@ -184,8 +184,8 @@ impl Replay {
         failure.or(indexes.filter(|&index| is_left(self.node(index))).min())
     }
 
-    /// A recorded effect on the step's path that the run has not come to.
-    pub(super) fn find_unreached(&mut self, wanted: &Wanted) -> Option<usize> {
+    /// A recorded effect on the step's path that the run has not come to, other than its `own` entry.
+    pub(super) fn find_unreached(&mut self, wanted: &Wanted, own: u64) -> Option<usize> {
         if !self.has_unclaimed() || self.past().0.effects.is_empty() {
             return None;
         }
@@ -200,7 +200,7 @@ impl Replay {
                     node.id > first && !Key::new(&node.place.key).is_under(fan_out)
                 });
             let binds = claimant.is_final(node) || (step.class.writes() && node.class.is_step());
-            binds && node.is_beside(step) && !(node.replaced || is_after_join)
+            binds && node.is_beside(step) && !(node.replaced || is_after_join || node.id == own)
         };
         let was_here = self.at(&step.place.key).any(|(_, node)| node.is_forgotten(step));
         let (branch, (past, nodes)) = (key.branch(), self.past());

@@ -89,15 +89,23 @@ fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) ->
         Err(wait) => return Some(Verdict::Wait(wait)),
     };
     // Its next calls are new effects, so it waits as a new step would for one that it used to follow.
-    let unreached =
-        (wanted.step.class.writes() && !wanted.has_lost).then(|| it.find_unreached(wanted));
-    let before = wanted.position.patched + 1..it.node(session).id;
-    if let Some(earlier) = unreached.flatten().filter(|&index| before.contains(&it.node(index).id))
-    {
+    let acts = wanted.step.class.writes() && !wanted.has_lost;
+    let unreached = acts.then(|| it.find_unreached(wanted, it.node(session).id)).flatten();
+    if let Some(earlier) = unreached.filter(|&index| it.node(index).id > wanted.position.patched) {
         match it.consult_once_settled(wanted, earlier, Why::EffectNotReached) {
             // Placing it anew keeps that "redo" from being taken for an order to start it over.
             Verdict::Execute(Execute { session: None, .. }) => it.release(session),
-            verdict => return Some(verdict),
+            verdict => {
+                it.history.nodes[session].held |= it.is_namesake(session, wanted.step);
+                return Some(verdict);
+            }
+        }
+    } else if it.may_have_ended(session)
+        && let Some(verdict) = damage_is_doubt(it, wanted, None)
+    {
+        // A redo that settles the doubt is no order to start over either.
+        if !matches!(verdict, Verdict::Execute(_)) {
+            return Some(verdict);
         }
     } else if it.is_named(wanted, session, false) {
         return Some(it.execute_instead(wanted, session, Why::Redo));
@@ -274,7 +282,7 @@ fn a_new_effect_waits_for_unreached_ones(
         return None;
     }
     loop {
-        let earlier = it.find_unreached(wanted)?;
+        let earlier = it.find_unreached(wanted, 0)?;
         if it.node(earlier).id > wanted.position.patched || wanted.waited < Wait::Settled {
             return Some(it.consult_once_settled(wanted, earlier, Why::EffectNotReached));
         }

@@ -33,6 +33,8 @@ struct Session {
     nested: Vec<u64>,
     /// The entry with which its last execution has ended, or 0.
     failure: u64,
+    /// The entry with which a step has gone on with it, if no turn has come since, or 0.
+    continued: u64,
     is_asking: bool,
 }
 
@@ -72,6 +74,7 @@ impl History {
         {
             session.turns.truncate(index);
             session.turns.push((entry, turn));
+            session.continued = 0;
         }
     }
 
@@ -138,7 +141,8 @@ impl History {
     }
 
     /// A person may have kept the session for another goal.
-    pub(super) fn read_continued(&mut self, id: u64, arguments: u64) {
+    pub(super) fn read_continued(&mut self, entry: u64, id: u64, arguments: u64) {
+        self.sessions.open.entry(id).and_modify(|it| it.continued = entry);
         if let Some(index) = self.index_of(id)
             && std::mem::replace(&mut self.nodes[index].arguments, arguments) != arguments
         {
@@ -255,6 +259,23 @@ impl Replay {
         (recorded.1.step.place.request == step.place.request).then(|| recorded.clone())
     }
 
+    pub(super) fn has_session_in_place(&self, wanted: &Wanted) -> bool {
+        let place = &wanted.step.place;
+        !self.history.sessions.open.is_empty()
+            && self.at(&place.key).any(|(_, node)| {
+                let is_over = node.claimed || node.retired || node.replaced;
+                node.place == *place && !is_over && !self.history.turns(node.id).is_empty()
+            })
+    }
+
+    /// Whether a damaged entry may be the outcome of an execution that went on with the session at
+    /// `index` and recorded no turn. An edit may have given it an executor that records none.
+    pub(super) fn may_have_ended(&self, index: usize) -> bool {
+        let session = self.history.sessions.open.get(&self.node(index).id);
+        let continued = session.map(|it| &it.continued).filter(|entry| **entry > 0);
+        continued.is_some() && self.history.unreadable.last() > continued
+    }
+
     /// The index of the session that is this step's. One that has acted, or is asking a person,
     /// follows its step through any edit that leaves the goal alone. Any other has only read, and
     /// counts for as long as a reading step's result would, or has had a limit raised.
@@ -292,7 +313,8 @@ impl Replay {
             return Ok(None);
         }
         let is_same_item = |other: u64| other == item || other == 0 || item == 0;
-        match others.find(|&index| is_same_item(self.node(index).links.item)) {
+        let may_move = |node: &Node| !node.held && is_same_item(node.links.item);
+        match others.find(|&index| may_move(self.node(index))) {
             Some(_) if wanted.waited == Wait::No => Err(Wait::Replayed),
             Some(_) if wanted.waited < Wait::Idle => Err(Wait::Idle),
             other => Ok(other),

@@ -178,4 +178,13 @@ fn rare_cases_hold() {
     // A race is inserted before another, whose losers have acted.
     revised(Agents::OneShot, 14766..14767).expect(&[]);
     revised(Agents::OneShot, 98053..98054).expect(&[]);
+    // An agent has turns to go on from, beside two like ones of which one has completed.
+    cut_short_many_times(Agents::WithTools, 16474..16475).expect(&[]);
+    // An agent without tools is given another's turns, and its outcome is damaged.
+    revised(Agents::WithTools, 19799..19800).expect(&[]);
+    // An effect is inserted before a waiting agent, and then moved or deleted.
+    revised(Agents::WithTools, 12645..12646).expect(&[]);
+    revised(Agents::WithTools, 19855..19856).expect(&[]);
+    // An agent with turns waits for a person, beside a like one that has none.
+    revised(Agents::WithTools, 28204..28205).expect(&[]);
 }

@@ -223,7 +223,9 @@ impl History {
                         Walk { began: self.began, stretches: std::mem::take(&mut self.stretches) };
                 }
             }
-            Entry::Continued { session, arguments, .. } => self.read_continued(session, arguments),
+            Entry::Continued { session, arguments, .. } => {
+                self.read_continued(id, session, arguments)
+            }
             Entry::Underway { step, .. } => self.read_underway(&step),
             Entry::Log { .. } | Entry::Delta { .. } | Entry::Reset { .. } | Entry::Woke { .. } => {}
             Entry::Turns { taken, dropped } => {

@@ -75,12 +75,25 @@ fn is_no_repeat(notes: &Notes, execution: &Execution, visit: &Visit) -> Verdict 
     // A loser's code does not run again, so no one pass has all the uses of a race in a loop or a list.
     let raced =
         notes.visits.iter().filter(|it| it.pass <= visit.pass && it.place.raced && same(it));
-    uses = uses.max(HashSet::<_>::from_iter(raced.map(|it| &it.place.name)).len());
+    // And a race that replays for another item brings its losers along, which no pass visits there.
+    let mut racers = HashMap::<_, HashSet<_>>::new();
+    for name in raced.map(|it| &it.place.name) {
+        racers.entry(name.rsplit_once('[').map(|it| it.0)).or_default().insert(name);
+    }
+    uses = uses.max(racers.len() * racers.values().map(HashSet::len).max().unwrap_or(0));
     ensure(done.count() < uses, "a completed effect is not repeated", visit)
 }
 
 /// Nor is it repeated in another form, as by paying by wire what was paid by card.
 fn passes_over_no_effect(notes: &Notes, execution: &Execution, visit: &Visit) -> Verdict {
+    // An idempotent step that a crash has cut off is no new effect.
+    let was_cut_off = |it: &Visit| {
+        (it.pass < visit.pass && it.once == visit.once && it.outcome.is_none())
+            && notes.process(it).cut.is_some()
+    };
+    if visit.kind() == Kind::Idempotent && notes.visits.iter().any(was_cut_off) {
+        return Ok(());
+    }
     let passed = past(notes, visit).find(|(it, by)| {
         let takes = |other: &&Visit| other.got(&it.token) && other.at != by.at;
         let is_elsewhere = |other: &Visit| other.place.branch != visit.place.branch;
@@ -174,7 +187,8 @@ fn changes_nothing_under_an_effect(
     // An edit has moved it behind an effect that followed it, which has changed what there is to read.
     let is_overtaken = visit.kind() == Kind::Read
         && notes.ledger().any(|(effect, own)| {
-            let is_before = |it: &Visit| it.got(&effect.token) && visit.is_after(it);
+            let is_own = |it: &Visit| it.got(&effect.token) || it.place.name == own.place.name;
+            let is_before = |it: &Visit| is_own(it) && visit.is_after(it);
             own.kind().is_effect() && own.is_after(by) && notes.visits.iter().any(is_before)
         });
     let is_redone = is_redone(notes, visit.at);
@@ -201,6 +215,10 @@ fn is_no_waste(notes: &Notes, visit: &Visit) -> Verdict {
             && !(by.place.nested || visit.place.nested)
             // What a race's loser was told stays with the race.
             && !by.place.raced
+            // Under an effect, so does what an item with a `.key` was told.
+            && !([by, &visit].iter().all(|it| it.place.branch.contains(":key/"))
+                && by.place.branch != visit.place.branch
+                && notes.visits.iter().any(|it| it.kind().is_effect() && it.is_after(by)))
             // One that the edited code has used is kept for that step.
             && !notes.visits.iter().any(|v| v.got(&it.token) && notes.process(v).edition == process.edition)
             && !pass().any(|other| other.got(&it.token) || other.outcome.is_none())

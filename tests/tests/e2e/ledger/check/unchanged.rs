@@ -124,10 +124,12 @@ fn the_last_pass_accounts_for(notes: &Notes, place: &History<'_>) -> Verdict {
 }
 
 fn nothing_is_lost(notes: &Notes) -> Verdict {
-    // A loop in a tool may come to further steps after a stop or a fault of the store, and never again.
+    // A loop in a tool may come to further steps after a stop, a drain or a fault of the store, and never again.
     let is_after_a_fault = |it: &Visit| {
         let ended = &notes.process(it).result;
-        it.place.nested && matches!(ended, Some(Err((ErrorKind::Store | ErrorKind::Stopped, _))))
+        let is_cut =
+            |kind| matches!(kind, ErrorKind::Store | ErrorKind::Stopped | ErrorKind::Interrupted);
+        it.place.nested && matches!(ended, Some(Err((kind, _))) if is_cut(*kind))
     };
     for visit in last_pass(notes).filter(|it| !it.place.raced && !is_after_a_fault(it)) {
         ensure(visit.outcome.is_some(), "a run ends only after all its steps", visit)?;
