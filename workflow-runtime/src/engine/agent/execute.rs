@@ -172,7 +172,7 @@ pub(super) async fn execute(
     });
     let goal = chunks.and_then(|chunks| run.goals.lock().pieces(&request.goal, chunks));
     let transcript = Some(transcript(request, goal, last.as_ref()));
-    Ok(Some(Performed { finished, transcript, first, then: Some(then) }))
+    Ok(Some(Performed { finished: Arc::new(finished), transcript, first, then: Some(then) }))
 }
 
 /// Starts after the last reply that earlier executions have sent back.

@@ -236,7 +236,7 @@ async fn record<T>(
     };
     run.with_replay(|replay| replay.disown_leftovers(&raced));
     let outcome = step.outcome(Ok(Answer::new(serde_json::to_string(&raced)?)));
-    let recorded = step.store(outcome, None, Vec::new()).await?;
+    let recorded = step.store(outcome.into(), None, Vec::new()).await?;
     run.with_replay(|replay| replay.claim_losers(recorded.0, &raced));
     Ok((recorded, raced))
 }

@@ -189,7 +189,8 @@ impl Execution {
             Cost::Call(..) if step.inherited.is_some() => return Ok(()),
             Cost::Call(..) if let Some(used_up) = step.run.lacks_quota() => return Err(used_up),
             Cost::Call(quote, model) => {
-                ledger.reserve(&step.run, u64::from(!step.goes_on()), quote, model).await?
+                Box::pin(ledger.reserve(&step.run, u64::from(!step.goes_on()), quote, model))
+                    .await?
             }
             Cost::Step(may_charge) if may_charge && ledger.caps_cost() => {
                 let most = Box::pin(ledger.most_charged(name)).await;
@@ -234,7 +235,7 @@ async fn store_intent(step: &mut ActiveStep<'_>, at: u64, owed: Spend) -> Result
         return Ok(true);
     }
     let error = Error::new(ErrorKind::Skipped, "another run began it first").not_performed();
-    step.store(step.outcome(Err(error)), None, Vec::new()).await?;
+    step.store(step.outcome(Err(error)).into(), None, Vec::new()).await?;
     step.executing.clear();
     Ok(false)
 }

@@ -263,16 +263,17 @@ impl<'c> ActiveStep<'c> {
     /// again, or is in doubt.
     async fn commit(&mut self, performed: Performed) -> Result<Option<Concluded>> {
         let Performed { mut finished, transcript, then, first } = performed;
-        if let Err(error) = &mut finished.outcome {
+        let draft = Arc::make_mut(&mut finished);
+        if let Err(error) = &mut draft.outcome {
             *error = error.clone().at(&self.step.place.key);
             // That this try had no effect says nothing of the one before it.
             let follows_doubt = self.once.as_ref().is_some_and(|once| once.doubt().is_some());
-            if follows_doubt && self.plan.why == Why::Interrupted && finished.kept_by.is_none() {
+            if follows_doubt && self.plan.why == Why::Interrupted && draft.kept_by.is_none() {
                 *error = error.clone().perhaps_performed();
             }
         }
-        finished.withheld = self.withholds(&finished);
-        let withheld = finished.withheld;
+        draft.withheld = self.withholds(draft);
+        let withheld = draft.withheld;
         let recorded = self.store(finished, transcript, first).await?;
         if let Some(then) = then {
             then();
@@ -307,7 +308,7 @@ impl<'c> ActiveStep<'c> {
     /// Stores an outcome, after the entries that are to come `first`.
     pub(crate) async fn store(
         &mut self,
-        mut finished: Finished,
+        mut finished: Arc<Finished>,
         transcript: Option<Vec<u8>>,
         first: Vec<Entry>,
     ) -> Result<Recorded> {
@@ -319,23 +320,23 @@ impl<'c> ActiveStep<'c> {
         }
         let _working = run.working.count();
         let forgets = self.step.no_cache && finished.outcome.is_ok();
-        let ((recorded, entry), stored) = run.journal.queue(|batch| {
+        let ((recorded, written), stored) = run.journal.queue(|batch| {
             batch.changes.reserve_exact(first.len() + 1 + usize::from(transcript.is_some()));
             first.iter().for_each(|entry| _ = batch.append(entry));
             let (number, before) = (batch.last + 1, finished.step.place.fingerprint);
-            finished.leads_to = Some(fingerprint_after(before, number, &finished));
-            let finished = Arc::new(finished);
-            let entry = Entry::Finished(match forgets {
+            Arc::make_mut(&mut finished).leads_to =
+                Some(fingerprint_after(before, number, &finished));
+            let written = match forgets {
                 true => {
                     Arc::new(Finished { outcome: Ok(Answer::default()), ..(*finished).clone() })
                 }
                 false => finished.clone(),
-            });
-            batch.append(&entry);
+            };
+            batch.append(&Entry::Finished(written.clone()));
             batch.changes.extend(mem::take(&mut self.decided).into_iter().map(Change::Close));
             let transcript = transcript.filter(|_| !forgets);
             batch.changes.extend(transcript.map(|it| Change::Put(format!("step/{number}"), it)));
-            (Recorded(number, finished), entry)
+            (Recorded(number, finished), written)
         });
         if let Some(once) = &self.once {
             once.publish(&run, &recorded.1);
@@ -348,14 +349,15 @@ impl<'c> ActiveStep<'c> {
         if let Some(once) = self.once.as_mut().filter(|_| recorded.1.step.once.is_some()) {
             once.settle(&recorded);
         }
+        let entry = || Entry::Finished(written);
         match &recorded.1.kept_by {
-            _ if self.step.call().is_some() => run.announce(recorded.0, || entry),
+            _ if self.step.call().is_some() => run.announce(recorded.0, entry),
             Some(by) => self.report_replay(&recorded, Some(by)),
             None => {
                 if self.step.class.is_step() {
                     run.count_execution(&recorded);
                 }
-                run.announce(recorded.0, || entry);
+                run.announce(recorded.0, entry);
             }
         }
         Ok(recorded)

@@ -63,7 +63,8 @@ pub(crate) trait Work: Send {
 
 /// An outcome that is yet to be stored.
 pub(crate) struct Performed {
-    pub finished: Finished,
+    /// Not shared yet. By value, it would be in the state of each waiting step four times over.
+    pub finished: Arc<Finished>,
     pub transcript: Option<Vec<u8>>,
     /// Entries to store just before it.
     pub first: Vec<Entry>,
@@ -73,6 +74,6 @@ pub(crate) struct Performed {
 
 impl From<Finished> for Performed {
     fn from(finished: Finished) -> Self {
-        Self { finished, transcript: None, first: Vec::new(), then: None }
+        Self { finished: Arc::new(finished), transcript: None, first: Vec::new(), then: None }
     }
 }

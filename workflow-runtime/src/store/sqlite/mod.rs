@@ -21,9 +21,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-/// How often commits that only append look for the log. Once a file's times have been read, Linux
+/// How often commits that only append look for the files. Once a file's times have been read, Linux
 /// updates them at its next write, which makes the sync after that slower.
-const LOG_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A store in one SQLite file, which any number of processes on one machine can share.
 ///
@@ -56,7 +56,7 @@ struct Writer {
     high_water_mark: Option<HighWaterMark>,
     relaxed: bool,
     has_begun: bool,
-    log_checked: Option<Instant>,
+    files_checked: Option<Instant>,
     locked_out: bool,
 }
 
@@ -173,12 +173,12 @@ impl Sqlite {
         }
         let written = commit(db);
 
-        // Checked last, so that a commit which is reported as done was to files that had names.
-        identity.check_database()?;
-        if !only_appends || writer.log_checked.is_none_or(|at| at.elapsed() >= LOG_CHECK_INTERVAL) {
-            writer.log_checked = None;
+        // Checked last, so that the end of a run is reported only if it was to files that had names.
+        if !only_appends || writer.files_checked.is_none_or(|at| at.elapsed() >= CHECK_INTERVAL) {
+            writer.files_checked = None;
+            identity.check_database()?;
             identity.check_log()?;
-            writer.log_checked = Some(Instant::now());
+            writer.files_checked = Some(Instant::now());
         }
 
         // The writes that end a run must not each wait as long again.
