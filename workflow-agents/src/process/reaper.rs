@@ -2,8 +2,8 @@
 //!
 //! On Linux the reaper adopts every orphan below it, so that even a daemon that has wiped its
 //! environment is still its descendant. Its standard input is a socket to this process. It reports
-//! the program's exit status there, and if this process is killed, it tells the program to stop
-//! and removes its scratch folder.
+//! the program's exit status there, and if this process is killed, it tells the program to stop,
+//! removes its scratch folder, and after the [grace](super::GRACE) kills what is left.
 
 use super::Scratch;
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
@@ -16,15 +16,19 @@ use tokio::{
 
 /// `trap :` and not `trap ''` comes first, because a program inherits an ignored signal.
 const SCRIPT: &str = r#"
-trap : TERM
+trap : TERM PIPE
 exec 3<&0 <"$1"
-(trap '' TERM; read -r _ <&3; kill -s TERM 0; [ -z "$2" ] || command -p rm -rf "$2") >/dev/null 2>&1 &
+_scratch=$2
+clean() { [ -z "$_scratch" ] || command -p rm -rf "$_scratch"; }
+(trap '' TERM; read -r _ <&3; kill -s TERM 0; clean; command -p sleep 3; kill -s KILL 0) >/dev/null 2>&1 &
 shift 2
 (exec "$@" 3<&-)
 set -- "$?"
-trap '' TERM
+trap '' TERM PIPE
 echo "$1" >&3
 read -r _ <&3
+clean
+kill -s KILL 0
 "#;
 
 pub(super) fn command(program: &Path, scratch: Option<&Scratch>) -> io::Result<Command> {

@@ -248,6 +248,21 @@ async fn a_killed_runner_stops_its_worker_and_pruning_saves_the_work() {
     repo.assert_no_worktree_is_left();
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_killed_runners_deaf_workers_end_without_a_resume() {
+    let repo = Repo::new();
+    let goal = format!(r#"trap '' TERM PIPE {ESCAPES} cp "$OUT/all" "$OUT/first"; sleep 600"#);
+    let ids = crash(&repo, &goal, false).await;
+    for _ in 0..6000 {
+        if !ids.split(' ').any(is_alive) {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    panic!("some of {ids} still live");
+}
+
 #[tokio::test]
 async fn a_coding_agent_that_dies_keeps_its_transcript() {
     let said = r#"{"type":"assistant","message":{"content":[{"type":"text","text":"Half."}]}}"#;
