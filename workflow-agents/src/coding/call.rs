@@ -16,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
+use tokio::sync::watch;
 use workflow_runtime::{Error, Permissions, Quote, Request, Result, StepCtx, Usd};
 
 /// Systems limit the size of a program's arguments: Windows to 32 KiB in all.
@@ -80,6 +81,9 @@ pub(super) struct Call<'a> {
     task: u64,
     /// Whether the CLI has said that it has a session.
     has_begun: AtomicBool,
+    /// What is to be reserved for the model call that has begun, and whether there was no room.
+    pub wanted: watch::Sender<Quote>,
+    pub is_out_of_budget: AtomicBool,
     /// The schema in a form that the CLI can enforce.
     pub format: Option<Format>,
     /// Where each attachment has been put.
@@ -125,6 +129,9 @@ impl<'a> Call<'a> {
                 },
                 run: ctx.run_id().into(),
                 turns: past.turns(),
+                // Without the size of the prompt, a start could reserve too little again and again.
+                model: past.latest.as_ref().and_then(|it| it.model.clone()),
+                prompt: past.latest.as_ref().map_or(0, |it| it.prompt),
                 ..Progress::default()
             },
         };
@@ -138,6 +145,8 @@ impl<'a> Call<'a> {
             recorder: Recorder::new(ctx, keys, progress),
             task: message::digest(request),
             has_begun: AtomicBool::new(false),
+            wanted: watch::Sender::default(),
+            is_out_of_budget: AtomicBool::new(false),
             format,
             attachments,
             scratch,
@@ -164,7 +173,12 @@ impl<'a> Call<'a> {
 
     /// Completes when the program must stop, whatever it is doing.
     pub async fn cancelled(&self) {
-        self.recorder.failed.run_until_cancelled(self.ctx.cancelled()).await;
+        tokio::select! {
+            biased;
+            () = self.ctx.cancelled() => {}
+            () = self.recorder.failed.cancelled() => {}
+            () = self.run_out_of_budget() => {}
+        }
     }
 
     pub fn is_repair(&self) -> bool {
@@ -184,15 +198,6 @@ impl<'a> Call<'a> {
     /// What is left of the agent's turn limit.
     pub fn turns_left(&self) -> Option<u32> {
         self.request.agent.max_turns.map(|most| most.saturating_sub(self.recorder.progress().turns))
-    }
-
-    /// Reserves what is left of the dollar limit. The runtime has done so for a first start.
-    pub async fn reserve(&self) -> Result<()> {
-        if !self.past.was_interrupted {
-            return Ok(());
-        }
-        let quote = Quote { max_usd: self.dollars_left(), ..self.coder.quote(self.request) };
-        self.ctx.reserve_again(quote, Some(self.coder.full_name)).await
     }
 
     pub fn is_at_limit(&self) -> bool {

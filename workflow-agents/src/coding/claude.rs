@@ -14,6 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use workflow_runtime::{Error, ErrorKind, Reply, Result, StopReason, Usage, Usd};
 
+pub(super) const MAX_OUTPUT: &str = "CLAUDE_CODE_MAX_OUTPUT_TOKENS";
 const READING: &[&str] = &["Read", "Glob", "Grep"];
 const WRITING: &[&str] = &["Read", "Glob", "Grep", "Edit", "Write", "NotebookEdit", "Bash"];
 const ALIASES: &[&str] = &["default", "best", "fable", "opus", "opusplan", "sonnet", "haiku"];
@@ -124,7 +125,7 @@ async fn job(call: &Call<'_>) -> Result<Job> {
     command.args(matches!(call.start, Start::Fork(_)).then_some("--fork-session"));
     // With a snapshot it would keep the instructions that the session began with.
     command.args(call.start.conversation().map(|_| "--system-prompt-snapshot=off"));
-    command.envs(agent.max_tokens.map(|most| ("CLAUDE_CODE_MAX_OUTPUT_TOKENS", most.to_string())));
+    command.envs(call.claude_output().map(|most| (MAX_OUTPUT, most.to_string())));
     Ok(job)
 }
 
@@ -246,19 +247,17 @@ impl<'a> Session<'a> {
 
     fn meter_message(&mut self, message: &Value) {
         let (id, model) = (text(&message["id"]), text(&message["model"]));
-        self.messages.entry(id.into()).or_insert_with(|| (model.into(), Usage::default()));
+        self.messages.entry(id.into()).or_insert_with(|| {
+            self.call.calls_model(model, usage(&message["usage"]).total());
+            (model.into(), Usage::default())
+        });
         self.call.was_heard();
         self.meter(id, &message["usage"]);
     }
 
     fn meter(&mut self, id: &str, counts: &Value) {
         let Some((model, charged)) = self.messages.get_mut(id) else { return };
-        let so_far = Usage {
-            cache_read: count(&counts["cache_read_input_tokens"]),
-            cache_write: count(&counts["cache_creation_input_tokens"]),
-            ..Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]))
-        };
-        let new = minus(so_far, *charged);
+        let new = minus(usage(counts), *charged);
         *charged = *charged + new;
         self.bill.add(model, new);
         self.bill.compare(model, *charged);
@@ -338,6 +337,14 @@ impl<'a> Session<'a> {
         }
         // No wait mends a login.
         if kind == ErrorKind::Quota && !is_used_up { error.permanent() } else { error }
+    }
+}
+
+fn usage(counts: &Value) -> Usage {
+    Usage {
+        cache_read: count(&counts["cache_read_input_tokens"]),
+        cache_write: count(&counts["cache_creation_input_tokens"]),
+        ..Usage::new(count(&counts["input_tokens"]), count(&counts["output_tokens"]))
     }
 }
 

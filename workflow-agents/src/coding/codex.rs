@@ -99,6 +99,8 @@ struct Thread<'a> {
     answers: u32,
     goes_on: bool,
     calls_tool: bool,
+    /// The tokens of the last of them, with which the next prompt begins.
+    context: u64,
     /// The commands and edits that have started and not ended.
     running: HashSet<String>,
     answer: String,
@@ -119,6 +121,7 @@ impl<'a> Thread<'a> {
             answers: 0,
             goes_on: false,
             calls_tool: false,
+            context: 0,
             running: HashSet::new(),
             answer: String::new(),
             outcome: None,
@@ -198,6 +201,11 @@ impl<'a> Thread<'a> {
                         self.call.recorder.begin_turn();
                     }
                 }
+                // It calls its model as soon as it has the results of its tools.
+                "response_item" if text(&payload["type"]).ends_with("_call_output") => {
+                    let model = self.rerouted.as_deref().or(self.model.as_deref());
+                    self.call.calls_model(model.unwrap_or_default(), self.context);
+                }
                 "token_usage_record" => self.meter(payload),
                 _ => {}
             }
@@ -206,7 +214,7 @@ impl<'a> Thread<'a> {
 
     fn meter(&mut self, record: &Value) {
         let (recorder, usage) = (&self.call.recorder, usage(&record["usage"]));
-        self.answers += 1;
+        (self.answers, self.context) = (self.answers + 1, usage.total());
         self.goes_on = std::mem::take(&mut self.calls_tool);
         let model = self.rerouted.as_deref().or(record["model"].as_str());
         let model = model.or(self.model.as_deref()).unwrap_or_default();

@@ -2,7 +2,8 @@
 //!
 //! A [`Coder`] is what a model's name stands for, and a `call` is one start of its program.
 //! `claude`, `codex` and `command` each know one program's arguments and output. The `recorder`
-//! stores its `progress`, from which a step that was interrupted goes on.
+//! stores its `progress`, from which a step that was interrupted goes on. `bill` charges its model
+//! calls, and `headroom` reserves them.
 
 mod access;
 mod bill;
@@ -13,6 +14,7 @@ mod codex;
 mod command;
 mod confinement;
 mod events;
+mod headroom;
 mod message;
 mod program;
 mod progress;
@@ -28,7 +30,7 @@ use call::{Call, Start};
 use futures_util::future::join;
 use progress::{Conversation, Past};
 use serde_json::json;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, atomic::Ordering::Relaxed};
 use tokio::task::spawn_blocking;
 use workflow_runtime::{ErrorKind, Quote, Reply, Request, Result, StepCtx, StopReason, Usage, Usd};
 
@@ -114,7 +116,7 @@ impl<'a> Coder<'a> {
     }
 
     pub async fn execute(&self, request: &Request, ctx: &StepCtx, keys: &Keys) -> Result<Reply> {
-        let past = Past::read(ctx).await?;
+        let mut past = Past::read(ctx).await?;
         if past.was_interrupted {
             let step = ctx.idempotency_key();
             spawn_blocking(move || end_earlier_workers(&step, None)).await??;
@@ -132,6 +134,16 @@ impl<'a> Coder<'a> {
             }
             let call = Call::new(self, request, ctx, keys, &past, start)?;
             let outcome = self.run(&call).await;
+            if call.is_out_of_budget.load(Relaxed) && !is_answer(&outcome) && !ctx.is_cancelled() {
+                ctx.log(format_args!("{} is stopped until the budget has room", self.name));
+                ctx.forfeit();
+                ctx.reset_stream();
+                let (progress, calls) = (call.recorder.progress(), call.recorder.take_calls());
+                drop(call);
+                past.add(Some(progress), calls);
+                choices = Start::choices(self, request, &past, ctx)?.into_iter().peekable();
+                continue;
+            }
             // However a CLI words it, that is how it says that it cannot load a session.
             let is_gone = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Failed)
                 && !(call.has_begun() || ctx.is_cancelled());
@@ -154,8 +166,6 @@ impl<'a> Coder<'a> {
 
     /// Starts the program once, and records what it does meanwhile.
     async fn run(&self, call: &Call<'_>) -> Result<Reply> {
-        let is_answer =
-            |it: &Result<Reply>| it.as_ref().is_ok_and(|it| it.stop == StopReason::Completed);
         let work = async {
             let outcome = match self.kind {
                 Kind::Claude => claude::run(call).await,
@@ -196,4 +206,8 @@ impl<'a> Coder<'a> {
             })
         })
     }
+}
+
+fn is_answer(outcome: &Result<Reply>) -> bool {
+    outcome.as_ref().is_ok_and(|it| it.stop == StopReason::Completed)
 }

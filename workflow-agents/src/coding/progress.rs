@@ -48,6 +48,11 @@ pub(super) struct Progress {
     pub turns: u32,
     /// What the dearest model call has cost.
     pub dearest: Option<Usd>,
+    /// The model of the latest call, and the tokens of its prompt.
+    #[serde(default)]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub prompt: u64,
     /// The start of the tool call that has just begun.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
@@ -67,13 +72,17 @@ impl Past {
     pub async fn read(ctx: &StepCtx) -> Result<Self> {
         let mut past = Self::default();
         while let Some(turn) = ctx.next_turn::<Value>().await? {
-            (past.was_interrupted, past.latest) = (true, Progress::deserialize(turn).ok());
-            past.calls.extend(past.latest.as_mut().and_then(|it| it.call.take()));
-            if past.calls.len() > REMEMBERED_CALLS {
-                past.calls.pop_front();
-            }
+            let mut progress = Progress::deserialize(turn).ok();
+            let call = progress.as_mut().and_then(|it| it.call.take());
+            past.add(progress, call);
         }
         Ok(past)
+    }
+
+    pub fn add(&mut self, latest: Option<Progress>, calls: impl IntoIterator<Item = String>) {
+        (self.was_interrupted, self.latest) = (true, latest);
+        self.calls.extend(calls);
+        self.calls.drain(..self.calls.len().saturating_sub(REMEMBERED_CALLS));
     }
 
     pub fn turns(&self) -> u32 {

@@ -28,6 +28,8 @@ struct State {
     progress: Progress,
     queue: VecDeque<Item>,
     transcript_bytes: usize,
+    /// The tool calls that have begun, in short.
+    calls: Vec<String>,
     /// The end of the streamed text, while it may be the start of a key.
     held_back: String,
     /// Whether the next record is the first of a turn.
@@ -96,7 +98,12 @@ impl<'a> Recorder<'a> {
     pub fn call(&self, name: &str, arguments: &str) {
         self.line("call", Some(name), arguments);
         let call = format!("{name} {}", shorten(arguments, CALL_END_BYTES)).replace('\n', " ");
+        self.state.lock().calls.push(call.clone());
         self.queue_record(Some(call));
+    }
+
+    pub fn take_calls(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().calls)
     }
 
     /// Records the progress, with the lines and charges since the last record.

@@ -1,5 +1,6 @@
 //! The real Claude Code and Codex, with an empty home and a dummy key, against a scripted endpoint.
 
+mod capped;
 mod interrupted;
 mod unpriced;
 

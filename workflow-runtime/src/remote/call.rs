@@ -227,10 +227,11 @@ impl Call {
         while let Some(actions) = wire::read::<Vec<Action>>(db, ticket, &next()).await? {
             let list = heard.fetch_add(1, Relaxed) + 1;
             for action in actions {
-                // Only text can come while the worker waits.
+                // Only text can come while the worker waits, unless that is for a top-up.
                 let is_text = matches!(action, Action::Text(..));
-                let asked = enter(action, ctx, meter).map(|(quote, model)| (list, quote, model));
-                wanted = asked.or(wanted.filter(|_| is_text));
+                let is_open = |it: &Wanted| is_text || matches!(it.1, Reservation::TopUp(..));
+                let asked = enter(action, ctx, meter).map(|reservation| (list, reservation));
+                wanted = asked.or(wanted.filter(is_open));
             }
         }
         Ok(wanted)
@@ -240,8 +241,14 @@ impl Call {
     async fn listen(&self, ticket: &Ticket, ctx: &StepCtx, meter: &Meter) -> Result<Infallible> {
         loop {
             tokio::time::sleep(POLL).await;
-            if let Some((list, quote, model)) = self.hear(ticket, ctx, meter).await? {
-                let grant: Grant = (list, ctx.reserve_again(quote, model.as_deref()).await);
+            if let Some((list, reservation)) = self.hear(ticket, ctx, meter).await? {
+                let granted = match reservation {
+                    Reservation::Again(quote, model) => {
+                        ctx.reserve_again(quote, model.as_deref()).await
+                    }
+                    Reservation::TopUp(quote, model) => ctx.0.host.top_up(quote, &model).await,
+                };
+                let grant: Grant = (list, granted);
                 self.put(ticket, GRANT, serde_json::to_vec(&grant)?).await?;
             }
         }
@@ -270,12 +277,18 @@ impl Call {
 }
 
 /// A request for more of the budget, with the number of lists up to its own.
-type Wanted = (usize, Quote, Option<String>);
+type Wanted = (usize, Reservation);
+
+enum Reservation {
+    Again(Quote, Option<String>),
+    TopUp(Quote, String),
+}
 
 /// Does for the step what its executor has done on the worker. It gives a reservation to make.
-fn enter(action: Action, ctx: &StepCtx, meter: &Meter) -> Option<(Quote, Option<String>)> {
+fn enter(action: Action, ctx: &StepCtx, meter: &Meter) -> Option<Reservation> {
     match action {
-        Action::Reserve(quote, model) => return Some((quote, model)),
+        Action::Reserve(quote, model) => return Some(Reservation::Again(quote, model)),
+        Action::TopUp(quote, model) => return Some(Reservation::TopUp(quote, model)),
         Action::Log(text) => ctx.log(text),
         Action::Charge(usage, cost) => ctx.charge(usage, cost),
         Action::Forfeit => ctx.forfeit(),

@@ -80,7 +80,11 @@ impl Host for WorkerLink {
         quote: Quote,
         model: Option<&'a str>,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(self.reserve(quote, model))
+        Box::pin(self.reserve(Action::Reserve(quote, model.map(Into::into))))
+    }
+
+    fn top_up<'a>(&'a self, quote: Quote, model: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.reserve(Action::TopUp(quote, model.into())))
     }
 
     fn turns(&self) -> Option<&dyn Turns> {
@@ -145,11 +149,11 @@ impl WorkerLink {
     }
 
     /// Waits for the run's owner, or for the next one, to reserve another model call.
-    async fn reserve(&self, quote: Quote, model: Option<&str>) -> Result<()> {
+    async fn reserve(&self, request: Action) -> Result<()> {
         if !super::is_capped(&self.details) {
             return Ok(());
         }
-        self.tell(Action::Reserve(quote, model.map(Into::into)));
+        self.tell(request);
         let asked = self.flush().await?;
         loop {
             tokio::time::sleep(POLL).await;

@@ -64,6 +64,8 @@ pub(super) enum Action {
     AtRisk(Option<Usd>),
     /// The worker waits for a [`Grant`].
     Reserve(Quote, Option<String>),
+    /// It waits for one too, but its executor goes on meanwhile.
+    TopUp(Quote, String),
     /// With how many turns come before it, its transcript, and whether a person would count it.
     Turn(u32, String, Vec<Value>, bool),
     /// A call of the latest turn: its index, name, arguments and outcome.

@@ -49,4 +49,7 @@ async fn the_table_has_what_claude_codes_aliases_stand_for() {
         let run = bench.runner().run(one::with(job)).budget(Budget::new().usd(5.0));
         assert_eq!(run.await.unwrap().value, "done", "{alias}");
     }
+    // What a cap reserves for a call rests on this.
+    let limits = bench.mock.seen().into_iter().filter_map(|it| it.body["max_tokens"].as_u64());
+    assert_eq!(limits.max(), Some(32_000));
 }

@@ -31,6 +31,8 @@ pub(crate) trait Host: Send + Sync {
         quote: Quote,
         model: Option<&'a str>,
     ) -> BoxFuture<'a, Result<()>>;
+    /// See [`ext::top_up`](crate::ext::top_up).
+    fn top_up<'a>(&'a self, quote: Quote, model: &'a str) -> BoxFuture<'a, Result<()>>;
     /// `None` unless the step is an agent.
     fn turns(&self) -> Option<&dyn Turns>;
     /// The step has streamed text that nobody has taken yet.

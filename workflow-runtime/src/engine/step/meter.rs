@@ -5,11 +5,14 @@ use super::context::{Host, RunView};
 use crate::engine::Run;
 use crate::engine::agent::{Session, Streams, Turns};
 use crate::record::Entry;
-use crate::types::{Event, Hash, Quote, Result, Spend, Usage, Usd};
+use crate::types::{Error, ErrorKind, Event, Hash, Quote, Result, Spend, Usage, Usd};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
-use std::{mem, pin::pin, task::Poll};
+use std::{mem, pin::pin, task::Poll, time::Duration};
+
+/// How long a top-up waits for other calls to settle, while its own call is already under way.
+const TOP_UP_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Meter {
     pub run: Arc<Run>,
@@ -119,11 +122,23 @@ impl Host for Meter {
                 }
             };
             self.hold(reserved?);
-            if self.run.ledger.is_strict {
-                let owed = Entry::Owed { key: self.key.clone(), owed: self.owed() };
-                self.run.journal.write(|batch| _ = batch.append(&owed)).await?;
+            self.store_owed().await
+        })
+    }
+
+    fn top_up<'a>(&'a self, quote: Quote, model: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let held = self.bill.lock().reserved;
+            let max_tokens = quote.max_tokens.map(|most| most.saturating_sub(held.tokens));
+            let max_usd = quote.max_usd.map(|most| most - held.usd);
+            if max_tokens.unwrap_or(0) == 0 && max_usd.unwrap_or_default() == Usd::ZERO {
+                return Ok(());
             }
-            Ok(())
+            let more = Quote { max_tokens, max_usd, ..quote };
+            let reserve = self.run.ledger.reserve(&self.run, 0, more, Some(model));
+            let taken = |_| Error::new(ErrorKind::Budget, "other calls have reserved the budget");
+            self.hold(tokio::time::timeout(TOP_UP_PATIENCE, reserve).await.map_err(taken)??);
+            self.store_owed().await
         })
     }
 
@@ -209,7 +224,17 @@ impl Meter {
 
     /// Takes over a reservation from the ledger.
     pub fn hold(&self, reserved: Spend) {
-        self.bill.lock().reserved = reserved;
+        let mut bill = self.bill.lock();
+        bill.reserved = bill.reserved + reserved;
+    }
+
+    /// Under a cap, a crash must find what was reserved.
+    async fn store_owed(&self) -> Result<()> {
+        if self.run.ledger.is_strict {
+            let owed = Entry::Owed { key: self.key.clone(), owed: self.owed() };
+            self.run.journal.write(|batch| _ = batch.append(&owed)).await?;
+        }
+        Ok(())
     }
 
     /// Takes what an earlier attempt owed for this call as its reservation. The worker's report

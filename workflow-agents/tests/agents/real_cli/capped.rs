@@ -1,0 +1,71 @@
+//! Caps on a CLI that would work for ever. What it costs is counted at the endpoint.
+
+use super::*;
+use workflow_runtime::RunState;
+
+/// At these prices a request costs this much.
+const REQUEST: f64 = 1.1;
+
+async fn endless(model: &str) -> (Bench, Runner, Job) {
+    let bench = Bench::new(|_| vec![Shell("echo . >> effects; sleep 0.3".into())]).await;
+    let models = bench.models().price(model, Price::per_million(1000.0, 0.0));
+    let runner = builder(models).register(one::workflow()).build().unwrap();
+    let job = bench.job(agent().model(model).permissions(Permissions::Write));
+    (bench, runner, job)
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn a_runs_cap_stops_an_agent_that_goes_on_under_a_higher_one() {
+    for model in BOTH {
+        let (bench, runner, job) = endless(model).await;
+        let run = runner.run(one::with(job)).id("r").budget(Budget::new().usd(10.0));
+        assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
+        let requests = bench.requests().len();
+        assert!(requests >= 5 && requests as f64 * REQUEST <= 10.0, "{model}: {requests}");
+        assert!(runner.status("r").await.unwrap().summary.spent.usd <= Usd::new(10.0));
+
+        *bench.turns.lock() = vec![Say("done")];
+        runner.resume("r").budget(Budget::new().usd(20.0)).await.unwrap();
+        assert!(logs(&runner, "r").await.contains("goes on in its session"), "{model}");
+        assert_eq!(bench.requests().len(), requests + 1, "{model}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn so_does_a_cap_on_tokens() {
+    for model in BOTH {
+        let (bench, runner, job) = endless(model).await;
+        let run = runner.run(one::with(job)).budget(Budget::new().tokens(10_000));
+        assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
+        let used = bench.requests().len() as u64 * USED.total();
+        assert!((4_000..=10_000).contains(&used), "{model}: {used}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn the_agents_of_several_runs_keep_to_a_shared_budget() {
+    for model in BOTH {
+        let (bench, runner, job) = endless(model).await;
+        // One call may cost $62, so each agent is stopped with about that much left.
+        runner.budget("team").caps(Budget::new().usd(90.0)).await.unwrap();
+        let runs = ["a", "b", "c"].map(|id| {
+            let run = runner.run(one::with(job.clone())).id(id).charge_to("team");
+            run.into_future()
+        });
+        futures_util::future::join_all(runs).await;
+        for id in ["a", "b", "c"] {
+            assert_eq!(runner.status(id).await.unwrap().state, RunState::Waiting, "{model}");
+        }
+        let paid = bench.requests().len() as f64 * REQUEST;
+        assert!((15.0..90.0).contains(&paid), "{model}: {paid}");
+
+        *bench.turns.lock() = vec![Say("done")];
+        runner.budget("team").caps(Budget::new().usd(200.0)).await.unwrap();
+        for id in ["a", "b", "c"] {
+            assert_eq!(runner.run(one::with(job.clone())).id(id).await.unwrap().value, "done");
+        }
+    }
+}
