@@ -50,7 +50,8 @@ pub struct Git {
     git_dir: Option<PathBuf>,
     index: Option<PathBuf>,
     mark: Option<Mark>,
-    lock: Option<File>,
+    /// Its standard input.
+    input: Option<File>,
     is_users: bool,
 }
 
@@ -59,7 +60,7 @@ impl Git {
     /// follow the installed [`Moves`].
     pub fn at(directory: impl Into<PathBuf>) -> Self {
         let directory = present_path(directory.into());
-        Self { directory, git_dir: None, index: None, mark: None, lock: None, is_users: false }
+        Self { directory, git_dir: None, index: None, mark: None, input: None, is_users: false }
     }
 
     /// For a worktree whose `.git` file may have been deleted or replaced.
@@ -79,7 +80,11 @@ impl Git {
 
     /// A resume waits for one that holds a lock, for work that must not be cut short.
     pub(crate) fn holding(self, lock: File) -> Self {
-        Self { lock: Some(lock), ..self }
+        self.reading(lock)
+    }
+
+    pub(crate) fn reading(self, input: File) -> Self {
+        Self { input: Some(input), ..self }
     }
 
     /// Runs a command that answers with its exit status, 0 for yes and 1 for no, and gives
@@ -189,8 +194,8 @@ impl Git {
         // An agent can set a filter in the repository's configuration, which git then runs.
         git.env(AGENT_MARKER, "git");
         git.envs(self.mark.iter().map(|mark| (&mark.name, &mark.value)));
-        if let Some(lock) = &self.lock {
-            git.stdin(lock.try_clone()?);
+        if let Some(input) = &self.input {
+            git.stdin(input.try_clone()?);
         }
         // Ctrl-C lets steps finish, so it must not reach git in the middle of a merge.
         #[cfg(unix)]

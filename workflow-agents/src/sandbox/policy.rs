@@ -203,7 +203,7 @@ impl<'a> Layout<'a> {
         projects.extend((!is_isolated).then(|| top.clone()));
         projects.dedup();
         projects.retain(|project| it.mounts.has(project) && project.parent().is_some());
-        projects.iter().flat_map(|it| secrets::files(it)).for_each(|file| it.mounts.hide(&file));
+        it.hide_secret_files(&projects, home.as_deref(), &worktrees, &top);
         home.iter().flat_map(|home| LOGINS.iter().map(|it| home.join(it))).for_each(|login| {
             it.mounts.hide(&login);
         });
@@ -285,6 +285,33 @@ impl<'a> Layout<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Those of the step's own projects, and of the others beside them and in the home directory.
+    fn hide_secret_files(
+        &mut self,
+        projects: &[PathBuf],
+        home: Option<&Path>,
+        worktrees: &[(PathBuf, Worktree)],
+        top: &Path,
+    ) {
+        let mut files = Vec::from_iter(projects.iter().flat_map(|it| secrets::files(it)));
+        let own = worktrees.iter().map(|it| &*it.1.checkout);
+        let own = own.chain(worktrees.is_empty().then_some(top));
+        // The root and the temporary folders hold much else, and the latter are hidden.
+        let is_shared =
+            |it: &Path| it.parent().is_none() || temporary_folders().iter().any(|temp| temp == it);
+        let around = own.map(|own| own.parent().filter(|it| !is_shared(it)).unwrap_or(own));
+        let around =
+            around.filter(|it| !is_shared(it) && home.is_none_or(|home| !it.starts_with(home)));
+        for folder in around.chain(home) {
+            files.extend_from_slice(&secrets::files_around(folder));
+        }
+        // What `copy` has put in a worktree is meant for its step.
+        let is_given = |file: &Path| worktrees.iter().any(|(root, _)| file.starts_with(root));
+        files.retain(|file| self.mounts.has(file) && !is_given(file));
+        projects.iter().for_each(|project| secrets::drop_tracked(&mut files, project));
+        files.iter().for_each(|file| self.mounts.hide(file));
     }
 
     /// Of a project in a temporary folder, that is all that was put there with it.

@@ -118,3 +118,23 @@ pub(crate) fn fetch_head(git: &Git, git_dir: &Path) -> Option<String> {
     git.bytes(&[&only_it[..], &["--", own.to_str()?, "HEAD"]].concat()).ok()?;
     git.commit("FETCH_HEAD").ok()?
 }
+
+/// Brings along the files that git-lfs has stored in the sandbox, which a fetch leaves behind.
+pub(crate) fn fetch_large_files(git_dir: &Path, common: &Path) -> Result<()> {
+    let stored = |git_dir: &Path| git_dir.join("lfs/objects");
+    let own = stored(&path(&git_dir.canonicalize()?));
+    // A link could lead to files that the sandbox hides.
+    if !own.canonicalize().is_ok_and(|real| real == own) {
+        return Ok(());
+    }
+    for entry in ignore::WalkBuilder::new(&own).standard_filters(false).build().flatten() {
+        let is_known = |name| stored(common).join(name).exists();
+        if entry.file_type().is_some_and(|it| it.is_file())
+            && !entry.path().strip_prefix(&own).is_ok_and(is_known)
+        {
+            // It stores a file under the hash of its bytes, whatever an agent has named it.
+            Git::at(git_dir).reading(fs::File::open(entry.path())?).bytes(&["lfs", "clean"])?;
+        }
+    }
+    Ok(())
+}

@@ -1,17 +1,30 @@
 //! Which files and variables hold credentials.
 
 use crate::{git::Git, process::Scratch};
+use parking_lot::Mutex;
 use regex::Regex;
 use std::{
+    collections::{BTreeMap, HashSet},
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
 };
 
 /// How many folders deep a checkout is searched. A monorepo's `apps/web/.env` is at 3.
 const DEPTH: usize = 5;
+/// The same for the folders around it. `~/code/team/shop/apps/web/.env` is at 6.
+const WIDE_DEPTH: usize = 8;
+/// How long that search is good for. It can take a second, and so is not made for each step.
+const WIDE_SEARCH_LASTS: Duration = Duration::from_secs(60);
 /// Large folders that tools make.
-const GENERATED: &[&str] = &["node_modules", "target", "vendor", "venv", "__pycache__"];
+const GENERATED: &[&str] =
+    &[".git", "node_modules", "target", "vendor", "venv", "site-packages", "__pycache__"];
+const KEY_FILES: &[&str] = &[".pem", ".key", ".p12"];
+
+fn has_ending(name: &str, endings: &[&str]) -> bool {
+    endings.iter().any(|end| name.ends_with(end))
+}
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is sound")
@@ -58,7 +71,8 @@ fn has_secret_name(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_lowercase();
     let is_sample = name.split('.').any(|part| SAMPLES.contains(&part));
     let is_key = ["id_rsa", "id_ecdsa", "id_ed25519"].contains(&&*name)
-        || [".env", ".pem", ".key", ".p12", ".tfstate"].iter().any(|end| name.ends_with(end));
+        || has_ending(&name, &[".env", ".tfstate"])
+        || has_ending(&name, KEY_FILES);
     !is_sample && (is_key || name.starts_with(".env.") || NAMES.contains(&&*name))
 }
 
@@ -80,27 +94,58 @@ pub(crate) fn is_in_home(directory: &Path, path: &Path) -> bool {
     inner.is_some_and(|it| it.to_string_lossy().starts_with('.'))
 }
 
-/// Those in a folder and below it.
-pub(super) fn files(folder: &Path) -> Vec<PathBuf> {
-    let is_searched = |entry: &ignore::DirEntry| {
+/// Those in a project, outside its hidden folders.
+pub(super) fn files(project: &Path) -> Vec<PathBuf> {
+    search(project, DEPTH, is_hidden)
+}
+
+/// Those in a folder that holds projects, such as the home directory, and in their hidden folders.
+/// It leaves out [`KEY_FILES`], of which toolchains and test suites have thousands.
+pub(super) fn files_around(folder: &Path) -> Arc<[PathBuf]> {
+    type Found = (Instant, Arc<[PathBuf]>);
+    static FOUND: Mutex<BTreeMap<PathBuf, Found>> = Mutex::new(BTreeMap::new());
+    let mut found = FOUND.lock();
+    found.retain(|_, (at, _)| at.elapsed() < WIDE_SEARCH_LASTS);
+    let search = || {
+        let is_left_out = |it: &ignore::DirEntry| {
+            // The hidden folders of a home directory are large, and out of reach anyway.
+            let is_at_home = || it.path().parent() == std::env::home_dir().as_deref();
+            (is_hidden(it) && (it.depth() == 1 || is_at_home()))
+                // Listing a worktree would look as if its `setup` had done so.
+                || super::repository::around(it.path()).is_some()
+        };
+        let mut files = search(folder, WIDE_DEPTH, is_left_out);
+        files.retain(|file| !has_ending(&file.to_string_lossy().to_lowercase(), KEY_FILES));
+        (Instant::now(), files.into())
+    };
+    found.entry(folder.into()).or_insert_with(search).1.clone()
+}
+
+/// Takes out the files that a project's repository has committed, which are no secrets.
+pub(super) fn drop_tracked(files: &mut Vec<PathBuf>, project: &Path) {
+    if files.iter().any(|it| it.starts_with(project)) {
+        let tracked = Git::at(project).fields(&["ls-files", "-z"]).unwrap_or_default();
+        let tracked: HashSet<_> = tracked.iter().map(|it| project.join(it)).collect();
+        files.retain(|it| !tracked.contains(it));
+    }
+}
+
+fn is_hidden(entry: &ignore::DirEntry) -> bool {
+    entry.file_name().as_encoded_bytes().starts_with(b".")
+}
+
+fn search(folder: &Path, depth: usize, is_left_out: fn(&ignore::DirEntry) -> bool) -> Vec<PathBuf> {
+    let is_searched = move |entry: &ignore::DirEntry| {
         let name = entry.file_name().to_string_lossy();
         let is_folder = entry.file_type().is_some_and(|it| it.is_dir());
         // Another process's `TMPDIR` may be here, whose steps end before their files can be hidden.
         let is_scratch = Scratch::attempt(entry.file_name()).is_some();
-        !(is_folder && (name.starts_with('.') || GENERATED.contains(&&*name) || is_scratch))
+        !(is_folder && (is_left_out(entry) || GENERATED.contains(&&*name) || is_scratch))
     };
     let mut walk = ignore::WalkBuilder::new(folder);
-    walk.standard_filters(false).max_depth(Some(DEPTH)).filter_entry(is_searched);
+    walk.standard_filters(false).max_depth(Some(depth)).filter_entry(is_searched);
     let named = walk.build().flatten().filter(|it| has_secret_name(it.file_name()));
-    let mut found =
-        Vec::from_iter(named.map(ignore::DirEntry::into_path).filter(|it| it.is_file()));
-    if !found.is_empty() {
-        let tracked = Git::at(folder).fields(&["ls-files", "-z"]).unwrap_or_default();
-        let tracked: std::collections::HashSet<_> =
-            tracked.iter().map(|it| folder.join(it)).collect();
-        found.retain(|it| !tracked.contains(it));
-    }
-    found
+    named.map(ignore::DirEntry::into_path).filter(|it| it.is_file()).collect()
 }
 
 #[cfg(test)]

@@ -98,7 +98,7 @@ pub(super) fn save(
 /// The agent's own last commit in a worktree whose folder is gone, unless that is saved already.
 fn unsaved_head(site: &Site, note: &Note) -> Result<Option<String>> {
     let git_dir = note.in_use.as_ref().map(git::present_path).filter(|it| it.is_dir());
-    let Some(head) = git_dir.map(|it| head(&Git::at(&it), &it)).transpose()?.flatten() else {
+    let Some(head) = git_dir.map(|it| head(&Git::at(&it), &it, site)).transpose()?.flatten() else {
         return Ok(None);
     };
     let (git, start) = (site.git(), &note.start.commit);
@@ -107,14 +107,15 @@ fn unsaved_head(site: &Site, note: &Note) -> Result<Option<String>> {
 }
 
 /// The commit that the agent is at, in the sandbox's repository if it has had one.
-fn head(git: &Git, git_dir: &Path) -> Result<Option<String>> {
+fn head(git: &Git, git_dir: &Path, site: &Site) -> Result<Option<String>> {
+    repository::fetch_large_files(git_dir, &git::present_path(&site.common))?;
     repository::fetch_head(git, git_dir).map_or_else(|| git.commit("HEAD"), |it| Ok(Some(it)))
 }
 
 fn commit(git: &Git, git_dir: &Path, site: &Site, note: &Note, fate: Fate) -> Result<String> {
     let start = &note.start;
     // The agent's own commits are kept, as long as they lead on from where it started.
-    let parent = match head(git, git_dir)? {
+    let parent = match head(git, git_dir, site)? {
         Some(head) if git.is_ancestor(&start.commit, &head)? => head,
         _ => start.commit.clone(),
     };

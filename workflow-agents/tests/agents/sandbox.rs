@@ -63,6 +63,23 @@ async fn each_kind_of_step_reaches_what_it_needs_and_no_more() {
 }
 
 #[tokio::test]
+async fn the_secrets_of_other_projects_are_hidden_and_their_code_is_not() {
+    let repo = Repo::new();
+    let places = ["../other", "../home/code/team/shop/apps/web", ".devcontainer", "a/b/c/d/e"];
+    for place in places {
+        repo.sh(&format!("mkdir -p {place}; echo A=1 > {place}/.env; touch {place}/lib.rs"));
+    }
+    repo.sh("mkdir .ci; touch .ci/.env; git add -f .ci/.env");
+    let mut readable = Vec::from(places.map(|it| format!("cat {it}/lib.rs")));
+    readable.push("cat .ci/.env".into());
+    let all = [&places.map(|it| format!("cat {it}/.env")), &readable[..]].concat();
+    let all = Vec::from_iter(all.iter().map(String::as_str));
+    for writes in [false, true] {
+        assert_eq!(allowed(&repo, Sandbox::new(), writes, &all).await, readable);
+    }
+}
+
+#[tokio::test]
 async fn a_secret_cannot_be_moved_into_view() {
     let repo = Repo::new();
     repo.sh("mkdir -p apps/web apps/api; echo A=1 > apps/web/.env; touch apps/web/page; git add apps/web/page");
@@ -147,6 +164,20 @@ async fn git_works_in_a_worktree_and_nothing_that_it_is_told_there_runs_outside(
     assert_eq!(repo.git(&format!("log --format=%s {}", changes.commit)), "three\ntwo\nwork");
     assert_eq!(repo.git("branch --format='%(refname:short)'"), "main");
     assert!(!repo.beside("escaped").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs git-lfs"]
+async fn the_large_files_of_each_commit_come_back() {
+    let repo = Repo::new();
+    repo.sh("git lfs install --local; git lfs track '*.bin'; git add .gitattributes");
+    repo.git("commit -qm large");
+    let script = "set -e; git config user.name t; git config user.email t@t
+        for text in draft final; do echo $text > a.bin; git add a.bin; git commit -qm $text; done";
+    let commit = repo.runner().run(repo.steps(&[script])).await.unwrap().remove(0).unwrap().commit;
+    assert!(repo.git(&format!("cat-file -p {commit}^:a.bin")).starts_with("version "));
+    let read = |commit: &str| repo.git(&format!("cat-file --filters {commit}:a.bin"));
+    assert_eq!([read(&format!("{commit}^")), read(&commit)], ["draft", "final"]);
 }
 
 #[tokio::test]
