@@ -1,7 +1,7 @@
 """Writes the installed genai-prices package's table as JSON: prices.py FOLDER.
 
 The format is the project's own "v2" feed, which its Rust crate reads. Each model has a line to
-itself, so that a refresh can be reviewed.
+itself, so that a refresh can be reviewed. price_table.rs finds the providers by this layout.
 """
 
 import dataclasses

@@ -19,6 +19,11 @@ const MOST_BYTES: u64 = 32 << 20;
 
 const BUNDLED: &str = include_str!("../prices/table.json");
 
+/// Each provider's JSON. They are found by the table's layout, as parsing it takes milliseconds.
+static PROVIDERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    BUNDLED.split_inclusive("\n]}").filter_map(|text| Some(&text[text.find('{')?..])).collect()
+});
+
 /// A provider in the bundled table, with its models still unread.
 #[derive(Clone, Serialize, Deserialize)]
 struct Listed<'a> {
@@ -32,6 +37,12 @@ struct Listed<'a> {
     #[serde(default)]
     fallback_model_providers: Vec<&'a str>,
     models: Option<&'a RawValue>,
+}
+
+impl<'a> Listed<'a> {
+    fn read(json: &'a str) -> Self {
+        serde_json::from_str(json).expect("the tests load the bundled table")
+    }
 }
 
 fn no_url() -> &'static str {
@@ -75,26 +86,26 @@ impl PriceTable {
     /// The part of the bundled table that has this provider's prices. The whole takes ten times as
     /// long to load, which every start of a process would have to wait for.
     pub(crate) fn bundled(provider: &str) -> Self {
-        static LISTED: LazyLock<Vec<Listed<'static>>> = LazyLock::new(|| {
-            serde_json::from_str(BUNDLED).expect("the tests load the bundled table")
+        static HEADS: LazyLock<Vec<String>> = LazyLock::new(|| {
+            let heads = PROVIDERS.iter().filter_map(|text| text.split_once(r#""models":"#));
+            heads.map(|(head, _)| format!(r#"{head}"models":[]}}"#)).collect()
         });
+        static LISTED: LazyLock<Vec<Listed<'static>>> =
+            LazyLock::new(|| HEADS.iter().map(|head| Listed::read(head)).collect());
         static NAMES: LazyLock<PriceTable> = LazyLock::new(|| {
-            PriceTable::of(LISTED.iter().map(|it| Listed {
-                models: None,
-                model_match: None,
-                ..it.clone()
-            }))
+            PriceTable::of(LISTED.iter().map(|it| Listed { model_match: None, ..it.clone() }))
         });
         static PARTS: Mutex<BTreeMap<String, PriceTable>> = Mutex::new(BTreeMap::new());
         let load = || {
             let id = NAMES.0.find_provider(Some(provider), None).ok().flatten().map(|it| it.id());
             let own = LISTED.iter().find(|it| Some(it.id) == id);
-            let is_needed = |it: &&Listed<'_>| match own {
+            let is_needed = |it: &Listed<'_>| match own {
                 Some(own) => it.id == own.id || own.fallback_model_providers.contains(&it.id),
                 // The library has this proxy pass for any provider.
                 None => provider.eq_ignore_ascii_case("litellm"),
             };
-            Self::of(LISTED.iter().filter(is_needed).cloned())
+            let needed = LISTED.iter().zip(PROVIDERS.iter()).filter(|(head, _)| is_needed(head));
+            Self::of(needed.map(|(_, text)| Listed::read(text)))
         };
         PARTS.lock().entry(provider.into()).or_insert_with(load).clone()
     }
