@@ -91,7 +91,11 @@ fn an_agent_goes_on(it: &mut Replay, wanted: &mut Wanted, own: Option<usize>) ->
     // Its next calls are new effects, so it waits as a new step would for one that it used to follow.
     let acts = wanted.step.class.writes() && !wanted.has_lost;
     let unreached = acts.then(|| it.find_unreached(wanted, it.node(session).id)).flatten();
-    if let Some(earlier) = unreached.filter(|&index| it.node(index).id > wanted.position.patched) {
+    // If its outcome is damaged, the effects since may be those that followed it.
+    let began = it.node(session).id;
+    let end = if it.history.unreadable.last() > Some(&began) { began } else { u64::MAX };
+    let counts = |&index: &usize| (wanted.position.patched + 1..end).contains(&it.node(index).id);
+    if let Some(earlier) = unreached.filter(counts) {
         match it.consult_once_settled(wanted, earlier, Why::EffectNotReached) {
             // Placing it anew keeps that "redo" from being taken for an order to start it over.
             Verdict::Execute(Execute { session: None, .. }) => it.release(session),

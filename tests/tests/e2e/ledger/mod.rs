@@ -185,6 +185,8 @@ fn rare_cases_hold() {
     // An effect is inserted before a waiting agent, and then moved or deleted.
     revised(Agents::WithTools, 12645..12646).expect(&[]);
     revised(Agents::WithTools, 19855..19856).expect(&[]);
+    // An agent's outcome is damaged, and an effect follows it.
+    revised(Agents::WithTools, 30960..30961).expect(&[]);
     // An agent with turns waits for a person, beside a like one that has none.
     revised(Agents::WithTools, 28204..28205).expect(&[]);
 }
