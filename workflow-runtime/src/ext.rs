@@ -62,7 +62,7 @@ pub fn set_at_risk(ctx: &StepCtx, most: Option<Usd>) {
 }
 
 /// Raises what is left of a step's reservation to `quote`. Unlike [`StepCtx::reserve_again`] it gives
-/// nothing up, and fails with `Budget` if there is no room within two seconds. It is for an executor
+/// nothing up, and fails with `Budget` if there is no room just now. It is for an executor
 /// whose program calls `model` without waiting for it.
 pub async fn top_up(ctx: &StepCtx, quote: Quote, model: &str) -> Result<()> {
     ctx.0.host.top_up(quote, model).await

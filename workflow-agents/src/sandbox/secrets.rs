@@ -109,8 +109,8 @@ pub(super) fn files_around(folder: &Path) -> Arc<[PathBuf]> {
     let search = || {
         let is_left_out = |it: &ignore::DirEntry| {
             // The hidden folders of a home directory are large, and out of reach anyway.
-            let is_at_home = || it.path().parent() == std::env::home_dir().as_deref();
-            (is_hidden(it) && (it.depth() == 1 || is_at_home()))
+            let home = || std::env::home_dir().and_then(|it| it.canonicalize().ok());
+            (is_hidden(it) && it.path().parent() == home().as_deref())
                 // Listing a worktree would look as if its `setup` had done so.
                 || super::repository::around(it.path()).is_some()
         };

@@ -65,7 +65,13 @@ async fn each_kind_of_step_reaches_what_it_needs_and_no_more() {
 #[tokio::test]
 async fn the_secrets_of_other_projects_are_hidden_and_their_code_is_not() {
     let repo = Repo::new();
-    let places = ["../other", "../home/code/team/shop/apps/web", ".devcontainer", "a/b/c/d/e"];
+    let places = [
+        "../other",
+        "../.old/app",
+        "../home/code/team/shop/apps/web",
+        ".devcontainer",
+        "a/b/c/d/e",
+    ];
     for place in places {
         repo.sh(&format!("mkdir -p {place}; echo A=1 > {place}/.env; touch {place}/lib.rs"));
     }

@@ -25,6 +25,20 @@ pub(crate) struct Ledger {
     settled: Notify,
 }
 
+/// What a reservation does if other calls have reserved the room that it needs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Full {
+    Wait,
+    Fail,
+}
+
+impl Full {
+    pub(super) fn check(self) -> Result<()> {
+        let taken = || Error::new(ErrorKind::Budget, "other calls have reserved the budget");
+        (self == Self::Wait).then_some(()).ok_or_else(taken)
+    }
+}
+
 #[derive(Default)]
 struct Totals {
     spent: Spend,
@@ -91,18 +105,24 @@ impl Ledger {
         agents: u64,
         quote: Quote,
         model: Option<&str>,
+        full: Full,
     ) -> Result<Spend> {
-        let need = self.reserve_own(agents, quote, model).await?;
+        let need = self.reserve_own(agents, quote, model, full).await?;
         let Some(shared) = &self.shared else { return Ok(need) };
         let mut asked = Asked { ledger: self, need, is_admitted: false };
-        let _alone = Box::pin(shared.admit(run, need, quote, model)).await?;
+        let _alone = Box::pin(shared.admit(run, need, quote, model, full)).await?;
         asked.is_admitted = true;
         drop(asked);
         Ok(need)
     }
 
-    /// Waits for other calls to settle if that would make room.
-    async fn reserve_own(&self, agents: u64, quote: Quote, model: Option<&str>) -> Result<Spend> {
+    async fn reserve_own(
+        &self,
+        agents: u64,
+        quote: Quote,
+        model: Option<&str>,
+        full: Full,
+    ) -> Result<Spend> {
         if self.cap.usd.is_some() && !quote.priced {
             return Err(unpriced(model));
         }
@@ -140,6 +160,7 @@ impl Ledger {
                     return Ok(need);
                 }
             }
+            full.check()?;
             settled.await;
         }
     }
@@ -186,7 +207,7 @@ impl Ledger {
             return Ok(Spend::default());
         }
         let (max_tokens, max_usd) = (most.map(|it| it.tokens), most.map(|it| it.usd));
-        self.reserve(run, 0, Quote { priced: true, max_tokens, max_usd }, None).await
+        self.reserve(run, 0, Quote { priced: true, max_tokens, max_usd }, None, Full::Wait).await
     }
 
     /// An execution of the `#[step]` of this name has charged this much, or has never started.

@@ -4,7 +4,7 @@
 //! counted. An attempt only ever stores its present totals there, so doing that twice changes
 //! nothing, and the attempt after a crash puts right whatever was written off.
 
-use super::ledger::{excess, unpriced};
+use super::ledger::{Full, excess, unpriced};
 use super::{Run, Services};
 use crate::record::{Account, Share};
 use crate::store::Written;
@@ -141,6 +141,7 @@ impl Charged {
         need: Spend,
         quote: Quote,
         model: Option<&str>,
+        full: Full,
     ) -> Result<MutexGuard<'r, ()>> {
         let (mut pause, mut writes_off) = (LINGER, false);
         loop {
@@ -167,6 +168,7 @@ impl Charged {
                 (_, Ok(true)) => return Ok(alone),
                 (_, Ok(false)) if !writes_off => writes_off = true,
                 (_, Ok(false)) => {
+                    full.check()?;
                     drop(alone);
                     let _ = tokio::time::timeout(pause, run.ledger.settled()).await;
                     pause = LONGEST_PAUSE.min(pause * 2);

@@ -46,6 +46,26 @@ async fn so_does_a_cap_on_tokens() {
 
 #[tokio::test]
 #[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn agents_that_work_at_once_do_not_go_on_in_what_the_others_have_reserved() {
+    for model in BOTH {
+        let (bench, runner, job) = endless(model).await;
+        let run = runner.run(three::with(job)).budget(Budget::new().usd(20.0));
+        assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
+        let paid = bench.requests().len() as f64 * REQUEST;
+        assert!((10.0..=20.0).contains(&paid), "{model}: {paid}");
+    }
+}
+
+#[workflow]
+async fn three(ctx: &mut Ctx, job: Job) -> Result<Vec<String>> {
+    let cwd = job.cwd.unwrap_or_default();
+    parallel!(ctx, 0..3, async |ctx, number| ctx.agent(&job.agent, number).cwd(&cwd).await)
+        .await?
+        .all()
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
 async fn the_agents_of_several_runs_keep_to_a_shared_budget() {
     for model in BOTH {
         let (bench, runner, job) = endless(model).await;

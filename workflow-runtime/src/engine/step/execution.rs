@@ -6,7 +6,7 @@ use super::{ActiveStep, Limits, Meter, StepCtx, Stopwatch};
 use crate::engine::agent::Session;
 use crate::engine::fanout::Scope;
 use crate::engine::run::Counted;
-use crate::engine::{Run, trace};
+use crate::engine::{Run, ledger::Full, trace};
 use crate::record::{Answer, Class, Entry, Finished, Step};
 use crate::replay::Once;
 use crate::store::Change;
@@ -189,8 +189,14 @@ impl Execution {
             Cost::Call(..) if step.inherited.is_some() => return Ok(()),
             Cost::Call(..) if let Some(used_up) = step.run.lacks_quota() => return Err(used_up),
             Cost::Call(quote, model) => {
-                Box::pin(ledger.reserve(&step.run, u64::from(!step.goes_on()), quote, model))
-                    .await?
+                Box::pin(ledger.reserve(
+                    &step.run,
+                    u64::from(!step.goes_on()),
+                    quote,
+                    model,
+                    Full::Wait,
+                ))
+                .await?
             }
             Cost::Step(may_charge) if may_charge && ledger.caps_cost() => {
                 let most = Box::pin(ledger.most_charged(name)).await;

@@ -2,17 +2,14 @@
 
 use super::StepCtx;
 use super::context::{Host, RunView};
-use crate::engine::Run;
 use crate::engine::agent::{Session, Streams, Turns};
+use crate::engine::{Run, ledger::Full};
 use crate::record::Entry;
-use crate::types::{Error, ErrorKind, Event, Hash, Quote, Result, Spend, Usage, Usd};
+use crate::types::{Event, Hash, Quote, Result, Spend, Usage, Usd};
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use std::sync::{Arc, OnceLock};
-use std::{mem, pin::pin, task::Poll, time::Duration};
-
-/// How long a top-up waits for other calls to settle, while its own call is already under way.
-const TOP_UP_PATIENCE: Duration = Duration::from_secs(2);
+use std::{mem, pin::pin, task::Poll};
 
 pub(crate) struct Meter {
     pub run: Arc<Run>,
@@ -111,7 +108,7 @@ impl Host for Meter {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             self.release(false);
-            let mut reserve = pin!(self.run.ledger.reserve(&self.run, 0, quote, model));
+            let mut reserve = pin!(self.run.ledger.reserve(&self.run, 0, quote, model, Full::Wait));
             let reserved = match (&mut reserve).now_or_never() {
                 Some(reserved) => reserved,
                 None => {
@@ -135,9 +132,7 @@ impl Host for Meter {
                 return Ok(());
             }
             let more = Quote { max_tokens, max_usd, ..quote };
-            let reserve = self.run.ledger.reserve(&self.run, 0, more, Some(model));
-            let taken = |_| Error::new(ErrorKind::Budget, "other calls have reserved the budget");
-            self.hold(tokio::time::timeout(TOP_UP_PATIENCE, reserve).await.map_err(taken)??);
+            self.hold(self.run.ledger.reserve(&self.run, 0, more, Some(model), Full::Fail).await?);
             self.store_owed().await
         })
     }
