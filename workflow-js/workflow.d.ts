@@ -6,7 +6,7 @@ interface Meta {
   name: string;
   description: string;
   whenToUse?: string;
-  phases?: { title: string; detail?: string; model?: string }[];
+  phases?: (string | { title: string; detail?: string; model?: string })[];
 }
 
 /** A JSON Schema. */
@@ -26,8 +26,12 @@ interface AgentOptions {
   effort?: "low" | "medium" | "high" | "xhigh" | "max";
   /** Gives the agent a git worktree of its own. */
   isolation?: "worktree";
-  /** `general-purpose`, `Explore`, `Plan`, or an agent in `.claude/agents/`. */
+  /** `general-purpose`, `Explore`, `Plan`, an agent in `.claude/agents/`, or `plugin:name`. */
   agentType?: string;
+  /** Tools that the agent must not have, such as `Bash`. If that cannot be kept, the call throws. */
+  disallowedTools?: readonly string[];
+  /** The only commands that its shell may run, such as `Bash(git log:*)`. The same holds. */
+  bashCommandClamp?: readonly string[];
   /** Tries a call that fails up to this many more times, after growing pauses. */
   retries?: number;
   /** Gives a `Detailed` in place of the bare answer. */
@@ -36,6 +40,15 @@ interface AgentOptions {
   continuing?: Detailed<unknown>;
   /** Starts from a conversation that the script has kept. It is part of the request. */
   history?: readonly Message[];
+}
+
+interface ShellOptions {
+  /** Lets it change files and use the network. The run needs `--allow-writes`. */
+  writes?: boolean;
+  cwd?: string;
+  label?: string;
+  /** Ten minutes unless set. Past it the call throws, with the `kind` "timeout". */
+  timeoutMs?: number;
 }
 
 interface Message {
@@ -83,6 +96,12 @@ declare function agent<T = any>(
 ): Promise<T | null>;
 /** Asks for text. Gives `null` if the call fails. */
 declare function agent(prompt: string, options?: AgentOptions): Promise<string | null>;
+
+/** Runs a command line in the sandbox, as a recorded step. A command that fails is a result. */
+declare function sh(
+  line: string,
+  options?: ShellOptions,
+): Promise<{ status: number; output: string }>;
 
 /** Runs all tasks and gives their results in order. One that throws gives `null`. */
 declare function parallel<T>(tasks: Iterable<() => T | Promise<T>>): Promise<(T | null)[]>;

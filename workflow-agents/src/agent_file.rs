@@ -24,24 +24,50 @@ use workflow_runtime::{Agent, Effort, ErrorKind, Permissions, RunError, Usd};
 const FILE_BYTES: u64 = 8 << 20;
 
 /// Fields that only Claude Code's own interface has a use for.
-const IGNORED: &[&str] = &[
-    "description",
-    "color",
-    "skills",
-    "memory",
-    "background",
-    "hooks",
-    "mcpServers",
-    "initialPrompt",
-];
+const IGNORED: &[&str] = &["description", "color", "background", "initialPrompt"];
+/// Fields that would change what the agent does there.
+const UNUSED: &[&str] = &["memory", "hooks", "mcpServers"];
+
+/// An agent's file, with what an [`Agent`] has no place for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AgentFile {
+    /// The agent.
+    pub agent: Agent,
+    /// The names under `skills`.
+    pub skills: Vec<String>,
+    /// Its `disallowedTools`, which are not among the agent's own.
+    pub denied: Vec<String>,
+    /// The fields, such as `hooks`, that have an effect only in Claude Code's own sessions.
+    pub unused: Vec<String>,
+}
+
+impl AgentFile {
+    /// `NAME.md` in a folder, if there is one.
+    pub fn named(folder: &Path, name: &str) -> Result<Option<Self>, RunError> {
+        let file = folder.join(format!("{name}.md"));
+        (file.is_file() && !name.contains(['/', '\\'])).then(|| read(&file)).transpose()
+    }
+
+    /// The agent with one of these names, in or under a folder. It tries the file of that name first,
+    /// so that a fault in another file matters only if it must.
+    pub fn find(folder: &Path, names: &[&str]) -> Result<Option<Self>, RunError> {
+        let named = names.iter().find_map(|name| Self::named(folder, name).transpose());
+        if named.is_some() || !folder.is_dir() {
+            return named.transpose();
+        }
+        Ok(read_all(folder)?.into_iter().find(|it| names.contains(&&*it.agent.name)))
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Front {
     name: Option<String>,
     model: Option<String>,
-    fallback: Option<Models>,
+    fallback: Option<Names>,
     tools: Option<Tools>,
+    skills: Option<Names>,
     #[serde(rename = "disallowedTools")]
     disallowed_tools: Option<Tools>,
     permissions: Option<Permissions>,
@@ -73,15 +99,18 @@ enum Tools {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a list of models, or their names with commas between them")]
-enum Models {
+#[serde(untagged, expecting = "a list of names, or one line with commas between them")]
+enum Names {
     Line(String),
     List(Vec<String>),
 }
 
 /// Reads one agent. If the file gives it no name, it has the file's.
 pub fn load(path: impl AsRef<Path>) -> Result<Agent, RunError> {
-    let path = path.as_ref();
+    read(path.as_ref()).map(|file| file.agent)
+}
+
+fn read(path: &Path) -> Result<AgentFile, RunError> {
     let read = || {
         let mut bytes = Vec::new();
         let file = File::open(path).map_err(invalid)?;
@@ -96,22 +125,28 @@ pub fn load(path: impl AsRef<Path>) -> Result<Agent, RunError> {
         if text.trim().is_empty() {
             return Err(invalid("it is empty"));
         }
-        parse(&text, &path.file_stem().unwrap_or_default().to_string_lossy())
+        interpret(&text, &path.file_stem().unwrap_or_default().to_string_lossy())
     };
     read().map_err(|error| invalid(format_args!("{}: {error}", path.display())))
 }
 
 /// Reads every `.md` file in and under a directory but a `README.md`, in the order of their names.
 pub fn load_all(directory: impl AsRef<Path>) -> Result<Vec<Agent>, RunError> {
+    Ok(read_all(directory.as_ref())?.into_iter().map(|file| file.agent).collect())
+}
+
+fn read_all(directory: &Path) -> Result<Vec<AgentFile>, RunError> {
     let mut walk = ignore::WalkBuilder::new(directory);
-    let mut agents = BTreeMap::<String, (Agent, PathBuf)>::new();
+    let mut agents = BTreeMap::<String, (AgentFile, PathBuf)>::new();
     for entry in walk.standard_filters(false).hidden(true).follow_links(true).build() {
         let path = entry.map_err(invalid)?.into_path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if name.ends_with(".md") && name != "readme.md" && path.is_file() {
-            let agent = load(&path)?;
-            if let Some((twin, first)) = agents.insert(agent.name.clone(), (agent, path.clone())) {
-                let (first, second, name) = (first.display(), path.display(), twin.name);
+            let file = read(&path)?;
+            if let Some((twin, first)) =
+                agents.insert(file.agent.name.clone(), (file, path.clone()))
+            {
+                let (first, second, name) = (first.display(), path.display(), twin.agent.name);
                 return Err(invalid(format_args!("{first} and {second} both define `{name}`")));
             }
         }
@@ -121,13 +156,18 @@ pub fn load_all(directory: impl AsRef<Path>) -> Result<Vec<Agent>, RunError> {
 
 /// Reads an agent from a file's text. `name` is used if the text gives none.
 pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
+    interpret(text, name).map(|file| file.agent)
+}
+
+fn interpret(text: &str, name: &str) -> Result<AgentFile, RunError> {
     // An agent is hashed into its steps, so how the file was saved must not show in it.
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let (front, body) = split(&text)?;
+    let (mut front, body) = split(&text)?;
     if front.name.is_none() && has_stray_front(body) {
         return Err(invalid("its front matter must come first; remove what is above its `---`"));
     }
-    if let Some(field) = front.other.keys().find(|field| !IGNORED.contains(&field.as_str())) {
+    front.other.retain(|field, _| !IGNORED.contains(&field.as_str()));
+    if let Some(field) = front.other.keys().find(|field| !UNUSED.contains(&field.as_str())) {
         return Err(invalid(format_args!(
             "there is no field `{field}`: use name, description, model, fallback, tools, \
              disallowedTools, permissions, isolation, effort, max_turns, max_tokens, max_usd, \
@@ -144,21 +184,18 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
         let bare = !model.contains('/') && model != "claude-code";
         if bare && is_claude_model(&model) { format!("claude-code/{model}") } else { model }
     });
-    agent.fallback = match front.fallback {
-        Some(Models::Line(line)) => line.split(',').map(|name| name.trim().into()).collect(),
-        Some(Models::List(names)) => names,
-        None => Vec::new(),
-    };
+    agent.fallback = front.fallback.map(Names::names).unwrap_or_default();
     agent.permissions = front.permissions.unwrap_or_default();
     agent.isolated = front.isolation.is_some();
     let denied = front.disallowed_tools.map(Tools::names).unwrap_or_default();
-    let is_limited = front.tools.is_some() || !denied.is_empty();
-    if is_limited && front.tools.is_none() && agent.permissions == Permissions::Write {
+    let listed = front.tools.map(Tools::names).filter(|names| names != &["*"]);
+    let is_limited = listed.is_some() || !denied.is_empty();
+    if is_limited && listed.is_none() && agent.permissions == Permissions::Write {
         return Err(invalid(
             "with `permissions: write`, `disallowedTools` needs a list of `tools`",
         ));
     }
-    agent.tools = allowed(front.tools.map(Tools::names).unwrap_or_default(), &denied)?;
+    agent.tools = allowed(listed.unwrap_or_default(), &denied)?;
     // An agent that its file holds back must not gain from a run that allows writing.
     let held_back = is_limited && agent.tools.is_empty();
     if held_back || front.permission_mode.as_deref() == Some("plan") {
@@ -167,7 +204,8 @@ pub fn parse(text: &str, name: &str) -> Result<Agent, RunError> {
     (agent.max_turns, agent.max_tokens) = (front.max_turns, front.max_tokens);
     (agent.max_usd, agent.max_repairs) = (front.max_usd.map(Usd::new), front.max_repairs);
     (agent.effort, agent.temperature) = (front.effort, front.temperature);
-    Ok(agent)
+    let skills = front.skills.map(Names::names).unwrap_or_default();
+    Ok(AgentFile { agent, skills, denied, unused: front.other.into_keys().collect() })
 }
 
 /// The tools that are not denied. Denying a tool denies all rules about it.
@@ -213,6 +251,15 @@ fn split(text: &str) -> Result<(Front, &str), RunError> {
         yaml.push_str(if is_fence || in_description { "\n" } else { line });
     }
     Err(invalid("its front matter has no closing `---`"))
+}
+
+impl Names {
+    fn names(self) -> Vec<String> {
+        match self {
+            Self::Line(line) => line.split(',').map(|name| name.trim().into()).collect(),
+            Self::List(names) => names,
+        }
+    }
 }
 
 impl Tools {

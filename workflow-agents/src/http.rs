@@ -1,6 +1,6 @@
 //! The HTTP client behind model calls and remote MCP servers.
 
-use reqwest::{Client, Url, redirect::Policy};
+use reqwest::{Client, ClientBuilder, Url, redirect::Policy};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use std::{net::IpAddr, sync::Arc, time::Duration};
@@ -16,6 +16,10 @@ pub(crate) fn parse_url(text: &str) -> Result<Url> {
 
 /// A client for one server.
 pub(crate) fn client(url: &Url) -> Result<Client> {
+    Ok(builder(url)?.build()?)
+}
+
+pub(crate) fn builder(url: &Url) -> Result<ClientBuilder> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     // The provider is passed, not installed: the process-wide default is the application's.
@@ -39,7 +43,7 @@ pub(crate) fn client(url: &Url) -> Result<Client> {
         .tls_backend_preconfigured(tls)
         .redirect(redirects)
         .connect_timeout(CONNECT_TIMEOUT);
-    Ok(if is_loopback(url) { client.no_proxy() } else { client }.build()?)
+    Ok(if is_loopback(url) { client.no_proxy() } else { client })
 }
 
 fn is_loopback(url: &Url) -> bool {

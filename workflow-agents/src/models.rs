@@ -86,6 +86,18 @@ impl Models {
         mcp.into_iter().fold(self, |models, (name, server)| models.mcp(name, server))
     }
 
+    /// Whether an agent on this model can have the tool `WebSearch`.
+    pub fn has_web_search(&self, model: &str) -> bool {
+        let Ok(name) = self.config.unalias(model) else { return false };
+        match self.coder(name) {
+            Some(_) => name.split('/').next() == Some("claude-code"),
+            None => self
+                .api
+                .model(name, &self.config)
+                .is_ok_and(|it| it.has_web_search(self.keys(), self.vendor_env)),
+        }
+    }
+
     /// Sets the model of an agent for which neither it nor its run names one.
     #[must_use]
     pub fn default_model(mut self, model: impl Into<String>) -> Self {

@@ -16,6 +16,9 @@ pub(crate) struct Config {
     pub models: workflow_agents::Config,
     #[cfg(feature = "models")]
     pub sandbox: workflow_agents::Sandbox,
+    /// The servers of `.mcp.json` that may be started.
+    #[cfg(feature = "models")]
+    pub trusted: Vec<String>,
 }
 
 impl Config {
@@ -25,7 +28,7 @@ impl Config {
             return Ok(Self::default());
         }
         let text = file::read(Path::new(FILE), 4)?;
-        Self::parse(&text).map_err(|error| {
+        let config = Self::parse(&text).map_err(|error| {
             // The line itself is not quoted, as it may hold a key that was put there by mistake.
             let before = error.span().and_then(|span| text.as_bytes().get(..span.start));
             let line = before.unwrap_or_default().split(|byte| *byte == b'\n').count();
@@ -39,7 +42,17 @@ impl Config {
                 _ => error.message().into(),
             };
             Failure::usage(format_args!("{FILE}, line {line}: {also}{message}"))
-        })
+        });
+        #[cfg(feature = "models")]
+        let config = config.and_then(Self::with_trusted_servers);
+        config
+    }
+
+    #[cfg(feature = "models")]
+    fn with_trusted_servers(mut self) -> Outcome<Self> {
+        let own = std::mem::replace(&mut self.models.mcp, crate::mcp_json::servers(&self.trusted)?);
+        self.models.mcp.extend(own);
+        Ok(self)
     }
 
     /// Splits the document by hand, because `serde(flatten)` would lose the errors' positions.
@@ -47,6 +60,7 @@ impl Config {
         let mut document = DeTable::parse(text)?;
         let limits = document.get_mut().remove("run").map(ValueDeserializer::from);
         let _sandbox = document.get_mut().remove("sandbox").map(ValueDeserializer::from);
+        let _trusted = document.get_mut().remove("trust_mcp_json").map(ValueDeserializer::from);
         let _rest = Deserializer::from(document);
         Ok(Self {
             limits: limits.map(Limits::deserialize).transpose()?.unwrap_or_default(),
@@ -54,6 +68,8 @@ impl Config {
             models: Deserialize::deserialize(_rest)?,
             #[cfg(feature = "models")]
             sandbox: _sandbox.map(Deserialize::deserialize).transpose()?.unwrap_or_default(),
+            #[cfg(feature = "models")]
+            trusted: _trusted.map(Deserialize::deserialize).transpose()?.unwrap_or_default(),
         })
     }
 

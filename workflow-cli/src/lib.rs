@@ -23,6 +23,8 @@ mod directory;
 mod exit;
 mod file;
 mod hint;
+#[cfg(feature = "models")]
+mod mcp_json;
 #[cfg(feature = "otlp")]
 mod otlp;
 mod output;

@@ -1,12 +1,22 @@
 //! Carries out one piece of a script's work on the runtime.
 
 use crate::ops::{Call, Work};
-use crate::role::{AgentTypes, Role};
-use crate::source::invalid;
+use crate::{Script, role::Role, source::invalid};
 use serde_json::{Value, json};
 use std::{borrow::Cow, mem, sync::Arc, time::Duration};
+use std::{collections::HashSet, path::PathBuf};
 use workflow_runtime::ext;
-use workflow_runtime::{Ctx, Detailed, Error, ErrorKind, Result};
+use workflow_runtime::{Ctx, Detailed, Error, ErrorKind, Permissions, Result};
+
+/// What a script's work needs besides the runtime.
+#[derive(Clone, Debug)]
+pub(crate) struct Host {
+    pub script: Script,
+    /// The files of the scripts that are loaded.
+    pub scripts: Vec<PathBuf>,
+    /// The web addresses in their texts and in the input.
+    pub links: HashSet<String>,
+}
 
 /// What a script's promise is fulfilled with.
 pub(crate) enum Answer {
@@ -15,6 +25,8 @@ pub(crate) enum Answer {
     Detailed(Value, Arc<Conversation>),
     /// The script sees only `null`.
     Failed(Error),
+    /// The call may write, so the script must make it again once its approvals are given.
+    Gated,
 }
 
 /// A call that has been answered.
@@ -44,6 +56,7 @@ impl Work {
     pub fn identity(&self) -> Cow<'_, str> {
         match self {
             Self::Agent(call) => call.prompt.as_str().into(),
+            Self::Sh(it) => it.line.as_str().into(),
             Self::Sleep(millis) => millis.to_string().into(),
             Self::Approve(_, text)
             | Self::Ask(text, _)
@@ -58,11 +71,15 @@ impl Work {
     pub async fn perform(
         self,
         ctx: &mut Ctx,
-        agent_types: &AgentTypes,
+        host: &Host,
         earlier: Option<&Conversation>,
     ) -> Result<Answer> {
         let value = match self {
-            Self::Agent(call) => return call.perform(ctx, agent_types, earlier).await,
+            Self::Agent(call) => return call.perform(ctx, host, earlier).await,
+            Self::Sh(line) => match &host.script.shell {
+                Some(shell) => shell(ctx, line).await,
+                None => Err(invalid("this program gives its scripts no `sh`")),
+            },
             Self::Sleep(millis) => ctx.sleep(Duration::from_millis(millis)).await.map(Value::from),
             Self::Approve(risk, action) => {
                 Ok(ctx.approve(risk, parse("the action", &action)?).await?.into_inner())
@@ -90,11 +107,15 @@ impl Call {
     async fn perform(
         self,
         ctx: &mut Ctx,
-        agent_types: &AgentTypes,
+        host: &Host,
         earlier: Option<&Conversation>,
     ) -> Result<Answer> {
-        let role = Role::new(ctx, self.agent_type.as_deref(), self.model.as_deref(), self.isolated);
-        let mut agent = agent_types(&role)?;
+        let mut agent = (host.script.agent_types)(&Role::new(ctx, &self, host))?;
+        // Without permissions, only its executor knows what its tools do.
+        let is_unknown = agent.permissions == Permissions::None && !agent.tools.is_empty();
+        if self.gated && (agent.permissions == Permissions::Write || is_unknown) {
+            return Ok(Answer::Gated);
+        }
         agent.effort = self.effort.or(agent.effort);
         if !self.fallback.is_empty() {
             agent.fallback = self.fallback;

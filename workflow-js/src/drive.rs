@@ -1,7 +1,7 @@
 //! Runs a script: its work on an open fan-out, and its own code on a thread that may block.
 
 use crate::Script;
-use crate::calls::{self, Answer, Conversation};
+use crate::calls::{self, Answer, Conversation, Host};
 use crate::engine::{Engine, News};
 use crate::lanes::{Lanes, confused};
 use crate::ops::{Op, Point, Work};
@@ -11,13 +11,13 @@ use crate::{
 };
 use futures_util::future::{AbortHandle, Abortable, FutureExt};
 use serde_json::{Value, json};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::{sync::Arc, time::UNIX_EPOCH};
 use workflow_runtime::ext::{Group, OpenFanOut, Trail};
 use workflow_runtime::{Ctx, Error, ErrorKind, Result};
 
 struct Drive<'c> {
-    script: Script,
+    host: Arc<Host>,
     fan: OpenFanOut<'c, Answer>,
     engine: Arc<Engine>,
     lanes: Lanes,
@@ -30,6 +30,8 @@ struct Drive<'c> {
     conversations: HashMap<Point, Arc<Conversation>>,
     /// How many of the engine's scripts the run has stored.
     stored: usize,
+    /// Until an agent has answered: the ends of the calls, and the first failure among them.
+    unanswered: Option<(HashSet<Point>, Option<Error>)>,
 }
 
 /// Interrupts the script when its run is stopped or dropped.
@@ -59,8 +61,10 @@ pub(crate) async fn run(script: Script, ctx: &mut Ctx, args: Value) -> Result<Va
         setting.to_string()
     };
 
+    let links = crate::role::links(&setting).map(Into::into).collect();
     let mut drive = Drive {
-        script,
+        unanswered: script.needs_an_answer.then(Default::default),
+        host: Arc::new(Host { script, scripts: Vec::new(), links }),
         fan,
         engine,
         lanes: Lanes::new(start.clone()),
@@ -73,7 +77,12 @@ pub(crate) async fn run(script: Script, ctx: &mut Ctx, args: Value) -> Result<Va
     match drive.until_done(News::Begin(setting)).await {
         Ok((value, end)) => {
             drive.fan.cancel(&end).await;
-            Ok(value)
+            match drive.unanswered.and_then(|it| it.1) {
+                Some(first) => {
+                    Err(Error::msg(format_args!("every agent call has failed: {first}")))
+                }
+                None => Ok(value),
+            }
         }
         Err(error) => {
             drive.fan.close(&start.join([])).await;
@@ -104,15 +113,19 @@ impl Drive<'_> {
             for ended in self.fan.next().await? {
                 self.timers.remove(&ended.id);
                 self.lanes.ended(ended.id, ended.trail);
-                let result = ended.result.map(|answer| match answer {
-                    Answer::Value(value) => value,
+                self.count(ended.id, &ended.result);
+                let result = ended.result.and_then(|answer| match answer {
+                    Answer::Value(value) => Ok(value),
                     Answer::Detailed(value, conversation) => {
                         self.conversations.insert(ended.id, conversation);
-                        value
+                        Ok(value)
                     }
                     Answer::Failed(error) => {
                         self.failures.insert(ended.id, error);
-                        Value::Null
+                        Ok(Value::Null)
+                    }
+                    Answer::Gated => {
+                        Err(Error::new(ErrorKind::Skipped, "it waits for an approval"))
                     }
                 });
                 news.push(News::Ended(ended.id, result, ended.usage));
@@ -123,8 +136,24 @@ impl Drive<'_> {
         }
     }
 
+    fn count(&mut self, end: Point, result: &Result<Answer>) {
+        let Some((_, first)) = self.unanswered.as_mut().filter(|it| it.0.contains(&end)) else {
+            return;
+        };
+        match result {
+            Ok(Answer::Failed(error)) | Err(error) => {
+                _ = first.get_or_insert_with(|| error.clone())
+            }
+            Ok(Answer::Gated) => {}
+            Ok(_) => self.unanswered = None,
+        }
+    }
+
     fn store_sources(&mut self) {
         for source in self.engine.sources(self.stored) {
+            let host = Arc::make_mut(&mut self.host);
+            host.scripts.extend(source.path.clone());
+            host.links.extend(crate::role::links(&source.text).map(Into::into));
             self.fan.remember(&format!("script/{}", source.version()), &source.text);
             if let Some(path) = source.path.as_ref().filter(|_| self.stored > 0) {
                 self.fan.declare(&path.to_string_lossy(), source.text.as_bytes());
@@ -194,16 +223,17 @@ impl Drive<'_> {
         let continued = if let Work::Agent(call) = &work { call.continuing } else { None };
         let earlier = continued.map(|it| self.conversations.get(&it).cloned().ok_or_else(confused));
         let earlier = earlier.transpose()?;
-        let (agent_types, identity) =
-            (self.script.agent_types.clone(), work.identity().into_owned());
+        let (host, identity) = (self.host.clone(), work.identity().into_owned());
+        if let (Work::Agent(_), Some((calls, _))) = (&work, &mut self.unanswered) {
+            calls.insert(end);
+        }
         let clearable = matches!(work, Work::Sleep(_)).then(|| {
             let (clear, clearable) = AbortHandle::new_pair();
             self.timers.insert(end, clear);
             clearable
         });
         self.fan.add(trail, end, identity.as_bytes(), move |mut ctx| {
-            let work =
-                async move { work.perform(&mut ctx, &*agent_types, earlier.as_deref()).await };
+            let work = async move { work.perform(&mut ctx, &host, earlier.as_deref()).await };
             match clearable {
                 Some(it) => {
                     let cleared = Ok(Answer::Value(Value::Null));

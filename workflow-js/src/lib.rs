@@ -34,6 +34,7 @@ mod sandbox;
 mod script;
 mod source;
 
+pub use ops::ShellLine;
 pub use role::Role;
 pub use sandbox::Limits;
 pub use script::{Meta, Phase, Script};

@@ -39,6 +39,7 @@ pub(crate) enum Op {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Work {
     Agent(Box<Call>),
+    Sh(ShellLine),
     /// Milliseconds.
     Sleep(u64),
     Approve(Risk, String),
@@ -69,4 +70,27 @@ pub(crate) struct Call {
     /// The end of the call whose conversation it continues.
     pub continuing: Option<Point>,
     pub history: Vec<Message>,
+    #[serde(default)]
+    pub disallowed: Vec<String>,
+    pub clamp: Option<Vec<String>>,
+    /// Whether the script has asked for an approval that it does not wait for.
+    #[serde(default)]
+    pub gated: bool,
+}
+
+/// What an `sh()` call asks for; see [`Script::shell`](crate::Script::shell).
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ShellLine {
+    /// The command line.
+    pub line: String,
+    /// Whether it says that it changes things.
+    pub writes: bool,
+    /// Its directory, if that is not the run's.
+    pub cwd: Option<String>,
+    /// Its name in progress and reports.
+    pub label: Option<String>,
+    /// How long it may take.
+    pub timeout_ms: u64,
 }

@@ -1,12 +1,16 @@
 //! A checked script, and how it is to run.
 
-use crate::role::{AgentTypes, Role};
+use crate::ShellLine;
+use crate::role::{self, AgentTypes, Role};
 use crate::sandbox::{Limits, Sandbox, Thrown, eval};
 use crate::source::{Source, invalid};
+use futures_util::future::BoxFuture;
 use rquickjs::{Function, Promise};
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::Path, sync::Arc};
-use workflow_runtime::{Agent, Error, ErrorKind, Result, RunError, Workflow};
+use workflow_runtime::{Agent, Ctx, Error, ErrorKind, Result, RunError, Workflow};
+
+type Shell = dyn Fn(&mut Ctx, ShellLine) -> BoxFuture<'_, Result<serde_json::Value>> + Send + Sync;
 
 /// A script whose syntax and `meta` have been checked. Clones are cheap.
 #[derive(Clone)]
@@ -14,6 +18,8 @@ pub struct Script {
     pub(crate) source: Arc<Source>,
     pub(crate) limits: Limits,
     pub(crate) agent_types: Arc<AgentTypes>,
+    pub(crate) shell: Option<Arc<Shell>>,
+    pub(crate) needs_an_answer: bool,
     meta: Arc<Meta>,
 }
 
@@ -30,8 +36,17 @@ pub struct Meta {
     /// When it is of use.
     pub when_to_use: Option<String>,
     /// The parts of its work.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "phases")]
     pub phases: Vec<Phase>,
+}
+
+/// A title may stand for its phase.
+fn phases<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Phase>, D::Error> {
+    let read = |phase| match phase {
+        serde_json::Value::String(title) => Ok(Phase { title, detail: None, model: None }),
+        phase => serde_json::from_value(phase).map_err(serde::de::Error::custom),
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(read).collect()
 }
 
 /// A part of a script's work, as its [`Meta`] announces it.
@@ -74,6 +89,11 @@ impl Script {
         self.source.path.as_deref()
     }
 
+    /// Its text.
+    pub fn text(&self) -> &str {
+        &self.source.text
+    }
+
     /// A hash of its text, whatever its line endings. A run
     /// [remembers](workflow_runtime::Runner::remembered) each text that it has run as
     /// `script/VERSION`.
@@ -95,6 +115,24 @@ impl Script {
         agent_types: impl Fn(&Role<'_>) -> Result<Agent> + Send + Sync + 'static,
     ) -> Self {
         Self { agent_types: Arc::new(agent_types), ..self }
+    }
+
+    /// Gives the script its `sh()`. `run` makes one step of each call, and gives what it returns.
+    #[must_use]
+    pub fn shell(
+        self,
+        run: impl Fn(&mut Ctx, ShellLine) -> BoxFuture<'_, Result<serde_json::Value>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { shell: Some(Arc::new(run)), ..self }
+    }
+
+    /// Fails the script if it has called agents and none has answered, whatever it returns.
+    #[must_use]
+    pub fn fail_without_an_answer(self) -> Self {
+        Self { needs_an_answer: true, ..self }
     }
 
     /// The workflow to start, register or [call](Workflow::call). Its input is the script's `args`,
@@ -135,7 +173,9 @@ impl Script {
         Ok(Self {
             source: source.into(),
             limits,
-            agent_types: Arc::new(|role| role.agent()),
+            agent_types: Arc::new(role::plain),
+            shell: None,
+            needs_an_answer: false,
             meta: meta.into(),
         })
     }

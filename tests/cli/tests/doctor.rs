@@ -9,9 +9,9 @@ use tokio::runtime::Runtime;
 const KEY: &str = "sk-test-0123456789";
 const PRICE: &str = "models.'lab/m'.price = { input = 1, output = 10 }";
 
-type Answer = (StatusCode, String);
+pub type Answer = (StatusCode, String);
 
-fn stream(delta: Value, usage: Value) -> Answer {
+pub fn stream(delta: Value, usage: Value) -> Answer {
     let choice = json!({ "index": 0, "delta": delta, "finish_reason": "stop" });
     let frame = json!({ "model": "m-2030", "choices": [choice], "usage": usage });
     (StatusCode::OK, format!("data: {frame}\n\ndata: [DONE]\n\n"))

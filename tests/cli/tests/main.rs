@@ -32,6 +32,8 @@ mod reports;
 #[cfg(all(unix, feature = "temporal"))]
 #[path = "../cluster/rig.rs"]
 mod rig;
+#[cfg(target_os = "linux")]
+mod script_agents;
 mod scripts;
 #[cfg(feature = "postgres")]
 #[path = "../../src/postgres.rs"]

@@ -100,10 +100,10 @@ fn agents_write_only_when_allowed_whatever_their_files_say() {
     let fixer = "---\nname: fixer\ntools: Read, Bash, Edit, WebSearch\nmodel: haiku\n---\nFix it.";
     folder.write(".claude/agents/other name.md", fixer);
     let tools = |agents: &[Value]| Value::from_iter(agents.iter().map(|it| it["tools"].clone()));
-    let reading = json!(["read", "list", "search"]);
+    let reading = json!(["read", "list", "search", "read_only_shell"]);
 
     let safe = agents(&folder, "", 3);
-    assert_eq!(tools(&safe), json!([reading, reading, ["read"]]));
+    assert_eq!(tools(&safe), json!([reading, reading, ["read", "read_only_shell"]]));
     assert!(safe.iter().all(|it| it["model"].is_null()) && safe[2]["instructions"] == "Fix it.");
     let all = json!(["read", "list", "search", "write", "edit", "shell"]);
     let free = agents(&folder, " --allow-writes", 3);
@@ -153,11 +153,13 @@ fn an_isolated_call_leaves_its_work_on_a_ref_and_the_checkout_alone() {
     for (key, text) in [("~p0/0/~a0", "a"), ("~p0/1/~a0", "b")] {
         let step = folder.line(&format!("show j {key} --json")).json();
         let tools = &step["exchange"]["agent"]["tools"];
-        assert_eq!(*tools, json!(["read", "list", "search", "write", "edit"]));
+        assert_eq!(*tools, json!(["read", "list", "search", "write", "edit", "read_only_shell"]));
         let reference = step["changes"]["reference"].as_str().unwrap();
         assert_eq!(folder.paste(&format!("git show '{reference}:patch.txt'")).out, text);
+        folder.line("show j").prints(&format!("{key} left its changes at {reference}"));
     }
-    folder.line("resume j").exits(0).says("2 replayed");
+    let ended = folder.line("resume j").exits(0).says("2 replayed").says("merge j");
+    folder.paste(&ended.hint("To read all changes")).exits(0).prints("patch.txt");
     folder.line("prune --yes").prints("Spared j");
 }
 
@@ -197,12 +199,7 @@ fn an_edited_call_that_could_write_waits_for_a_person_on_any_executor() {
 #[test]
 fn an_unknown_agent_type_says_where_agents_come_from() {
     let folder = folder("await agent('a', { agentType: 'poet' })");
-    folder
-        .line("run job.js")
-        .exits(1)
-        .says("job.js:2:7")
-        .says("\"poet\" is not")
-        .says(".claude/agents/");
+    folder.line("run job.js").exits(1).says("\"poet\" is not").says(".claude/agents/");
 }
 
 #[test]

@@ -9,13 +9,30 @@ use super::{
     thread::Thread,
     view::size_of,
 };
-use crate::{Protocol, error::invalid, tools::WEB_SEARCH};
+use crate::{Protocol, error::invalid, keys::Keys, tools::WEB_SEARCH};
 use workflow_runtime::{Error, ErrorKind, Quote, Request, Result, Usd};
 
 /// The most web searches of one request, where the provider takes a limit.
 const SEARCHES: u64 = 5;
 
 impl Model {
+    /// One that cannot be reached yet, as for want of a key, is taken to speak its usual protocol.
+    pub fn has_web_search(&self, keys: &Keys, vendor_env: bool) -> bool {
+        let connection = self.provider.connect(keys, vendor_env);
+        let is_openai = self.provider.name == "openai";
+        connection.map_or(is_openai || self.can_search(self.provider.protocol()), |it| {
+            self.can_search(it.protocol(false))
+        })
+    }
+
+    fn can_search(&self, protocol: Protocol) -> bool {
+        match protocol {
+            Protocol::Responses | Protocol::Messages | Protocol::Gemini => true,
+            Protocol::ChatCompletions => self.provider.name == "openrouter",
+            Protocol::Ollama => false,
+        }
+    }
+
     /// What the first request of a step can cost, if it makes as few searches as it may.
     pub fn quote(&self, request: &Request) -> Quote {
         let thread = Thread::new(request);
@@ -76,12 +93,7 @@ impl Conversation<'_> {
             return Ok(());
         }
         let name = &model.full_name;
-        let can_search = match protocol {
-            Protocol::Responses | Protocol::Messages | Protocol::Gemini => true,
-            Protocol::ChatCompletions => model.provider.name == "openrouter",
-            Protocol::Ollama => false,
-        };
-        if !can_search {
+        if !model.can_search(protocol) {
             return Err(invalid(format_args!(
                 "{name} has no web search of its own: use a model of openai, anthropic, gemini or \
                  openrouter, or give the agent a search tool in place of `{WEB_SEARCH}`"

@@ -1,7 +1,7 @@
 //! What a coding agent may do.
 
 use super::{Coder, Kind};
-use crate::error::invalid;
+use crate::{error::invalid, tools::READ_ONLY_SHELL};
 use workflow_runtime::{Permissions, Request, Result};
 
 /// The built-in tools, and Claude Code's names for them.
@@ -25,14 +25,14 @@ pub(super) fn rule(tool: &str) -> &str {
 
 /// Claude Code's name for the tool that a name or a rule is about.
 pub(crate) fn tool_of(tool: &str) -> &str {
-    rule(tool.split('(').next().unwrap_or(tool))
+    if tool == READ_ONLY_SHELL { "Bash" } else { rule(tool.split('(').next().unwrap_or(tool)) }
 }
 
 /// The permissions that the step really has. It can always read, so it is never a pure step.
 pub(super) fn permissions(coder: &Coder<'_>, request: &Request) -> Result<Permissions> {
     let (name, agent) = (coder.name, &request.agent);
     for tool in &agent.tools {
-        let built_in = TOOL_NAMES.iter().any(|(own, _)| own == tool);
+        let built_in = TOOL_NAMES.iter().any(|(own, _)| own == tool) || tool == READ_ONLY_SHELL;
         let claudes =
             tool.starts_with(|c: char| c.is_ascii_uppercase()) || tool.starts_with("mcp__");
         if !(built_in || (claudes && coder.kind == Kind::Claude)) {
@@ -41,7 +41,8 @@ pub(super) fn permissions(coder: &Coder<'_>, request: &Request) -> Result<Permis
             )));
         }
     }
-    let writer = agent.tools.iter().find(|tool| !HARMLESS.contains(&tool_of(tool)));
+    let writes = |tool: &&String| *tool != READ_ONLY_SHELL && !HARMLESS.contains(&tool_of(tool));
+    let writer = agent.tools.iter().find(writes);
     Ok(match (agent.permissions, writer) {
         (Permissions::Read, Some(tool)) => {
             return Err(invalid(format_args!(

@@ -7,7 +7,7 @@ use super::{
     carried,
     events::{Lines, count, text},
 };
-use crate::{error::outage, process::Job};
+use crate::{error::outage, process::Job, tools::READ_ONLY_SHELL};
 use serde_json::{Value, json};
 use std::collections::{BTreeSet, HashMap};
 use tokio::task::spawn_blocking;
@@ -96,9 +96,9 @@ async fn job(call: &Call<'_>) -> Result<Job> {
     command.arg(format!("--tools={}", Vec::from_iter(own).join(",")));
     command.args(served.is_empty().then_some("--strict-mcp-config"));
     // Whatever no rule allows is denied. Reading in the directory needs none, and a bare rule for a
-    // file tool would open the whole disk to it.
+    // file tool would open the whole disk to it. Nor do the commands that it knows to only read.
     command.arg("--permission-mode=dontAsk");
-    for rule in rules.iter().filter(|rule| !READING.contains(rule)) {
+    for rule in rules.iter().filter(|rule| !READING.contains(rule) && **rule != READ_ONLY_SHELL) {
         let edits = ["Edit", "Write", "MultiEdit", "NotebookEdit"].contains(rule);
         command.arg(format!("--allowedTools={}", if edits { "Edit(./**)" } else { rule }));
     }

@@ -111,6 +111,11 @@ impl Sandbox {
         )))
     }
 
+    /// What [`network`](Self::network) has set, if anything.
+    pub fn network_allowed(&self) -> Option<bool> {
+        self.network
+    }
+
     pub(crate) fn allows_network(&self) -> bool {
         self.network != Some(false)
     }
@@ -134,10 +139,43 @@ impl Sandbox {
         command: &str,
         stop: impl Future<Output = ()>,
     ) -> Result<(Option<i32>, String)> {
-        let access = Access { directory: directory.into(), writes: true, ..Access::default() };
+        self.run_line(ctx, Access::of_shell(directory, true), command, END_BYTES, stop).await
+    }
+
+    /// Runs a line as a step that `writes` or only reads, and gives its exit status and its whole
+    /// output. Only a sandbox that [is on](Self::is_on) keeps it from writing.
+    ///
+    /// # Errors
+    ///
+    /// If the step is cancelled, or the output is over 16 MiB.
+    pub async fn capture(
+        &self,
+        ctx: &StepCtx,
+        directory: &Path,
+        command: &str,
+        writes: bool,
+    ) -> Result<(i32, String)> {
+        let access = Access::of_shell(directory, writes);
+        let (code, output) =
+            self.run_line(ctx, access, command, WHOLE_BYTES / 2, ctx.cancelled()).await?;
+        if output.len() > WHOLE_BYTES {
+            return Err(format!("its output is over {} MiB", WHOLE_BYTES >> 20).into());
+        }
+        Ok((code.ok_or("the command was stopped")?, output))
+    }
+
+    async fn run_line(
+        &self,
+        ctx: &StepCtx,
+        access: Access,
+        command: &str,
+        end_bytes: usize,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(Option<i32>, String)> {
         let keys = Keys::gather(&Config::default(), &BTreeMap::new(), true);
+        let directory = access.directory.clone();
         let sandbox = self.enter(ctx, access).await?;
-        run_shell(ctx, sandbox, directory, command, &keys, END_BYTES, stop).await
+        run_shell(ctx, sandbox, &directory, command, &keys, end_bytes, stop).await
     }
 
     /// Lays out the sandbox of one step, which all of its programs then share.
@@ -173,6 +211,7 @@ impl Sandbox {
 
 /// How much of each end of a command's output is kept.
 const END_BYTES: usize = 32 * 1024;
+const WHOLE_BYTES: usize = 16 << 20;
 const ENV: &str = "/usr/bin/env";
 const EXEC: &str = r#"exec "$0" "$@""#;
 

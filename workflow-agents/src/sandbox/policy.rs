@@ -66,11 +66,20 @@ pub(crate) struct Access {
     pub keeps: Keeps,
 }
 
+impl Access {
+    pub fn of_shell(directory: &Path, writes: bool) -> Self {
+        let role = if writes { Role::Command } else { Role::Reader };
+        Self { directory: directory.into(), writes, role, ..Self::default() }
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Role {
     /// A command line, or a program that is an agent.
     #[default]
     Command,
+    /// A read-only shell, which does not get the network from being in a worktree.
+    Reader,
     /// A coding agent, which must reach its model.
     Agent,
     /// One that has a sandbox of its own for its tools.
@@ -173,7 +182,9 @@ impl<'a> Layout<'a> {
         let worktrees = repository::at(&directory);
         let is_isolated = !worktrees.is_empty();
         let has_network = matches!(access.role, Role::Agent | Role::Nesting)
-            || sandbox.network.unwrap_or(access.writes || is_isolated);
+            || sandbox
+                .network
+                .unwrap_or(access.writes || (is_isolated && access.role != Role::Reader));
         let (mounts, absent) = Default::default();
         let mut it = Self { mounts, directory, has_network, absent, access, temp, made: 0 };
         let (here, keeps) = (env::current_dir().unwrap_or_default(), &access.keeps);

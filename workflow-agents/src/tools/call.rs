@@ -72,7 +72,7 @@ impl ScriptedTool for Tool {
 
 impl Tool {
     pub(crate) fn starts_programs(&self) -> bool {
-        self.origin == Origin::BuiltIn && self.name == "shell"
+        self.origin == Origin::BuiltIn && ["shell", super::READ_ONLY_SHELL].contains(&&*self.name)
     }
 
     /// Says what is wrong with the arguments, or else gives the call's `once` key, if it has one.

@@ -27,8 +27,9 @@ pub struct StepDir {
     #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
     pub(super) idle_timeout: Duration,
     policy: Sandbox,
-    /// Laid out for the first command, so that the others find what it has left in `/tmp`.
-    sandbox: OnceCell<Option<Arc<Confinement>>>,
+    /// Laid out for the first command, so that the others find what it has left in `/tmp`. There is
+    /// one for reading, and one for writing.
+    sandboxes: [OnceCell<Option<Arc<Confinement>>>; 2],
 }
 
 impl StepDir {
@@ -39,12 +40,19 @@ impl StepDir {
         policy: Sandbox,
     ) -> Self {
         let path = cwd.unwrap_or(Path::new(".")).to_owned();
-        Self { path, keys, idle_timeout, policy, sandbox: OnceCell::new() }
+        Self { path, keys, idle_timeout, policy, sandboxes: Default::default() }
     }
 
-    pub(super) async fn sandbox(&self, ctx: &StepCtx) -> Result<Option<Arc<Confinement>>> {
-        let access = Access { directory: self.path.clone(), writes: true, ..Access::default() };
-        self.sandbox.get_or_try_init(|| Sandbox::of(ctx).enter(ctx, access)).await.cloned()
+    pub(super) async fn sandbox(
+        &self,
+        ctx: &StepCtx,
+        writes: bool,
+    ) -> Result<Option<Arc<Confinement>>> {
+        let access = Access::of_shell(&self.path, writes);
+        self.sandboxes[usize::from(writes)]
+            .get_or_try_init(|| Sandbox::of(ctx).enter(ctx, access))
+            .await
+            .cloned()
     }
 
     /// Its path. Nothing confines a tool of your own to it.

@@ -2,12 +2,14 @@
 
 mod call;
 mod dir;
+mod fetch;
 mod files;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "mcp")]
 mod mcp_result;
 mod output;
+mod rules;
 mod search;
 mod shell;
 mod toolbox;
@@ -30,6 +32,9 @@ pub(crate) const DEFINITIONS: &str = "tools";
 
 /// The provider's own web search. Claude Code has this name for its own.
 pub(crate) const WEB_SEARCH: &str = "WebSearch";
+
+/// The shell in which nothing can be changed.
+pub(crate) const READ_ONLY_SHELL: &str = "read_only_shell";
 
 /// The names of providers' own tools, with which ours must not clash.
 const PROVIDER_TOOLS: &[&str] =

@@ -1,6 +1,6 @@
 //! Resolves an agent's tool names.
 
-use super::{Body, DEFINITIONS, Origin, Tool, WEB_SEARCH, files, search, shell};
+use super::{Body, DEFINITIONS, Origin, Tool, WEB_SEARCH, fetch, files, rules, search, shell};
 use crate::{McpServer, error::invalid, keys::Keys};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ use super::mcp::Server;
 /// The longest name that every provider takes.
 pub(super) const NAME_BYTES: usize = 64;
 
-static BUILT_IN: LazyLock<[Arc<Tool>; 6]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Tool>; 8]> = LazyLock::new(|| {
     [
         files::read::tool(),
         search::list::tool(),
@@ -21,6 +21,8 @@ static BUILT_IN: LazyLock<[Arc<Tool>; 6]> = LazyLock::new(|| {
         files::write::tool(),
         files::edit::tool(),
         shell::shell::tool(),
+        shell::read_only_shell::tool(),
+        fetch::web_fetch::tool(),
     ]
     .map(|tool| Tool { origin: Origin::BuiltIn, ..tool }.into())
 });
@@ -76,8 +78,8 @@ impl Toolbox {
         let Some(Value::Array(definitions)) = request.extra.get(DEFINITIONS) else {
             return Ok(Vec::new());
         };
-        let mut tools = Vec::new();
-        for name in request.agent.tools.iter().filter(|name| !self.is_web_search(name)) {
+        let mut tools = held_to_rules(&request.agent.tools);
+        for name in request.agent.tools.iter().filter(|name| self.is_plain(name)) {
             match self.find(name)? {
                 Found::Tool(tool) => tools.push(tool.clone()),
                 Found::Server(server, only) => {
@@ -91,8 +93,9 @@ impl Toolbox {
 
     /// The agent's tools, each once and in the order of their own names.
     async fn select(&self, request: &mut Request, keys: &Keys) -> Result<Vec<Arc<Tool>>> {
-        let mut chosen = BTreeMap::new();
-        for name in request.agent.tools.clone().iter().filter(|name| !self.is_web_search(name)) {
+        let held = held_to_rules(&request.agent.tools).into_iter();
+        let mut chosen = BTreeMap::from_iter(held.map(|it| (it.name.clone(), (String::new(), it))));
+        for name in request.agent.tools.clone().iter().filter(|name| self.is_plain(name)) {
             let tools = match self.find(name)? {
                 Found::Tool(tool) => vec![(name.clone(), tool.clone())],
                 Found::Server(server, only) => {
@@ -117,6 +120,10 @@ impl Toolbox {
         closed.await.into_iter().collect()
     }
 
+    fn is_plain(&self, name: &str) -> bool {
+        !self.is_web_search(name) && rules::split(name).is_none()
+    }
+
     /// The provider runs that tool, unless the program has one of the same name.
     fn is_web_search(&self, name: &str) -> bool {
         name == WEB_SEARCH && !self.own.contains_key(name) && !self.servers.contains_key(name)
@@ -138,6 +145,16 @@ impl Toolbox {
         let known: Vec<_> = built_in.chain(added).collect();
         Err(invalid(format!("there is no tool named `{name}`: use one of {}", known.join(", "))))
     }
+}
+
+/// The built-in tools of which these names have only rules.
+fn held_to_rules(names: &[String]) -> Vec<Arc<Tool>> {
+    let mut by_tool = BTreeMap::<_, Vec<_>>::new();
+    for (tool, rule) in names.iter().filter_map(|name| rules::split(name)) {
+        by_tool.entry(tool).or_default().push(rule.to_owned());
+    }
+    let held = |tool: &Arc<Tool>| Some(tool.held_to(by_tool.remove(&*tool.name)?).into());
+    BUILT_IN.iter().filter(|tool| !names.contains(&tool.name)).filter_map(held).collect()
 }
 
 enum Found<'a> {

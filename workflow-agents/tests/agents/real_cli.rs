@@ -258,6 +258,20 @@ async fn an_answer_comes_with_its_model_tokens_and_cost() {
 
 #[tokio::test]
 #[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn claude_codes_read_only_shell_neither_writes_nor_reaches_the_network() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let send = format!("curl -m 1 http://{}/", server.local_addr().unwrap());
+    let lines = ["git diff", "touch new", &send].map(|line| Shell(line.into()));
+    let bench = Bench::new(|_| [&lines[..], &[Say("done")]].concat()).await;
+    bench.repo.sh("echo changed-words > a.txt");
+    bench.ask(agent().model(CLAUDE).tools(["read_only_shell"])).await.unwrap();
+    assert!(bench.requests()[1].contains("+changed-words"));
+    server.set_nonblocking(true).unwrap();
+    assert!(!bench.repo.path.join("new").exists() && server.accept().is_err());
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
 async fn claude_code_takes_a_subscription_token() {
     let bench =
         Bench { login: "CLAUDE_CODE_OAUTH_TOKEN", ..Bench::new(|_| vec![Say("done")]).await };

@@ -147,6 +147,15 @@ pub(super) async fn next(
 ) -> String {
     let mut text =
         if questions.is_empty() { "".into() } else { format!("\n{}", hints.questions(questions)) };
+    // A supervised plan has its own report of them.
+    if cfg!(feature = "models") && !run.summary.changed.is_empty() && run.workflow != "supervise" {
+        for (key, reference) in &run.summary.changed {
+            let _ =
+                writeln!(text, "  {} left its changes at {}", line(key, 200), line(reference, 999));
+        }
+        let [diff, merge] = ["diff", "merge"].map(|name| hints.command(name, &[&run.id], ""));
+        let _ = writeln!(text, "To read all changes: {diff}\nTo merge them: {merge}");
+    }
     for it in advice::about(runner, hints, run, !questions.is_empty()).await {
         let _ = writeln!(text, "{}: {}", it.purpose, it.command);
     }

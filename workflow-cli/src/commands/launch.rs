@@ -167,6 +167,9 @@ impl Run {
             if options.script.is_none() {
                 options.script = crate::script::named(session, &name)?;
             }
+            if options.script.is_some() && known.is_none() {
+                input.iter().try_for_each(|input| crate::script::check_input(input))?;
+            }
             input.or(options.script.as_ref().map(|_| "null".into()))
         };
         let (workflow, input) = (options.workflow(session, &name)?, input.unwrap_or("{}".into()));
@@ -243,6 +246,7 @@ impl Options {
         let known = Known::enter(session, run, &orders)?;
         #[cfg(feature = "js")]
         if let Some(script) = crate::script::of_run(session, &known.run).await? {
+            input.iter().try_for_each(|input| crate::script::check_input(input))?;
             self.script = Some(script);
         }
         let workflow = self.workflow(session, &known.run.workflow)?;
@@ -262,6 +266,8 @@ impl Options {
     ) -> Outcome {
         let (known, former) = known.map_or((None, None), |it| (Some(it.run), it.former));
         let config = Config::load()?;
+        #[cfg(feature = "js")]
+        let config = Config { sandbox: session.sandbox(&config)?, ..config };
         let (mut limits, mut model) = (self.limits, self.model);
         match &known {
             // The file's defaults are stored with a new run, so that editing it changes no resume.
@@ -359,6 +365,7 @@ fn own_tag(text: &str) -> Result<(String, String), &'static str> {
 pub(crate) fn check_tag(name: &str) -> Result<(), &'static str> {
     let is_kept = name == CONCURRENCY || name == directory::MOVED_FROM;
     #[cfg(feature = "js")]
-    let is_kept = is_kept || [crate::script::FILE, crate::script::VERSION].contains(&name);
+    let is_kept = is_kept
+        || [crate::script::FILE, crate::script::VERSION, crate::script::TOOLS].contains(&name);
     if is_kept { Err("a resume relies on the tag of that name; choose another") } else { Ok(()) }
 }

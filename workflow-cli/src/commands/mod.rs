@@ -11,6 +11,8 @@ mod detach;
 mod doctor;
 mod drive;
 mod follow;
+#[cfg(feature = "js")]
+mod init;
 mod launch;
 mod limits;
 mod list;
@@ -86,6 +88,9 @@ pub(crate) enum Command {
     Budget(budget::Budgets),
     /// Print a workflow's steps without running it
     Plan(plan::Draw),
+    /// Set this project up for scripts: an example, the editor's types and the MCP server
+    #[cfg(feature = "js")]
+    Init,
     /// Try a model with your key, for a few cents, and say what works
     #[cfg(feature = "models")]
     Doctor(doctor::Doctor),
@@ -142,6 +147,8 @@ pub(crate) async fn dispatch(session: &mut Session, command: Command) -> Outcome
         #[cfg(feature = "models")]
         Command::Doctor(it) => it.execute(session).await,
         Command::Plan(it) => it.execute(session),
+        #[cfg(feature = "js")]
+        Command::Init => init::execute(&session.hints),
         #[cfg(feature = "ui")]
         Command::Ui(it) => it.execute(session).await,
         #[cfg(feature = "ui")]

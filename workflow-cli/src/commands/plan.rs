@@ -13,6 +13,14 @@ pub(crate) struct Draw {
     /// Print a Mermaid flowchart
     #[arg(long, conflicts_with = "json")]
     mermaid: bool,
+    /// List a script's agents as they would be on this model
+    #[cfg(feature = "js")]
+    #[arg(long)]
+    model: Option<String>,
+    /// List them as they would be in a run that allows writing
+    #[cfg(feature = "js")]
+    #[arg(long)]
+    allow_writes: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -21,9 +29,15 @@ impl Draw {
     pub fn execute(self, session: &Session) -> Outcome {
         #[cfg(feature = "js")]
         if let Some(script) = crate::script::named(session, &self.name)? {
-            let meta = script.meta();
-            let text = || if self.mermaid { phases(meta) } else { crate::script::describe(meta) };
-            return self.format.print(meta, text);
+            let (meta, mut config) = (script.meta(), crate::config::Config::load()?);
+            config.sandbox = session.sandbox(&config)?;
+            let agents =
+                crate::script::list(&script, &config, self.model.as_deref(), self.allow_writes);
+            let text =
+                || if self.mermaid { phases(meta) } else { crate::script::describe(meta, &agents) };
+            let mut report = serde_json::json!(meta);
+            report["agents"] = serde_json::json!(agents);
+            return self.format.print(&report, text);
         }
         let plan = session.workflow(&self.name)?.plan().ok_or_else(|| {
             Failure::usage(format_args!("{} has no plan: it finds its steps as it runs", self.name))

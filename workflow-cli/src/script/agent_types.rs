@@ -1,109 +1,294 @@
-//! Gives a script's agents their tools and models. Unless the run allows writing, they can change
-//! nothing outside a worktree of their own, whatever their files ask for.
+//! Gives a script's agents their definitions, models and tools, and says what they do not get.
 
+use super::folders::{self, Root};
+use super::tools::{self, Rights, Toolset};
+use crate::config::Config;
+use crate::{output, text::line};
 use parking_lot::Mutex;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use workflow_agents::{Config, agent_file};
-use workflow_js::Role;
+use regex::Regex;
+use serde::Serialize;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock, OnceLock};
+use workflow_agents::{Models, agent_file::AgentFile};
+use workflow_js::{Role, Script};
 use workflow_runtime::{Agent, Error, ErrorKind, Permissions, Result, RunError};
 
-const READING: [&str; 3] = ["read", "list", "search"];
-/// These are confined to the step's directory, as `shell` is not.
-const EDITING: [&str; 2] = ["write", "edit"];
 const CLAUDE: &str = "claude-code";
+const GENERAL: &str = "general-purpose";
 
 pub(super) struct AgentTypes {
     config: Config,
     /// The run's model.
     model: String,
     writes: bool,
-    /// Where agent files are looked for, in order.
-    folders: Vec<PathBuf>,
-    files: Mutex<HashMap<String, Option<Agent>>>,
+    toolset: Toolset,
+    /// The script's file, which a text from the store does not know.
+    script: Option<PathBuf>,
+    /// By the scripts that are loaded: a child brings its own agents.
+    shelves: Mutex<HashMap<Vec<PathBuf>, Arc<Shelf>>>,
+    project: OnceLock<Vec<Result<String, String>>>,
+    models: OnceLock<Models>,
+    said: Mutex<HashSet<String>>,
+}
+
+/// What has been read of some folders. A run sees one version of each file.
+struct Shelf {
+    roots: Vec<Root>,
+    agents: Mutex<HashMap<String, Option<AgentFile>>>,
+    skills: Vec<Skill>,
+}
+
+struct Skill {
+    name: String,
+    file: PathBuf,
+    root: Root,
+    text: OnceLock<Result<String, String>>,
+}
+
+/// What runs an agent's tool loop.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Host {
+    Api,
+    Claude,
+    Codex,
+    Command,
+}
+
+/// What a call asks for.
+#[derive(Clone, Default)]
+pub(super) struct Wish<'a> {
+    pub name: &'a str,
+    pub model: Option<&'a str>,
+    pub prompt: &'a str,
+    pub links: Vec<&'a str>,
+    pub denied: Vec<String>,
+    pub clamp: Option<&'a [String]>,
+    pub isolated: bool,
+    /// Whether its type is one that changes things.
+    pub may_write: bool,
+}
+
+/// An agent type as `plan` and a new run list it.
+#[derive(Serialize)]
+pub(crate) struct Listed {
+    pub name: String,
+    pub model: Option<String>,
+    pub tools: Vec<String>,
+    /// What it asks for and will not get, each with why.
+    pub withheld: Vec<String>,
 }
 
 impl AgentTypes {
-    pub fn new(config: &Config, model: Option<&str>, writes: bool, script: Option<&Path>) -> Self {
-        let model = model.or(config.model.as_deref()).unwrap_or_default().to_owned();
-        // A script in `.claude/workflows/` has its agents beside it, wherever it is run from.
-        let own = script.and_then(|it| it.ancestors().find(|it| it.ends_with(".claude"))?.parent());
-        let roots = [Some(PathBuf::new()), own.map(Path::to_owned), std::env::home_dir()];
-        let folders = roots.into_iter().flatten().map(|root| root.join(".claude").join("agents"));
-        let folders = folders.filter(|it| it.is_dir()).collect();
-        Self { config: config.clone(), model, writes, folders, files: Mutex::default() }
+    pub fn new(
+        config: &Config,
+        model: Option<&str>,
+        writes: bool,
+        toolset: Toolset,
+        script: Option<PathBuf>,
+    ) -> Self {
+        let model = model.or(config.models.model.as_deref()).unwrap_or_default().to_owned();
+        let (shelves, project, models, said) = Default::default();
+        Self {
+            config: config.clone(),
+            model,
+            writes,
+            toolset,
+            script,
+            shelves,
+            project,
+            models,
+            said,
+        }
     }
 
     pub fn agent(&self, role: &Role<'_>) -> Result<Agent> {
-        let asked = role.model.map(|model| self.model_for(model));
-        if let Some(mut own) = role.registered() {
-            own.model = asked.flatten().or(own.model);
-            return Ok(own);
-        }
-        let (mut agent, most) = match self.file(role)? {
-            // A file for the default type is how to have agents with no tools at all.
-            Some(agent) if agent.tools.is_empty() && agent.name == "general-purpose" => {
-                (agent, Permissions::None)
-            }
-            Some(agent) if agent.permissions == Permissions::Read => (agent, Permissions::Read),
-            Some(agent) => (agent, Permissions::Write),
-            None => match role.built_in() {
-                Some(most) => (role.agent()?, most),
-                None => {
-                    let message = format_args!(
-                        "the agentType {:?} is not general-purpose, Explore, Plan or an agent in .claude/agents/",
-                        role.name
-                    );
-                    return Err(Error::new(ErrorKind::NotFound, message));
-                }
-            },
+        let wish = Wish {
+            name: role.name,
+            model: role.model,
+            prompt: role.prompt,
+            links: role.links(),
+            denied: role.disallowed_tools.into(),
+            clamp: role.bash_command_clamp,
+            isolated: role.isolated,
+            may_write: false,
         };
-        // An agent file's bare `haiku` has been read as Claude Code's.
-        let own = || self.model_for(agent.model.as_deref()?.trim_start_matches("claude-code/"));
-        agent.model = asked.unwrap_or_else(own);
-        if most > Permissions::None {
-            let isolated = role.isolated || agent.isolated;
-            self.give_tools(&mut agent, most == Permissions::Write, isolated);
+        if let Some(mut own) = role.registered() {
+            own.model = role.model.and_then(|model| self.model_for(model)).or(own.model);
+            return self.restrict(own, &wish);
         }
+        let built_in = role.built_in().map(|most| role.agent().map(|agent| (agent, most)));
+        let (agent, withheld) =
+            self.equip(wish, built_in.transpose()?, &self.shelf(role.scripts))?;
+        self.warn(role.name, &withheld);
         Ok(agent)
     }
 
-    fn give_tools(&self, agent: &mut Agent, wants_to_write: bool, isolated: bool) {
-        let (edits, free) =
-            (wants_to_write && (self.writes || isolated), wants_to_write && self.writes);
-        let on_claude = self.provider(agent.model.as_deref().unwrap_or(&self.model)) == CLAUDE;
-        // Claude Code has more tools of its own than a list could give it.
-        if agent.tools.is_empty() && !(on_claude && edits == free) {
-            agent.tools =
-                READING.iter().chain(&EDITING).chain(&["shell"]).map(|it| (*it).into()).collect();
-        }
-        let listed = !agent.tools.is_empty();
-        agent.tools.retain(|tool| match tool.as_str() {
-            tool if READING.contains(&tool) => true,
-            tool if EDITING.contains(&tool) => edits,
-            "WebFetch" | "WebSearch" => on_claude,
-            tool if tool.starts_with(char::is_uppercase) || tool.starts_with("mcp__") => {
-                on_claude && free
-            }
-            _ => free,
+    /// The types that the script's text names, with what any of its prompts would get them.
+    pub fn list(&self, script: &Script) -> Vec<Listed> {
+        static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"agentType["']?[ \t\n]*:[ \t\n]*["'`]([^"'`$\n]+)["'`]"#)
+                .expect("the pattern is sound")
         });
-        if listed && agent.tools.is_empty() {
-            agent.tools = READING.map(String::from).into();
-        }
-        // A program's own executor may not know that these write, and replay must.
-        let writes = agent.tools.iter().any(|it| EDITING.contains(&it.as_str()) || it == "shell");
-        agent.permissions = match agent.tools.is_empty() && !edits {
-            true => Permissions::Read,
-            false if writes => Permissions::Write,
-            // The executor works it out from the other tools, and from the run's leave to write.
-            false => Permissions::None,
+        let named = NAMED.captures_iter(script.text()).filter_map(|it| Some(it.get(1)?.as_str()));
+        let (mut names, mut seen) =
+            (Vec::from_iter([GENERAL].into_iter().chain(named)), HashSet::new());
+        names.retain(|name| seen.insert(*name));
+        let shelf = self.shelf(&[]);
+        let listed = |name: &str| {
+            let wish = Wish { name, prompt: script.text(), ..Wish::default() };
+            let built_in = Role::most_of_built_in(name).map(|most| (Agent::new(name), most));
+            let (agent, withheld) = self
+                .equip(wish, built_in, &shelf)
+                .unwrap_or_else(|error| (Agent::new(name), vec![format!("anything: {error}")]));
+            let model = agent.model.or(Some(self.model.clone()).filter(|it| !it.is_empty()));
+            Listed { name: name.into(), model, tools: agent.tools, withheld }
         };
+        names.into_iter().map(listed).collect()
+    }
+
+    /// Says each thing once.
+    pub fn warn(&self, name: &str, withheld: &[String]) {
+        for lack in withheld.iter().map(|lack| format!("{name} will not get {lack}")) {
+            if self.said.lock().insert(lack.clone()) {
+                output::note(line(&lack, 999));
+            }
+        }
+    }
+
+    /// An agent of the program's own keeps its tools, but for those that the call rules out.
+    fn restrict(&self, mut own: Agent, wish: &Wish<'_>) -> Result<Agent> {
+        let (host, is_limited) = (self.host(&own), !wish.denied.is_empty() || wish.clamp.is_some());
+        if self.toolset != Toolset::First && is_limited {
+            tools::restrict(&mut own, wish, host)?;
+            if own.tools.is_empty() && host == Host::Claude {
+                let message =
+                    "on claude-code, only an agent with a list of tools can be denied some";
+                return Err(Error::new(ErrorKind::Invalid, message));
+            }
+        }
+        Ok(own)
+    }
+
+    fn equip(
+        &self,
+        mut wish: Wish<'_>,
+        built_in: Option<(Agent, Permissions)>,
+        shelf: &Shelf,
+    ) -> Result<(Agent, Vec<String>)> {
+        let file = shelf.agent(wish.name, built_in.is_some(), self.toolset)?;
+        let (mut agent, most) = match (file.as_ref().map(|it| it.agent.clone()), built_in) {
+            // A file for the default type is how to have agents with no tools at all.
+            (Some(agent), _) if agent.tools.is_empty() && agent.name == GENERAL => {
+                (agent, Permissions::None)
+            }
+            (Some(agent), _) if agent.permissions == Permissions::Read => {
+                (agent, Permissions::Read)
+            }
+            (Some(agent), _) => (agent, Permissions::Write),
+            (None, Some(built_in)) => built_in,
+            (None, None) => {
+                let message = format_args!(
+                    "the agentType {:?} is not general-purpose, Explore, Plan or an agent in \
+                     .claude/agents/ or in a plugin",
+                    wish.name
+                );
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+        };
+        // An agent file's bare `haiku` has been read as Claude Code's.
+        let own = || self.model_for(agent.model.as_deref()?.trim_start_matches("claude-code/"));
+        agent.model = wish.model.map_or_else(own, |model| self.model_for(model));
+        if most == Permissions::None {
+            return Ok((self.restrict(agent, &wish)?, Vec::new()));
+        }
+        wish.may_write = most == Permissions::Write;
+        wish.denied.extend(
+            file.iter().flat_map(|it| it.denied.clone()).filter(|_| agent.tools.is_empty()),
+        );
+        let (host, model) = (self.host(&agent), agent.model.clone().unwrap_or(self.model.clone()));
+        let models = || Models::from_env().config(self.config.models.clone());
+        let is_free = wish.may_write && self.writes;
+        let rights = Rights {
+            toolset: self.toolset,
+            host,
+            edits: is_free || (wish.may_write && (wish.isolated || agent.isolated)),
+            is_free,
+            has_network: self.config.sandbox.network_allowed().unwrap_or(is_free),
+            can_search: &|| self.models.get_or_init(models).has_web_search(&model),
+            servers: self.config.models.mcp.keys().map(String::as_str).collect(),
+            trusted: &self.config.trusted,
+        };
+        let mut withheld = rights.give(&mut agent, &wish)?;
+        if self.toolset != Toolset::First {
+            let unused = file.iter().flat_map(|it| &it.unused);
+            withheld.extend(
+                unused.map(|field| {
+                    format!("its `{field}`: only Claude Code's own sessions have that")
+                }),
+            );
+            let skills = file.as_ref().map_or(&[][..], |it| &it.skills);
+            withheld.extend(self.instruct(&mut agent, &wish, skills, host, shelf));
+        }
+        Ok((agent, withheld))
+    }
+
+    /// Adds `CLAUDE.md`, and the skills that its file or its prompt names. Gives those that it lacks.
+    fn instruct(
+        &self,
+        agent: &mut Agent,
+        wish: &Wish<'_>,
+        listed: &[String],
+        host: Host,
+        shelf: &Shelf,
+    ) -> Vec<String> {
+        let bare = |name: &'_ String| name.rsplit(':').next().unwrap_or_default().to_owned();
+        let (listed, mut lacking) = (Vec::from_iter(listed.iter().map(bare)), Vec::new());
+        let mut add = |title: &str, text: &Result<String, String>| match text {
+            Ok(text) => agent.instructions += &format!("\n\n# {title}\n\n{text}"),
+            Err(why) => lacking.push(format!("{title}: {why}")),
+        };
+        // A coding agent reads its own.
+        if host == Host::Api && !["Explore", "Plan"].contains(&wish.name) {
+            let project = self.project.get_or_init(folders::project_instructions);
+            project.iter().for_each(|text| add("CLAUDE.md", text));
+        }
+        for Skill { name, file, root, text } in &shelf.skills {
+            if listed.contains(name) || names_skill(wish.prompt, name) {
+                let folder = file.parent().unwrap_or(file).display();
+                let read = || folders::text(file).map(|text| root.expand(&text));
+                add(&format!("The skill {name}, in {folder}"), text.get_or_init(read));
+            }
+        }
+        let missing = listed.iter().filter(|name| shelf.skills.iter().all(|it| it.name != **name));
+        lacking.extend(missing.map(|name| format!("the skill {name}: it is not found")));
+        lacking
+    }
+
+    fn shelf(&self, children: &[PathBuf]) -> Arc<Shelf> {
+        let mut shelves = self.shelves.lock();
+        if let Some(known) = shelves.get(children) {
+            return known.clone();
+        }
+        let roots = folders::roots(&Vec::from_iter(self.script.iter().chain(children).cloned()));
+        let (mut skills, mut seen) = (Vec::new(), HashSet::new());
+        for root in &roots {
+            let new = root.skills().into_iter().filter(|(name, _)| seen.insert(name.clone()));
+            skills.extend(new.map(|(name, file)| Skill {
+                name,
+                file,
+                root: root.clone(),
+                text: OnceLock::new(),
+            }));
+        }
+        let shelf = Arc::new(Shelf { roots, agents: Mutex::default(), skills });
+        shelves.entry(children.into()).or_insert(shelf).clone()
     }
 
     /// What a script's `model` stands for; `None` for the run's own. A bare `sonnet` must not take
     /// a run to another provider than the one that was chosen for it.
     fn model_for(&self, name: &str) -> Option<String> {
-        let Config { aliases, commands, .. } = &self.config;
+        let workflow_agents::Config { aliases, commands, .. } = &self.config.models;
         let known = aliases.contains_key(name) || commands.contains_key(name);
         if known || name.contains('/') || [CLAUDE, "codex"].contains(&name) {
             return Some(name.into());
@@ -114,30 +299,68 @@ impl AgentTypes {
     }
 
     fn provider<'a>(&'a self, model: &'a str) -> &'a str {
-        let model = self.config.unalias(model).unwrap_or(model);
+        let model = self.config.models.unalias(model).unwrap_or(model);
         model.split('/').next().unwrap_or(model)
     }
 
-    fn file(&self, role: &Role<'_>) -> Result<Option<Agent>> {
-        let mut files = self.files.lock();
-        if let Some(known) = files.get(role.name) {
-            return Ok(known.clone());
+    fn host(&self, agent: &Agent) -> Host {
+        match self.provider(agent.model.as_deref().unwrap_or(&self.model)) {
+            CLAUDE => Host::Claude,
+            "codex" => Host::Codex,
+            name if self.config.models.commands.contains_key(name) => Host::Command,
+            _ => Host::Api,
         }
-        let found = self.folders.iter().find_map(|folder| find(folder, role).transpose());
-        let found = found.transpose().map_err(RunError::into_inner)?;
-        files.insert(role.name.into(), found.clone());
-        Ok(found)
     }
 }
 
-/// Tries the file of that name first, so that a fault in another file matters only if it must.
-fn find(folder: &Path, role: &Role<'_>) -> Result<Option<Agent>, RunError> {
-    let names = || role.names().filter(|name| !name.contains(['/', '\\']));
-    if let Some(file) = names().map(|it| folder.join(format!("{it}.md"))).find(|it| it.is_file()) {
-        return agent_file::load(file).map(Some);
+/// Whether a prompt has `/NAME`, `/PLUGIN:NAME`, "NAME skill" or "skill NAME".
+fn names_skill(prompt: &str, name: &str) -> bool {
+    let is_in_name = |c: char| c.is_alphanumeric() || "-_".contains(c);
+    let is_filler = |c: char| " `'\"*".contains(c);
+    prompt.match_indices(name).any(|(at, _)| {
+        let (before, after) = (&prompt[..at], &prompt[at + name.len()..]);
+        if before.ends_with(is_in_name) || after.starts_with(is_in_name) || after.starts_with('/') {
+            return false;
+        }
+        let before = before.strip_suffix(':').map_or(before, |it| it.trim_end_matches(is_in_name));
+        let is_command =
+            before.strip_suffix('/').is_some_and(|it| !it.ends_with(|c| is_in_name(c) || c == '.'));
+        is_command
+            || after.trim_start_matches(is_filler).starts_with("skill")
+            || before.trim_end_matches(is_filler).ends_with("skill")
+    })
+}
+
+impl Shelf {
+    fn agent(&self, name: &str, is_built_in: bool, toolset: Toolset) -> Result<Option<AgentFile>> {
+        let mut known = self.agents.lock();
+        if let Some(file) = known.get(name) {
+            return Ok(file.clone());
+        }
+        let plugin = name.split_once(':').map(|it| it.0);
+        let mut roots =
+            Vec::from_iter(self.roots.iter().filter(|it| it.plugin.is_none() || !is_built_in));
+        if toolset != Toolset::First {
+            roots.sort_by_key(|root| plugin.is_none() || root.plugin.as_deref() != plugin);
+        }
+        // Another plugin's agent of that name is not the one that is meant.
+        roots.retain(|it| {
+            plugin.is_none() || [None, Some(""), plugin].contains(&it.plugin.as_deref())
+        });
+        let names = Vec::from_iter([name].into_iter().chain(name.rsplit_once(':').map(|it| it.1)));
+        let find = |root: &&Root| {
+            let folder = root.path.join("agents");
+            let found = match is_built_in {
+                true => AgentFile::named(&folder, name),
+                false => AgentFile::find(&folder, &names),
+            };
+            let expand = |mut file: AgentFile| {
+                file.agent.instructions = root.expand(&file.agent.instructions);
+                file
+            };
+            found.map(|file| file.map(expand)).transpose()
+        };
+        let found = roots.iter().find_map(find).transpose().map_err(RunError::into_inner)?;
+        Ok(known.entry(name.into()).or_insert(found).clone())
     }
-    if role.built_in().is_some() {
-        return Ok(None);
-    }
-    Ok(agent_file::load_all(folder)?.into_iter().find(|it| names().any(|name| name == it.name)))
 }

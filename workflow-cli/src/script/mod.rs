@@ -1,18 +1,26 @@
 //! Scripts as workflows: finding one by its file or by its run, and describing it.
 
 mod agent_types;
+mod folders;
+mod shell;
+mod tools;
 
 use crate::config::Config;
 use crate::exit::{Failure, Outcome};
 use crate::text::{line, table};
 use crate::{output, session::Session};
+use agent_types::{AgentTypes, Listed};
+use serde_json::Value;
 use std::path::Path;
+use tools::Toolset;
 use workflow_js::{Meta, Script};
 use workflow_runtime::{ErrorKind, RunInfo, Workflow};
 
 /// The tags by which a resume finds its script, and knows whether it has changed.
 pub(crate) const FILE: &str = "script";
 pub(crate) const VERSION: &str = "script-version";
+/// The tag that keeps a run's [`Toolset`].
+pub(crate) const TOOLS: &str = "script-tools";
 
 /// The script that `run` or `plan` names: a file, or one in `.claude/workflows/`.
 pub(crate) fn named(session: &Session, name: &str) -> Outcome<Option<Script>> {
@@ -88,17 +96,93 @@ pub(crate) fn equip(
     }
     // A stored text has no path, and must keep the agents that were beside its file.
     let home = script.path().or(known.and_then(|run| run.tags.get(FILE)).map(Path::new));
-    let agent_types = agent_types::AgentTypes::new(&config.models, model, writes, home);
-    let tags = file.map(|file| (FILE.into(), file)).into_iter().chain([(VERSION.into(), version)]);
-    (script.agents(move |role| agent_types.agent(role)).workflow(), tags.collect())
+    let toolset = match known.map(|run| run.tags.get(TOOLS)) {
+        None => toolset_here(config),
+        Some(None) => Toolset::First,
+        Some(Some(name)) if name == "whole" => Toolset::Whole,
+        Some(Some(_)) => Toolset::NoShell,
+    };
+    let agent_types = AgentTypes::new(config, model, writes, toolset, home.map(Into::into));
+    let mut tags = Vec::from_iter(file.map(|file| (FILE.into(), file)));
+    tags.push((VERSION.into(), version));
+    if known.is_none() {
+        let name = if toolset == Toolset::Whole { "whole" } else { "no-shell" };
+        tags.push((TOOLS.into(), name.into()));
+        let listed = agent_types.list(&script);
+        if !quiet {
+            output::progress(&agents(&listed));
+        }
+        listed.iter().for_each(|it| agent_types.warn(&it.name, &it.withheld));
+    }
+    let script = script.agents(move |role| agent_types.agent(role)).fail_without_an_answer();
+    (script.shell(move |ctx, line| shell::run(ctx, line, writes)).workflow(), tags)
 }
 
-pub(crate) fn describe(meta: &Meta) -> String {
+fn toolset_here(config: &Config) -> Toolset {
+    let has_sandbox = config.sandbox.is_on() && config.sandbox.require().is_ok();
+    if has_sandbox { Toolset::Whole } else { Toolset::NoShell }
+}
+
+/// The agents that a new run of the script would have.
+pub(crate) fn list(
+    script: &Script,
+    config: &Config,
+    model: Option<&str>,
+    writes: bool,
+) -> Vec<Listed> {
+    AgentTypes::new(config, model, writes, toolset_here(config), script.path().map(Into::into))
+        .list(script)
+}
+
+fn agents(listed: &[Listed]) -> String {
+    let row = |it: &Listed| {
+        let tools = if it.tools.is_empty() { "no tools".into() } else { it.tools.join(", ") };
+        let model = it.model.as_deref().unwrap_or("the run's model");
+        [format!("  {}", line(&it.name, 60)), line(model, 60), line(&tools, 400)]
+    };
+    format!("Agents:\n{}", table(&Vec::from_iter(listed.iter().map(row))))
+}
+
+/// Refuses a new input with a number that JavaScript would round.
+pub(crate) fn check_input(json: &str) -> Result<(), workflow_runtime::RunError> {
+    fn find(value: &Value) -> Option<String> {
+        match value {
+            Value::Number(number) => {
+                // Past 64 bits it has been rounded already, which leaves it with many digits.
+                let is_long = |it: f64| it.abs() > 9e18 && format!("{it:e}").find('e') > Some(15);
+                let whole = number.as_i128().map(i128::unsigned_abs);
+                whole
+                    .map_or(number.as_f64().is_some_and(is_long), |it| it > 1 << 53)
+                    .then(String::new)
+            }
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .find_map(|(at, it)| find(it).map(|rest| format!("[{at}]{rest}"))),
+            Value::Object(fields) => {
+                fields.iter().find_map(|(name, it)| find(it).map(|rest| format!(".{name}{rest}")))
+            }
+            _ => None,
+        }
+    }
+    let has_long_number = json.as_bytes().split(|it| !it.is_ascii_digit()).any(|it| it.len() > 15);
+    let value = has_long_number.then(|| serde_json::from_str(json).ok()).flatten();
+    value.as_ref().and_then(find).map_or(Ok(()), |place| {
+        let message =
+            format_args!("args{place} has more digits than JavaScript keeps; give it as a string");
+        Err(workflow_runtime::RunError::new(ErrorKind::Invalid, message))
+    })
+}
+
+pub(crate) fn describe(meta: &Meta, listed: &[Listed]) -> String {
     let about = [Some(&meta.description), meta.when_to_use.as_ref()].into_iter().flatten();
     let about: String = about.map(|text| format!("{}\n", line(text, 999))).collect();
     let phases = meta.phases.iter().enumerate().map(|(index, phase)| {
         let [detail, model] = [&phase.detail, &phase.model].map(|it| it.as_deref().unwrap_or(""));
         [format!("  {}", index + 1), line(&phase.title, 60), line(detail, 200), line(model, 60)]
     });
-    format!("{}\n{about}{}", line(&meta.name, 200), table(&phases.collect::<Vec<_>>()))
+    let lacks = listed.iter().flat_map(|it| it.withheld.iter().map(|lack| (&it.name, lack)));
+    let lacks = lacks.map(|(name, lack)| line(&format!("{name} will not get {lack}"), 999) + "\n");
+    let (name, phases) = (line(&meta.name, 200), table(&phases.collect::<Vec<_>>()));
+    format!("{name}\n{about}{phases}{}{}", agents(listed), String::from_iter(lacks))
 }

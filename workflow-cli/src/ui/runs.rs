@@ -61,6 +61,7 @@ impl App {
         match workflow_js::Script::find(&start.workflow) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             script => {
+                start.input.iter().try_for_each(|it| crate::script::check_input(it.get()))?;
                 let (config, writes) = (self.defaults()?, Some(start.allow_writes));
                 let (workflow, tags) =
                     crate::script::equip(script?, config, None, model, writes, true);

@@ -2,7 +2,7 @@
 
 import { fail } from "./failure.js";
 import { run } from "./state.js";
-import { check, optional, show, toJson } from "./values.js";
+import { check, optional, show, toExactJson, toJson } from "./values.js";
 
 /** @import { Point, Settle } from "./state.js" */
 
@@ -12,6 +12,8 @@ const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
 const pending = new Map();
 /** @type {WeakMap<object, number>} What `detailed` calls have given, each with the call's end. */
 export const conversations = new WeakMap();
+/** @type {Set<Approval>} Those that are not given yet, and that nothing waits for. */
+const overlooked = new Set();
 /** @type {Set<Promise<unknown>>} */
 export const emitting = new Set();
 /** The tokens of the calls that the script has heard of. */
@@ -46,6 +48,26 @@ export function request(describe, mayThrow = true) {
  * @param {AgentOptions | null} [options]
  */
 export function agent(prompt, options) {
+  if (overlooked.size === 0) return callAgent(prompt, options, false);
+  // Only the host knows whether the agent may write. If so it skips the call.
+  return callAgent(prompt, options, true).catch(async (error) => {
+    if (error?.kind !== "skipped") throw error;
+    await approvals();
+    return await callAgent(prompt, options, false);
+  });
+}
+
+/** Completes once the approvals that nothing waits for are given, and throws if one is rejected. */
+async function approvals() {
+  for (const approval of [...overlooked]) await approval.decided;
+}
+
+/**
+ * @param {string} prompt
+ * @param {AgentOptions | null | undefined} options
+ * @param {boolean} gated
+ */
+function callAgent(prompt, options, gated) {
   return request(
     () => {
       check(typeof prompt === "string", "agent() takes a prompt, which is a string");
@@ -72,11 +94,45 @@ export function agent(prompt, options) {
           detailed: Boolean(options?.detailed),
           continuing: endOf(options?.continuing),
           history: messages(options?.history ?? []),
+          disallowed: rules(options?.disallowedTools, "disallowedTools"),
+          clamp: rules(options?.bashCommandClamp, "bashCommandClamp"),
+          gated: gated || undefined,
         },
       };
     },
     Boolean(options?.schema || options?.agentType || options?.continuing || options?.history),
   );
+}
+
+/**
+ * @param {unknown} list
+ * @param {string} name
+ */
+function rules(list, name) {
+  if (list === undefined || list === null) return undefined;
+  const areRules = Array.isArray(list) && list.every((rule) => typeof rule === "string");
+  check(areRules, `${name} is a list of strings`);
+  return list;
+}
+
+/**
+ * @param {string} line
+ * @param {ShellOptions | null} [options]
+ */
+export function sh(line, options) {
+  const call = () =>
+    request(() => {
+      check(typeof line === "string", "sh() takes a command line, which is a string");
+      const { writes, cwd, label, timeoutMs = 600_000, ...others } = options ?? {};
+      const known = "the options of sh() are writes, cwd, label and timeoutMs";
+      check(Object.keys(others).length === 0, known);
+      check(Number.isSafeInteger(timeoutMs) && timeoutMs > 0, "timeoutMs is a whole number");
+      const place = { cwd: optional(cwd), label: optional(label) };
+      return { sh: { line, writes: Boolean(writes), timeoutMs, ...place } };
+    });
+  if (overlooked.size === 0 || !options?.writes) return call();
+  // By the next job, an `await` of the approval has made itself known.
+  return Promise.resolve().then(approvals).then(call);
 }
 
 /** @param {any} earlier */
@@ -105,10 +161,38 @@ function messages(history) {
  * @param {unknown} action
  */
 export function approve(risk, action) {
-  return request(() => {
+  const decided = request(() => {
     check(/^G[0-3]$/.test(risk), "approve() takes a risk, from 'G0' to 'G3', and an action");
-    return { approve: [String(risk), toJson(action)] };
+    return { approve: [String(risk), toExactJson(action, "the action")] };
   });
+  const approval = new Approval((resolve, reject) => decided.then(resolve, reject));
+  approval.decided = decided;
+  overlooked.add(approval);
+  decided.then(
+    () => overlooked.delete(approval),
+    () => {},
+  );
+  return approval;
+}
+
+/**
+ * A promise that notices whether the script waits for it.
+ * @extends {Promise<any>}
+ */
+class Approval extends Promise {
+  /** @type {Promise<unknown> | undefined} */
+  decided;
+
+  static get [Symbol.species]() {
+    return Promise;
+  }
+
+  /** @param {any} [onValue] @param {any} [onError] @returns {any} */
+  // biome-ignore lint/suspicious/noThenProperty: `await` calls this.
+  then(onValue, onError) {
+    overlooked.delete(this);
+    return super.then(onValue, onError);
+  }
 }
 
 /**
@@ -132,7 +216,7 @@ export function patched(name) {
 
 /** @param {unknown} value */
 export function emit(value) {
-  const json = toJson(value);
+  const json = toExactJson(value, "the value");
   const stored = request(() => ({ emit: json })).then(() => void emitting.delete(stored));
   emitting.add(stored);
 }

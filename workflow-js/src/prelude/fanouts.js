@@ -6,7 +6,10 @@ import { release } from "./messages.js";
 import { run } from "./state.js";
 import { check, describe, show } from "./values.js";
 
-const OPTIONS = "label phase schema model effort isolation agentType retries".split(" ");
+const OPTIONS = [
+  ..."label phase schema model effort isolation agentType retries".split(" "),
+  ..."disallowedTools bashCommandClamp".split(" "),
+];
 
 /** @type {WeakMap<object, number>} The point at which a gathered promise settled. */
 const settledAt = new WeakMap();

@@ -7,7 +7,7 @@ import { parallel, pipeline } from "./fanouts.js";
 import { receive } from "./messages.js";
 import { runScript } from "./scripts.js";
 import { run } from "./state.js";
-import { freeze, toJson } from "./values.js";
+import { freeze, toExactJson, toJson } from "./values.js";
 
 export { hear } from "./calls.js";
 export { rejections } from "./failure.js";
@@ -24,6 +24,7 @@ export function begin({ args, now, seed: [high, low], total }) {
   Object.assign(globalThis, { agent, parallel, pipeline, phase, log, approve, ask, emit });
   Object.assign(globalThis, {
     patched: calls.patched,
+    sh: calls.sh,
     receive,
     setTimeout,
     clearTimeout,
@@ -32,6 +33,8 @@ export function begin({ args, now, seed: [high, low], total }) {
   });
   // `Atomics.wait` would block where no limit reaches it.
   for (const name of ["Atomics", "SharedArrayBuffer"]) Reflect.deleteProperty(globalThis, name);
+  // An error must reach back through the prelude's own frames to the script's line.
+  Object.assign(Error, { stackTraceLimit: 16 });
   stopClock(now);
   Object.assign(run.here.dice, { high, low });
   main(args).catch(fail);
@@ -43,7 +46,7 @@ async function main(args) {
     const value = await runScript(0, freeze(args), 0);
     const end = run.here;
     try {
-      result = toJson(value);
+      result = toExactJson(value, "result");
     } catch (error) {
       return fail(error, "the result is not JSON: ");
     }

@@ -3,7 +3,7 @@
 import { request } from "./calls.js";
 import { split } from "./fanouts.js";
 import { run } from "./state.js";
-import { check, freeze, parse, toJson } from "./values.js";
+import { check, freeze, parse, toExactJson } from "./values.js";
 
 /** @import { Settle } from "./state.js" */
 /** @typedef {(own: { args: unknown, workflow: Function }) => () => Promise<unknown>} Program */
@@ -29,7 +29,7 @@ export async function runScript(index, args, depth) {
     const isPath = typeof which?.scriptPath === "string";
     check(isPath || typeof which === "string", "workflow() takes a name or { scriptPath }");
     if (depth >= MOST_NESTED) throw new RangeError(`workflows are nested over ${MOST_NESTED} deep`);
-    const json = toJson(input);
+    const json = toExactJson(input, "the input");
     const results = await split([json], async () => {
       const start = run.here;
       const text = (isPath ? which.scriptPath : which).toWellFormed();

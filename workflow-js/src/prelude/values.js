@@ -13,6 +13,36 @@ export function toJson(value) {
   return json.replace(/\\(?:ud[89a-f]..|.)/g, (it) => (it.length > 2 ? "\ufffd" : it));
 }
 
+/**
+ * The same for a value that is stored or shown to a person. It refuses what JSON would lose.
+ * @param {unknown} value
+ * @param {string} name
+ */
+export function toExactJson(value, name) {
+  const json = toJson(value);
+  // Those are what such a part would have become.
+  if (!json.includes("{}") && !json.includes("null")) return json;
+  const [problem, place] = findLoss(value) ?? [];
+  check(!problem, `${name}${place} is ${problem}`);
+  return json;
+}
+
+/**
+ * @param {any} value
+ * @returns {[string, string] | undefined} What is wrong, and where.
+ */
+function findLoss(value) {
+  if (typeof value === "number") return Number.isFinite(value) ? undefined : [`${value}`, ""];
+  if (typeof value !== "object" || value === null || value.toJSON) return undefined;
+  if (value instanceof Map) return ["a Map; use Object.fromEntries()", ""];
+  if (value instanceof Set) return ["a Set; use Array.from()", ""];
+  for (const key of Object.keys(value)) {
+    const loss = findLoss(value[key]);
+    if (loss) return [loss[0], (Array.isArray(value) ? `[${key}]` : `.${key}`) + loss[1]];
+  }
+  return undefined;
+}
+
 /** @param {unknown} value */
 export function show(value) {
   if (typeof value !== "object" || value === null || value instanceof Error) return String(value);

@@ -141,6 +141,9 @@ pub struct Summary {
     pub failures: Vec<Error>,
     /// The first ten fan-outs in which a branch failed, whether or not the workflow minded.
     pub fan_outs: Vec<FanOutSummary>,
+    /// The first ten isolated steps that have changed files: each key, with the git ref of its work.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<(String, String)>,
     /// Damaged entries in the record.
     pub unreadable: u64,
     /// What the run has spent over all its attempts.

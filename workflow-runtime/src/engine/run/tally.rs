@@ -68,6 +68,12 @@ impl Tally {
         use crate::types::ErrorKind::{Interrupted, Skipped, Stopped};
         let Err(error) = &finished.outcome else {
             self.summary.repaired += u64::from(finished.attempts > 1);
+            let changes = finished.outcome.iter().filter_map(|it| it.changes.as_deref());
+            let saved = changes.filter(|it| !it.is_empty()).filter_map(|it| it.reference.clone());
+            let room = LISTED - self.summary.changed.len();
+            self.summary
+                .changed
+                .extend(saved.take(room).map(|it| (finished.step.place.key.to_string(), it)));
             return true;
         };
         match finished.withheld {
