@@ -8,7 +8,7 @@ pub use crate::remote::{Dispatcher, Ticket};
 pub use crate::runner::AGENT_MARKER;
 #[cfg(feature = "remote")]
 use crate::runner::Runner;
-use crate::types::{Budget, Quote, Result, Usd};
+use crate::types::{Budget, Quote, Result, Spend};
 #[cfg(feature = "remote")]
 use crate::types::{Error, RunError};
 use serde::Serialize;
@@ -52,10 +52,10 @@ pub async fn record_part(ctx: &StepCtx, part: &impl Serialize, begins_turn: bool
     ctx.record(part, Some(begins_turn)).await
 }
 
-/// Says how many of the reserved dollars count as spent if an agent is cut off now. `None`, as at
-/// the start of each reservation, is all of them. It is for an executor that reserves a whole limit,
+/// Says how much of what is reserved counts as spent if an agent is cut off now. `None`, as at
+/// the start of each reservation, is all of it. It is for an executor that reserves several calls,
 /// and charges each model call as it ends.
-pub fn set_at_risk(ctx: &StepCtx, most: Option<Usd>) {
+pub fn set_at_risk(ctx: &StepCtx, most: Option<Spend>) {
     if let Ok(turns) = ctx.turns() {
         turns.set_at_risk(most);
     }

@@ -1,7 +1,7 @@
 //! Charges a CLI's model calls as they are seen, so that one which is killed still counts.
 
 use super::{Kind, call::Call, progress::Conversation};
-use workflow_runtime::{Error, ErrorKind, Usage, Usd, ext};
+use workflow_runtime::{Error, ErrorKind, Spend, Usage, Usd, ext};
 
 /// What a model call is taken to use until one has been seen: a large prompt and a long answer.
 const FIRST_CALL: Usage =
@@ -47,8 +47,14 @@ impl<'a> Bill<'a> {
 
     /// A cut-off costs one model call, not all that is reserved, as long as the others are charged.
     pub fn note_risk(&self, model: &str) {
-        let dearest = self.call.recorder.progress().dearest;
-        let most = dearest.or_else(|| self.call.coder.cost(model, FIRST_CALL));
+        let progress = self.call.recorder.progress();
+        let usd = progress.dearest.or_else(|| self.call.coder.cost(model, FIRST_CALL));
+        let prompt = if progress.prompt > 0 { progress.prompt } else { FIRST_CALL.input };
+        let most = usd.map(|usd| Spend {
+            agents: 0,
+            tokens: prompt.saturating_add(FIRST_CALL.output),
+            usd,
+        });
         ext::set_at_risk(self.call.ctx, most.filter(|_| self.unpriced.is_none()));
     }
 

@@ -5,7 +5,7 @@ use super::wire::{Action, Recorded};
 use crate::engine::agent::tool_call::{self, Body};
 use crate::engine::step::{Host, Meter};
 use crate::engine::{StepCtx, ToolCall, agent::SessionInfo, agent::Turns};
-use crate::types::{Error, Result, Usd};
+use crate::types::{Error, Result, Spend};
 use futures_util::future::{BoxFuture, try_join_all};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -63,7 +63,7 @@ impl Turns for WorkerLink {
         SessionInfo { id: self.instance().0.short_hex(), is_continued, ..SessionInfo::default() }
     }
 
-    fn set_at_risk(&self, most: Option<Usd>) {
+    fn set_at_risk(&self, most: Option<Spend>) {
         self.tell(Action::AtRisk(most));
     }
 }

@@ -4,7 +4,7 @@ use super::Ticket;
 use crate::engine::{Attachment, Repair, Reply, Request};
 use crate::record::Step;
 use crate::store::db::Db;
-use crate::types::{Error, ErrorKind, Quote, Result, Usage, Usd};
+use crate::types::{Error, ErrorKind, Quote, Result, Spend, Usage, Usd};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use std::{collections::VecDeque, mem, time::Duration};
@@ -61,7 +61,7 @@ pub(super) enum Action {
     Log(String),
     Charge(Usage, Option<Usd>),
     Forfeit,
-    AtRisk(Option<Usd>),
+    AtRisk(Option<Spend>),
     /// The worker waits for a [`Grant`].
     Reserve(Quote, Option<String>),
     /// It waits for one too, but its executor goes on meanwhile.

@@ -61,7 +61,9 @@ impl Claimant<'_> {
             && node.has_arguments_of(self.step)
             && (!self.step.no_cache || node.read().is_some_and(|it| it.step.no_cache))
             && ((goes_by_request && node.place.request == self.step.place.request)
-                || self.is_final(node))
+                || self.is_final(node)
+                // A step that was inserted before it has only been let past.
+                || (node.passed.is_some() && node.rested_by > self.revised))
     }
 
     fn hashes(self) -> [u64; 2] {

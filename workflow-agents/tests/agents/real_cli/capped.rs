@@ -29,6 +29,8 @@ async fn a_runs_cap_stops_an_agent_that_goes_on_under_a_higher_one() {
         runner.resume("r").budget(Budget::new().usd(20.0)).await.unwrap();
         assert!(logs(&runner, "r").await.contains("goes on in its session"), "{model}");
         assert_eq!(bench.requests().len(), requests + 1, "{model}");
+        let summary = runner.status("r").await.unwrap().summary;
+        assert!(summary.written_off.usd <= Usd::new(REQUEST), "{model}: {summary:?}");
     }
 }
 

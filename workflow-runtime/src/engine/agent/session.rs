@@ -11,7 +11,7 @@ use crate::engine::step::{ActiveStep, Meter, Stopwatch};
 use crate::engine::{Run, StepCtx};
 use crate::record::{CallNumber, Entry, SessionEnd, Step, Turn};
 use crate::replay::Recorded;
-use crate::types::{Hash, Result, Usd, Why};
+use crate::types::{Hash, Result, Spend, Why};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -287,7 +287,7 @@ impl Turns for Meter {
         open.into_iter().map(|id| session_id(&self.run, id)).collect()
     }
 
-    fn set_at_risk(&self, most: Option<Usd>) {
+    fn set_at_risk(&self, most: Option<Spend>) {
         self.limit_risk(most);
     }
 }

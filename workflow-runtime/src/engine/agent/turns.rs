@@ -2,7 +2,7 @@
 
 use super::tool_call::ToolCall;
 use crate::engine::StepCtx;
-use crate::types::{Error, ErrorKind, Result, Usd, json};
+use crate::types::{Error, ErrorKind, Result, Spend, json};
 use futures_util::future::BoxFuture;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -29,7 +29,7 @@ pub(crate) trait Turns: Send + Sync {
         HashSet::new()
     }
     /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
-    fn set_at_risk(&self, most: Option<Usd>);
+    fn set_at_risk(&self, most: Option<Spend>);
 }
 
 /// Which line of work an agent's execution belongs to.

@@ -26,7 +26,7 @@ struct Bill {
     spent: Spend,
     reserved: Spend,
     /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
-    at_risk: Option<Usd>,
+    at_risk: Option<Spend>,
     /// See [`SessionEnd::earlier`](crate::record::SessionEnd::earlier).
     earlier: Spend,
     /// Whether the record lacks a charge, and whether it may for now; see [`Meter::defer_charges`].
@@ -37,8 +37,8 @@ struct Bill {
 impl Bill {
     /// What counts as spent of the reservation, if the step is cut off now.
     fn forfeit(&self) -> Spend {
-        let usd = self.at_risk.map_or(self.reserved.usd, |most| most.min(self.reserved.usd));
-        Spend { usd, ..self.reserved }
+        let (most, all) = (self.at_risk.unwrap_or(self.reserved), self.reserved);
+        Spend { tokens: most.tokens.min(all.tokens), usd: most.usd.min(all.usd), ..all }
     }
 
     fn owed(&self) -> Spend {
@@ -165,7 +165,10 @@ impl Meter {
     pub fn carry(&self, usage: Usage, cost: Option<Usd>, spend: Spend) {
         let mut bill = self.bill.lock();
         bill.add(usage, cost);
-        bill.earlier = bill.earlier + spend;
+        // What that entry has written off is not to be counted so again.
+        let (tokens, usd) =
+            (spend.tokens.min(usage.total()), spend.usd.min(cost.unwrap_or_default()));
+        bill.earlier = bill.earlier + Spend { tokens, usd, ..spend };
     }
 
     /// What it has [carried](Self::carry) and what it owes, for an entry that stores both.
@@ -185,7 +188,7 @@ impl Meter {
     }
 
     /// See [`ext::set_at_risk`](crate::ext::set_at_risk).
-    pub fn limit_risk(&self, most: Option<Usd>) {
+    pub fn limit_risk(&self, most: Option<Spend>) {
         let mut bill = self.bill.lock();
         let owed = bill.owed();
         bill.at_risk = most;
