@@ -45,6 +45,8 @@ interface AgentOptions {
 interface ShellOptions {
   /** Lets it change files and use the network. The run needs `--allow-writes`. */
   writes?: boolean;
+  /** With `writes`: it happens once for this key. If it is cut off, a person says what happened. */
+  once?: string | number;
   cwd?: string;
   label?: string;
   /** Ten minutes unless set. Past it the call throws, with the `kind` "timeout". */

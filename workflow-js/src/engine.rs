@@ -23,11 +23,12 @@ macro_rules! modules {
 }
 
 /// Each comes after those that it imports. The last one's exports are the host's controls.
-const PRELUDE: [(&str, &str); 9] = modules![
+const PRELUDE: [(&str, &str); 10] = modules![
     "state.js",
     "values.js",
     "failure.js",
     "chance.js",
+    "approvals.js",
     "calls.js",
     "messages.js",
     "fanouts.js",

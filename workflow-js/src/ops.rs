@@ -87,6 +87,8 @@ pub struct ShellLine {
     pub line: String,
     /// Whether it says that it changes things.
     pub writes: bool,
+    /// The key under which it is to happen once.
+    pub once: Option<String>,
     /// Its directory, if that is not the run's.
     pub cwd: Option<String>,
     /// Its name in progress and reports.

@@ -107,12 +107,13 @@ fn the_default_agent_has_a_shell_that_only_reads() {
 fn a_call_can_deny_tools_and_clamp_the_shell() {
     let project = Project::new(
         "return [await agent('a', { disallowedTools: ['Bash', 'Write'] }),
-                 await agent('b', { disallowedTools: ['Bash(rm:*)'] })]",
+                 await agent('b', { disallowedTools: ['Bash(rm:*)', 'Wrte'] }),
+                 await agent('c', { disallowedTools: ['*'] })]",
     );
     let ended = project.line("run job.js --allow-writes").says("`Bash(rm:*)` takes all of it away");
-    let said = ended.json();
-    let offered = [0, 1].map(|at| tools(said[at].as_str().unwrap()));
-    assert_eq!(offered, ["edit list read search", "edit list read search write"]);
+    let said = ended.says("`Wrte`: there is no such tool").json();
+    let offered = [0, 1, 2].map(|at| tools(said[at].as_str().unwrap()));
+    assert_eq!(offered, ["edit list read search", "edit list read search write", ""]);
 
     let clamp = "{ bashCommandClamp: ['Bash(touch:*)'] }";
     project.write(
@@ -145,7 +146,8 @@ fn a_plugins_script_and_its_child_find_their_agents_and_skills() {
     project.write("scan/skills/owasp/SKILL.md", "Know the top ten.");
     project.write(".claude/agents/finder.md", "Find keys.");
     project.write(".claude/commands/tidy.md", "Sort the imports.");
-    project.write("CLAUDE.md", "\u{feff}Use tabs.\r\n");
+    project.write("CLAUDE.md", "\u{feff}@AGENTS.md\r\n");
+    project.write("AGENTS.md", "Use tabs. @CLAUDE.md");
     project.write("../other/agents/poet.md", "---\ntools: Read\n---\nRhyme.");
     let installed =
         json!({ "plugins": { "other@shop": [{ "installPath": project.folder.path("other") }] } });
@@ -300,6 +302,52 @@ fn a_writer_waits_for_an_approval_that_is_not_awaited() {
     project.line("resume yes").exits(0);
     project.line("resume yes").exits(0);
     assert_eq!(project.read("log").unwrap().lines().count(), 2);
+}
+
+#[test]
+fn so_does_one_that_runs_past_an_approval_but_not_one_beside_it() {
+    let write = "await sh('echo >> log', { writes: true })";
+    for gate in [
+        "approve('G3', 1).catch(() => {})",
+        "approve('G3', 1).then(() => log('yes')); await sh('true')",
+        ";[1].forEach(async it => await approve('G3', it))",
+    ] {
+        let project = Project::new(&format!("{gate}; {write}"));
+        project.line("run job.js --allow-writes").exits(3);
+        assert_eq!(project.read("log"), None, "{gate}");
+    }
+    let each = format!("async risky => {{ if (risky) await approve('G3', 1); {write} }}");
+    for all in [format!("Promise.all([1, 0].map({each}))"), format!("pipeline([1, 0], {each})")] {
+        let project = Project::new(&format!("await {all}"));
+        project.line("run job.js --allow-writes").exits(3);
+        assert_eq!(project.read("log").unwrap(), "\n", "{all}");
+    }
+}
+
+#[test]
+fn a_once_command_that_is_cut_off_waits_for_a_person() {
+    let project = Project::new("return sh('echo >> log; sleep 600', { writes: true, once: 7 })");
+    let running = project.start("run job.js --id j --allow-writes");
+    until(|| project.read("log").is_some_and(|it| !it.is_empty()));
+    drop(running);
+    project.line("resume j").exits(3).says("in doubt");
+    project.line(r#"answer j ~c0 {"status":0,"output":"paid"}"#).exits(0);
+    assert_eq!(project.line("resume j").json()["output"], "paid");
+    assert_eq!(project.read("log").unwrap(), "\n");
+}
+
+#[test]
+fn a_command_that_is_inserted_does_not_take_the_output_of_the_next() {
+    let rest = "const old = await sh('cat name'); await sh('echo new > name', { writes: true }); await ask('On?')";
+    let project = Project::new(rest);
+    project.write("name", "old");
+    project.line("run job.js --id j --allow-writes").exits(3);
+    project.line(r#"answer j ~g2 "yes""#).exits(0);
+    let edited =
+        format!("const first = await sh('echo first'); {rest}; return [first.output, old.output]");
+    project.write("job.js", &format!("{HEADER}{edited}"));
+    project.line("resume j").exits(3);
+    assert_eq!(project.line("resume j --keep changed").json(), json!(["first", "old"]));
 }
 
 #[test]

@@ -244,6 +244,7 @@ impl AgentTypes {
     ) -> Vec<String> {
         let bare = |name: &'_ String| name.rsplit(':').next().unwrap_or_default().to_owned();
         let (listed, mut lacking) = (Vec::from_iter(listed.iter().map(bare)), Vec::new());
+        let own = agent.instructions.clone();
         let mut add = |title: &str, text: &Result<String, String>| match text {
             Ok(text) => agent.instructions += &format!("\n\n# {title}\n\n{text}"),
             Err(why) => lacking.push(format!("{title}: {why}")),
@@ -254,7 +255,7 @@ impl AgentTypes {
             project.iter().for_each(|text| add("CLAUDE.md", text));
         }
         for Skill { name, file, root, text } in &shelf.skills {
-            if listed.contains(name) || names_skill(wish.prompt, name) {
+            if listed.contains(name) || names_skill(wish.prompt, name) || names_skill(&own, name) {
                 let folder = file.parent().unwrap_or(file).display();
                 let read = || folders::text(file).map(|text| root.expand(&text));
                 add(&format!("The skill {name}, in {folder}"), text.get_or_init(read));

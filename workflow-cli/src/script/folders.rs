@@ -2,10 +2,11 @@
 
 use crate::file;
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// The most that a skill or a `CLAUDE.md` may have.
 const TEXT_MIB: u64 = 1;
+const MOST_IMPORTS: usize = 50;
 
 /// A folder that may have `agents/`, `skills/` and `commands/`.
 #[derive(Clone, PartialEq)]
@@ -57,8 +58,12 @@ impl Root {
     pub fn skills(&self) -> Vec<(String, PathBuf)> {
         let entries = |name| self.path.join(name).read_dir().into_iter().flatten().flatten();
         let skills = entries("skills").map(|it| (it.file_name(), it.path().join("SKILL.md")));
-        let commands =
-            entries("commands").filter_map(|it| Some((it.path().file_stem()?.into(), it.path())));
+        // `/group:name` is in a folder of its own.
+        let groups =
+            entries("commands").flat_map(|it| it.path().read_dir().into_iter().flatten().flatten());
+        let commands = entries("commands")
+            .chain(groups)
+            .filter_map(|it| Some((it.path().file_stem()?.into(), it.path())));
         let named = skills
             .chain(commands)
             .filter_map(|(name, file)| Some((name.into_string().ok()?, file)));
@@ -83,8 +88,29 @@ fn is_markdown(file: &Path) -> bool {
 
 /// The project's `CLAUDE.md` files, each with its text or why that cannot be read.
 pub(super) fn project_instructions() -> Vec<Result<String, String>> {
-    let files = ["CLAUDE.md", ".claude/CLAUDE.md"].map(Path::new).into_iter();
-    files.filter(|file| is_markdown(file)).map(text).collect()
+    let (mut files, mut texts) =
+        (Vec::from(["CLAUDE.md", ".claude/CLAUDE.md"].map(PathBuf::from)), Vec::new());
+    files.retain(|file| is_markdown(file));
+    while let Some(file) = files.get(texts.len()).cloned() {
+        let text = text(&file);
+        // `@AGENTS.md` brings in that file, if it is the project's own.
+        let named =
+            text.iter().flat_map(|it| it.split_whitespace()).filter_map(|it| it.strip_prefix('@'));
+        for import in named.map(|name| file.with_file_name(name)) {
+            let is_inside = import
+                .components()
+                .all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+            if is_inside
+                && is_markdown(&import)
+                && !files.contains(&import)
+                && files.len() < MOST_IMPORTS
+            {
+                files.push(import);
+            }
+        }
+        texts.push(text);
+    }
+    texts
 }
 
 /// How the file was saved must not show in a request.

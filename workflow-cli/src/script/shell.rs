@@ -24,7 +24,10 @@ pub(super) fn run(
         let limit = Duration::from_millis(it.timeout_ms);
         let ran = match (it.writes, may_write) {
             (false, _) => sh(ctx, &it.line, cwd).label(label).timeout(limit).await,
-            (true, true) => writing_sh(ctx, &it.line, cwd).label(label).timeout(limit).await,
+            (true, true) => match &it.once {
+                Some(key) => sh_once(ctx, key, &it.line, cwd).label(label).timeout(limit).await,
+                None => writing_sh(ctx, &it.line, cwd).label(label).timeout(limit).await,
+            },
             // A script that went on without it would lose the work in silence.
             (true, false) => Err(Error::new(
                 ErrorKind::Unavailable,
@@ -35,7 +38,7 @@ pub(super) fn run(
     })
 }
 
-// Stored runs know these two by their digests, which so must not follow their bodies.
+// Stored runs know these by their digests, which so must not follow their bodies.
 #[step(read_only, __digest = 1_u128)]
 async fn sh(ctx: &StepCtx, line: &str, cwd: &str) -> Result<Ran> {
     capture(ctx, line, cwd, false).await
@@ -43,6 +46,11 @@ async fn sh(ctx: &StepCtx, line: &str, cwd: &str) -> Result<Ran> {
 
 #[step(__digest = 1_u128)]
 async fn writing_sh(ctx: &StepCtx, line: &str, cwd: &str) -> Result<Ran> {
+    capture(ctx, line, cwd, true).await
+}
+
+#[step(once = key, __digest = 1_u128)]
+async fn sh_once(ctx: &StepCtx, key: &str, line: &str, cwd: &str) -> Result<Ran> {
     capture(ctx, line, cwd, true).await
 }
 

@@ -15,7 +15,6 @@ const FETCH: &str = "WebFetch";
 /// An agent needs none of these: its skills are in its instructions, and the others only keep notes.
 const NEEDLESS: [&str; 4] = ["Skill", "SlashCommand", "TodoWrite", "BashOutput"];
 
-const NEEDS_WRITES: &str = "it needs --allow-writes";
 const NEEDS_NETWORK: &str = "it needs `network = true` under [sandbox] in workflow.toml";
 
 /// The tools that a run's agents have. It is stored with the run, as they are part of each request.
@@ -50,7 +49,7 @@ fn tool_of(rule: &str) -> &str {
         "Grep" => "search",
         "Write" => "write",
         "Edit" | "MultiEdit" | "NotebookEdit" => "edit",
-        "Bash" | LOOKING => "shell",
+        "Bash" | "bash" | LOOKING => "shell",
         other => other,
     }
 }
@@ -62,7 +61,8 @@ fn scope(rule: &str) -> &str {
 
 fn is_denied(tool: &str, rule: &str) -> bool {
     let server = rule.trim_end_matches("__*");
-    tool_of(tool) == tool_of(rule)
+    rule == "*"
+        || tool_of(tool).eq_ignore_ascii_case(tool_of(rule))
         || (rule.starts_with("mcp__") && tool.starts_with(&format!("{server}__")))
         // One tool cannot be taken out of a whole server.
         || (tool.starts_with("mcp__") && rule.starts_with(&format!("{tool}__")))
@@ -85,6 +85,22 @@ impl Rights<'_> {
         let in_part = wish.denied.iter().filter(is_in_part);
         let mut withheld = Vec::from_iter(
             in_part.map(|rule| format!("{}: `{rule}` takes all of it away", tool_of(rule))),
+        );
+        let is_known = |rule: &&String| {
+            let usual = READING
+                .iter()
+                .chain(&EDITING)
+                .chain(&NEEDLESS)
+                .chain(&["shell", SEARCH, FETCH, "Task", "Agent"]);
+            rule.starts_with("mcp__")
+                || usual
+                    .copied()
+                    .chain(agent.tools.iter().map(String::as_str))
+                    .any(|it| is_denied(it, rule))
+        };
+        let unknown = wish.denied.iter().filter(|rule| !is_known(rule));
+        withheld.extend(
+            unknown.map(|rule| format!("any less for denying `{rule}`: there is no such tool")),
         );
         restrict(agent, wish, self.host)?;
         for asked in std::mem::take(&mut agent.tools) {
@@ -138,8 +154,10 @@ impl Rights<'_> {
         let lacks = |why| (Vec::new(), Some(why));
         let (on_api, on_claude) = (self.host == Host::Api, self.host == Host::Claude);
         let (tool, scope) = (tool_of(asked), scope(asked));
+        let needs_writes =
+            if wish.may_write { "it needs --allow-writes" } else { "its type only reads" };
         match tool {
-            "write" | "edit" if !self.edits => lacks(NEEDS_WRITES),
+            "write" | "edit" if !self.edits => lacks(needs_writes),
             "read" | "list" | "search" | "write" | "edit" => match scope {
                 "" if !(on_claude && asked == "NotebookEdit") => given(tool),
                 _ if on_claude => given(asked),
@@ -148,7 +166,7 @@ impl Rights<'_> {
             _ if NEEDLESS.contains(&tool) => (Vec::new(), None),
             "shell" if self.is_free && (scope.is_empty() || on_api || on_claude) => given(asked),
             "shell" if !(on_api || on_claude) => {
-                (Vec::new(), Some(NEEDS_WRITES).filter(|_| !self.is_free))
+                (Vec::new(), Some(needs_writes).filter(|_| !self.is_free))
             }
             "shell" if self.toolset == Toolset::NoShell => {
                 lacks("it needs the sandbox, or --allow-writes")
@@ -173,12 +191,12 @@ impl Rights<'_> {
                 match self.servers.iter().any(|it| path.split('/').next() == Some(it)) {
                     false => lacks("its server is neither in workflow.toml nor trusted there"),
                     true if self.is_free => given(&path),
-                    true => lacks(NEEDS_WRITES),
+                    true => lacks(needs_writes),
                 }
             }
             _ if tool.starts_with(char::is_uppercase) && on_api => lacks("only claude-code has it"),
             _ if self.is_free => given(asked),
-            _ => lacks(NEEDS_WRITES),
+            _ => lacks(needs_writes),
         }
     }
 

@@ -1,5 +1,6 @@
 // The globals that ask one thing of the host.
 
+import { gates, isGated, lastGate, watch } from "./approvals.js";
 import { fail } from "./failure.js";
 import { run } from "./state.js";
 import { check, optional, show, toExactJson, toJson } from "./values.js";
@@ -12,8 +13,6 @@ const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
 const pending = new Map();
 /** @type {WeakMap<object, number>} What `detailed` calls have given, each with the call's end. */
 export const conversations = new WeakMap();
-/** @type {Set<Approval>} Those that are not given yet, and that nothing waits for. */
-const overlooked = new Set();
 /** @type {Set<Promise<unknown>>} */
 export const emitting = new Set();
 /** The tokens of the calls that the script has heard of. */
@@ -28,7 +27,10 @@ export const tokens = { output: 0, all: 0 };
 function start(work, resolve, reject, origin) {
   const id = run.points++;
   const isDetailed = Boolean(work.agent?.detailed);
-  pending.set(id, { end: { id, dice: run.here.dice }, resolve, reject, origin, isDetailed });
+  // Approvals that are asked for together do not hold up what follows each other.
+  const inherited = work.approve ? run.here.inherited : lastGate(run.here);
+  const end = { id, dice: run.here.dice, inherited };
+  pending.set(id, { end, resolve, reject, origin, isDetailed });
   run.notes.push({ start: [run.here.id, id, work] });
   return id;
 }
@@ -48,18 +50,14 @@ export function request(describe, mayThrow = true) {
  * @param {AgentOptions | null} [options]
  */
 export function agent(prompt, options) {
-  if (overlooked.size === 0) return callAgent(prompt, options, false);
+  if (!isGated()) return callAgent(prompt, options, false);
+  const approvals = gates();
   // Only the host knows whether the agent may write. If so it skips the call.
   return callAgent(prompt, options, true).catch(async (error) => {
     if (error?.kind !== "skipped") throw error;
     await approvals();
     return await callAgent(prompt, options, false);
   });
-}
-
-/** Completes once the approvals that nothing waits for are given, and throws if one is rejected. */
-async function approvals() {
-  for (const approval of [...overlooked]) await approval.decided;
 }
 
 /**
@@ -123,16 +121,17 @@ export function sh(line, options) {
   const call = () =>
     request(() => {
       check(typeof line === "string", "sh() takes a command line, which is a string");
-      const { writes, cwd, label, timeoutMs = 600_000, ...others } = options ?? {};
-      const known = "the options of sh() are writes, cwd, label and timeoutMs";
+      const { writes, once, cwd, label, timeoutMs = 600_000, ...others } = options ?? {};
+      const known = "the options of sh() are writes, once, cwd, label and timeoutMs";
       check(Object.keys(others).length === 0, known);
       check(Number.isSafeInteger(timeoutMs) && timeoutMs > 0, "timeoutMs is a whole number");
-      const place = { cwd: optional(cwd), label: optional(label) };
+      check(once === undefined || (writes && optional(once)), "once takes a key, and writes: true");
+      const place = { once: optional(once), cwd: optional(cwd), label: optional(label) };
       return { sh: { line, writes: Boolean(writes), timeoutMs, ...place } };
     });
-  if (overlooked.size === 0 || !options?.writes) return call();
+  if (!isGated() || !options?.writes) return call();
   // By the next job, an `await` of the approval has made itself known.
-  return Promise.resolve().then(approvals).then(call);
+  return Promise.resolve().then(gates()).then(call);
 }
 
 /** @param {any} earlier */
@@ -165,34 +164,7 @@ export function approve(risk, action) {
     check(/^G[0-3]$/.test(risk), "approve() takes a risk, from 'G0' to 'G3', and an action");
     return { approve: [String(risk), toExactJson(action, "the action")] };
   });
-  const approval = new Approval((resolve, reject) => decided.then(resolve, reject));
-  approval.decided = decided;
-  overlooked.add(approval);
-  decided.then(
-    () => overlooked.delete(approval),
-    () => {},
-  );
-  return approval;
-}
-
-/**
- * A promise that notices whether the script waits for it.
- * @extends {Promise<any>}
- */
-class Approval extends Promise {
-  /** @type {Promise<unknown> | undefined} */
-  decided;
-
-  static get [Symbol.species]() {
-    return Promise;
-  }
-
-  /** @param {any} [onValue] @param {any} [onError] @returns {any} */
-  // biome-ignore lint/suspicious/noThenProperty: `await` calls this.
-  then(onValue, onError) {
-    overlooked.delete(this);
-    return super.then(onValue, onError);
-  }
+  return watch(decided);
 }
 
 /**

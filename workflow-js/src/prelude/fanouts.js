@@ -1,5 +1,6 @@
 // The globals that do several things at once.
 
+import { lastGate } from "./approvals.js";
 import { agent, conversations } from "./calls.js";
 import { mix } from "./chance.js";
 import { release } from "./messages.js";
@@ -24,7 +25,8 @@ const settledAt = new WeakMap();
  */
 export function split(items, work, name) {
   const outer = run.here;
-  const join = { id: run.points, dice: outer.dice };
+  const inherited = lastGate(outer);
+  const join = { id: run.points, dice: outer.dice, inherited };
   const { high, low } = outer.dice;
   const nth = ++outer.dice.splits;
   run.points += items.length + 1;
@@ -39,7 +41,7 @@ export function split(items, work, name) {
     };
     items.forEach((item, index) => {
       const dice = { high: mix(high ^ mix(nth)), low: mix(low + index), splits: 0, draws: 0 };
-      run.here = { id: join.id + 1 + index, dice };
+      run.here = { id: join.id + 1 + index, dice, inherited };
       work(item, index, join.id).then(
         (result) => {
           results[index] = result;
@@ -149,7 +151,8 @@ for (const name of /** @type {const} */ (["all", "allSettled", "any", "race"])) 
       const note = () => settledAt.has(promise) || settledAt.set(promise, run.here.id);
       promise.then(note, note);
     }
-    const join = { id: run.points++, dice: run.here.dice };
+    const join = { id: run.points++, dice: run.here.dice, inherited: lastGate(run.here) };
+    run.here.isGathered = true;
     run.notes.push({ gather: [run.here.id, join.id] });
     return native(promises).finally(() => {
       run.notes.push({ joined: [join.id, promises.flatMap((it) => settledAt.get(it) ?? [])] });

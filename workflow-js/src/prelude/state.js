@@ -3,7 +3,9 @@
 
 /**
  * @typedef {{ high: number, low: number, splits: number, draws: number }} Dice
- * @typedef {{ id: number, dice: Dice }} Point
+ * @typedef {{ id: number, dice: Dice, inherited?: Gate, gate?: Gate, isGathered?: boolean }} Point
+ * @typedef {{ decided: Promise<unknown>, at: Point, isAwaited: boolean, isGiven: boolean, before?: Gate }} Gate
+ *   An approval that was asked for on the way to a point, and the one before it.
  * @typedef {(value: any) => void} Settle
  */
 
