@@ -8,9 +8,9 @@ pub use crate::remote::{Dispatcher, Ticket};
 pub use crate::runner::AGENT_MARKER;
 #[cfg(feature = "remote")]
 use crate::runner::Runner;
-use crate::types::{Budget, Quote, Result, Spend};
 #[cfg(feature = "remote")]
 use crate::types::{Error, RunError};
+use crate::types::{Quote, Result, Spend};
 use serde::Serialize;
 use std::collections::HashSet;
 
@@ -66,12 +66,6 @@ pub fn set_at_risk(ctx: &StepCtx, most: Option<Spend>) {
 /// whose program calls `model` without waiting for it.
 pub async fn top_up(ctx: &StepCtx, quote: Quote, model: &str) -> Result<()> {
     ctx.0.host.top_up(quote, model).await
-}
-
-/// The caps of a step's run, or none if that is charged to a shared budget.
-pub fn unshared_caps(ctx: &StepCtx) -> Budget {
-    let details = ctx.0.host.run().details;
-    if details.shared.is_some() { Budget::new() } else { details.budget }
 }
 
 /// Has a reading agent execute in the process that owns its run, and on no other worker. An executor

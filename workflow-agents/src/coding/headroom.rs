@@ -75,18 +75,8 @@ impl Call<'_> {
         let model = progress.model.as_deref().or(self.coder.model).unwrap_or_default();
         let cost = |usage| self.coder.cost(model, usage);
         let most = cost(plain).max(cost(Usage { input: 0, cache_write: input, ..plain }));
-        let mut dollars = most.map_or(UNKNOWN_MODEL_DOLLARS, Usd::dollars);
-        let mut tokens = plain.total();
-
-        // Otherwise no coding agent could start under a small cap.
-        let own = ext::unshared_caps(self.ctx);
-        if let Some(cap) = own.usd {
-            let likely = 2.0 * progress.dearest.unwrap_or_default().dollars();
-            dollars = dollars.min(likely.max(cap.dollars() / 4.0));
-        }
-        if let Some(cap) = own.tokens {
-            tokens = tokens.min(progress.prompt.saturating_mul(2).max(cap / 4));
-        }
+        let dollars = most.map_or(UNKNOWN_MODEL_DOLLARS, Usd::dollars);
+        let tokens = plain.total();
         Quote {
             max_tokens: self.ctx.has_token_cap().then_some((tokens as f64 * times) as u64),
             max_usd: Some(Usd::new(dollars * times)),

@@ -23,7 +23,7 @@ calls=0
 # A model call of ten tokens that runs a command.
 turn() {
     calls=$((calls + 1))
-    echo '{"type":"assistant","message":{"id":"m'$calls'","model":"claude-haiku-4-5","usage":{"input_tokens":10},"content":[{"type":"tool_use","name":"Bash","input":{"command":"'"$1"'"}}]}}'
+    echo '{"type":"assistant","message":{"id":"m'$calls'","model":"claude-haiku-4-5","usage":{"output_tokens":10},"content":[{"type":"tool_use","name":"Bash","input":{"command":"'"$1"'"}}]}}'
     eval "$1"
     echo '{"type":"user","message":{"content":[{"type":"tool_result","content":"ran"}]}}'
 }

@@ -26,7 +26,7 @@ fn builder(checkout: &Path) -> RunnerBuilder {
     let fake = Program::new("sh", ["-c", include_str!("fake_claude.sh"), "claude"]);
     let fake = fake.env("OUT", out).env("HOME", out).env("MY_TOKEN", TOKEN);
     // Ten cents a turn.
-    let models = Models::new().price("claude-code", Price::per_million(10_000.0, 0.0));
+    let models = Models::new().price("claude-code", Price::per_million(0.0, 10_000.0));
     let store = Sqlite::open(checkout.with_file_name("runs.db")).unwrap();
     let builder = Runner::builder().executor(models.command("claude-code", fake)).store(store);
     builder.provide(workflow_agents::Sandbox::new().writable(out)).register(work::workflow())
@@ -47,7 +47,7 @@ fn noted(repo: &Repo, name: &str) -> String {
 }
 
 fn coder() -> Agent {
-    agent().model("claude-code").permissions(Permissions::Write).isolate()
+    agent().model("claude-code").max_tokens(10).permissions(Permissions::Write).isolate()
 }
 
 fn job(checkout: &Path, agent: Agent) -> Job {

@@ -12,6 +12,8 @@ use workflow_agents::tool;
 use workflow_runtime::{Event, RunError, Spend, Usage, Usd, prelude::*};
 
 const DEFAULT_DOLLARS: f64 = 0.10;
+/// A coding agent starts only if the most that one of its calls can cost fits.
+const CODING_AGENT_DOLLARS: f64 = 5.0;
 /// What bounds a model that has no price.
 const MOST_TOKENS: u64 = 20_000;
 /// Room for a short answer from a model that reasons first.
@@ -25,7 +27,7 @@ const DEGREES: &str = "43";
 pub(crate) struct Doctor {
     /// The model, such as anthropic/claude-sonnet-5-5, or an alias from workflow.toml
     model: String,
-    /// The most dollars to spend [default: 0.10; or 20,000 tokens, if the model has no price]
+    /// The most dollars to spend [default: 0.10; 5 for a coding agent; 20,000 tokens for a model with no price]
     #[arg(long, value_name = "X", value_parser = Dollars::amount)]
     max_usd: Option<Dollars>,
     #[command(flatten)]
@@ -76,7 +78,11 @@ impl Doctor {
         let runner = session.runner(Memory::new(), &config, |builder| {
             builder.provide(seen.clone()).on_event(move |_, _, event| observer.hear(event))
         })?;
-        let cap = Budget::new().usd(self.max_usd.map_or(DEFAULT_DOLLARS, |it| it.0.dollars()));
+        let default = match self.model.split('/').next() {
+            Some("claude-code" | "codex") => CODING_AGENT_DOLLARS,
+            _ => DEFAULT_DOLLARS,
+        };
+        let cap = Budget::new().usd(self.max_usd.map_or(default, |it| it.0.dollars()));
         let mut trial = Trial { runner, model: self.model, seen, cap, spent: Spend::default() };
         let checks = trial.check_all(self.max_usd.is_none()).await;
         trial.runner.shutdown(Duration::ZERO).await?;

@@ -3,7 +3,7 @@
 use super::*;
 use workflow_runtime::RunState;
 
-/// At these prices a request costs this much.
+/// At these prices a request costs this much, and the most that one can cost is about $62.
 const REQUEST: f64 = 1.1;
 
 async fn endless(model: &str) -> (Bench, Runner, Job) {
@@ -19,14 +19,14 @@ async fn endless(model: &str) -> (Bench, Runner, Job) {
 async fn a_runs_cap_stops_an_agent_that_goes_on_under_a_higher_one() {
     for model in BOTH {
         let (bench, runner, job) = endless(model).await;
-        let run = runner.run(one::with(job)).id("r").budget(Budget::new().usd(10.0));
+        let run = runner.run(one::with(job)).id("r").budget(Budget::new().usd(78.0));
         assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
         let requests = bench.requests().len();
-        assert!(requests >= 5 && requests as f64 * REQUEST <= 10.0, "{model}: {requests}");
-        assert!(runner.status("r").await.unwrap().summary.spent.usd <= Usd::new(10.0));
+        assert!(requests >= 5 && requests as f64 * REQUEST <= 78.0, "{model}: {requests}");
+        assert!(runner.status("r").await.unwrap().summary.spent.usd <= Usd::new(78.0));
 
         *bench.turns.lock() = vec![Say("done")];
-        runner.resume("r").budget(Budget::new().usd(20.0)).await.unwrap();
+        runner.resume("r").budget(Budget::new().usd(200.0)).await.unwrap();
         assert!(logs(&runner, "r").await.contains("goes on in its session"), "{model}");
         assert_eq!(bench.requests().len(), requests + 1, "{model}");
         let summary = runner.status("r").await.unwrap().summary;
@@ -39,10 +39,11 @@ async fn a_runs_cap_stops_an_agent_that_goes_on_under_a_higher_one() {
 async fn so_does_a_cap_on_tokens() {
     for model in BOTH {
         let (bench, runner, job) = endless(model).await;
-        let run = runner.run(one::with(job)).budget(Budget::new().tokens(10_000));
+        let cap = if model.starts_with("codex") { 236_000 } else { 116_000 };
+        let run = runner.run(one::with(job)).budget(Budget::new().tokens(cap));
         assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
         let used = bench.requests().len() as u64 * USED.total();
-        assert!((4_000..=10_000).contains(&used), "{model}: {used}");
+        assert!((4_000..=cap).contains(&used), "{model}: {used}");
     }
 }
 
@@ -51,10 +52,21 @@ async fn so_does_a_cap_on_tokens() {
 async fn agents_that_work_at_once_do_not_go_on_in_what_the_others_have_reserved() {
     for model in BOTH {
         let (bench, runner, job) = endless(model).await;
-        let run = runner.run(three::with(job)).budget(Budget::new().usd(20.0));
+        let run = runner.run(three::with(job)).budget(Budget::new().usd(160.0));
         assert_eq!(run.await.unwrap_err().kind(), ErrorKind::Budget, "{model}");
         let paid = bench.requests().len() as f64 * REQUEST;
-        assert!((10.0..=20.0).contains(&paid), "{model}: {paid}");
+        assert!((10.0..=160.0).contains(&paid), "{model}: {paid}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the CLIs that .ci/install-clis installs"]
+async fn a_cap_that_one_call_could_pass_starts_no_cli() {
+    for model in BOTH {
+        let (bench, runner, job) = endless(model).await;
+        let run = runner.run(one::with(job)).budget(Budget::new().usd(1.0));
+        let error = run.await.unwrap_err();
+        assert_eq!((error.kind(), bench.requests().len()), (ErrorKind::Budget, 0), "{model}");
     }
 }
 
