@@ -149,7 +149,7 @@ fn is_redone(notes: &Notes, at: u64) -> bool {
 }
 
 /// A step on whose outcome an effect rests does not execute again, even with other instructions.
-/// Only a success may, after an edit: when a person revises the run or has a step redone, or if it has no effect and now comes
+/// Only a success may, after an edit: when a person revises the run or has a step redone, or if it reads and now comes
 /// after that effect.
 fn changes_nothing_under_an_effect(
     case: &Case,
@@ -184,11 +184,10 @@ fn changes_nothing_under_an_effect(
             && notes.visits.iter().any(|it| is_effect(it) && it.is_after(on))
     };
 
-    // An edit has moved it behind an effect that followed it, so that effect rests on it no more.
-    let is_overtaken = matches!(visit.kind(), Kind::Read | Kind::Pure)
+    // An edit has moved it behind an effect that followed it, which has changed what there is to read.
+    let is_overtaken = visit.kind() == Kind::Read
         && notes.ledger().any(|(effect, own)| {
-            let is_own = |it: &Visit| it.got(&effect.token) || it.place.name == own.place.name;
-            let is_before = |it: &Visit| is_own(it) && visit.is_after(it);
+            let is_before = |it: &Visit| it.got(&effect.token) && visit.is_after(it);
             own.kind().is_effect() && own.is_after(by) && notes.visits.iter().any(is_before)
         });
     let is_redone = is_redone(notes, visit.at);
@@ -215,10 +214,6 @@ fn is_no_waste(notes: &Notes, visit: &Visit) -> Verdict {
             && !(by.place.nested || visit.place.nested)
             // What a race's loser was told stays with the race.
             && !by.place.raced
-            // Under an effect, so does what an item with a `.key` was told.
-            && !([by, &visit].iter().all(|it| it.place.branch.contains(":key/"))
-                && by.place.branch != visit.place.branch
-                && notes.visits.iter().any(|it| it.kind().is_effect() && it.at > by.ended_at))
             // One that the edited code has used is kept for that step.
             && !notes.visits.iter().any(|v| v.got(&it.token) && notes.process(v).edition == process.edition)
             && !pass().any(|other| other.got(&it.token) || other.outcome.is_none())
